@@ -1,0 +1,1 @@
+"""The typed tensor IR and its reference interpreter."""

@@ -1,0 +1,84 @@
+"""Turns arguments into constants, and symbols into the sizes that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from eqsat.errors import Error, IllTyped
+from eqsat.ir import sizes
+from eqsat.ir.attributes import Box, IndexMap, Padding, Span, Spread, omit
+from eqsat.ir.calling import argument_sizes, as_argument
+from eqsat.ir.program import Check, Program
+from eqsat.ir.sizes import Expr, Size, Symbol
+from eqsat.ir.sources import constant
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.ir.types import TensorType
+
+
+def bind(program: Program, constants: Mapping[int, Any]) -> Program:
+    function = program.entry
+    bound: dict[Tensor, Tensor] = {}
+    known: dict[Symbol, Size] = {}
+    for position, value in constants.items():
+        if position not in range(len(function.inputs)):
+            count = len(function.inputs)
+            raise Error(f"cannot bind argument {position!r}: @{function.name} takes {count}")
+        port, parameter = function.inputs[position], function.parameters[position]
+        array = as_argument(value, port, f"argument {position} of @{function.name}")
+        name = f"{parameter.attributes[0]}/{len(function.inputs)}"
+        bound[parameter] = constant(array, port.type.dtype, name)
+        for name, size in argument_sizes(port, parameter, array).items():
+            known[sizes.symbol(name, signed=port.scalar)] = size
+        for refined, size in zip(parameter.shape, array.shape):
+            if isinstance(atom := sizes.as_atom(refined), Symbol):
+                known.setdefault(atom, size)
+    checks = [replace(c, condition=sizes.substitute(c.condition, known)) for c in function.checks]
+    replace(function, checks=tuple(c for c in checks if c.condition == 0)).check_sizes({})
+    checks = [c for c in checks if not isinstance(c.condition, int)]
+    inputs = omit(function.inputs, constants)
+    for symbol in (s for port in inputs for n in port.type.shape for s in sizes.symbols(n)):
+        if symbol in known:
+            condition = sizes.truth_equal(symbol.expr, known[symbol])
+            checks.append(Check(condition, f"a bound argument fixes it at {known[symbol]}", "bind"))
+    new: dict[Tensor, Tensor] = {}
+    try:
+        for x in walk([*function.roots, *function.parameters]):
+            new[x] = bound.get(x) or x.__class__(*(_substitute(f, known, new) for f in x.fields))
+    except IllTyped as error:
+        raise Error(f"the bound arguments do not fit the program: {error}") from None
+    function = replace(
+        function.with_roots(new[root] for root in function.roots),
+        inputs=inputs,
+        parameters=tuple(new[x] for x in omit(function.parameters, constants)),
+        checks=tuple(checks),
+        lines={new[x]: line for x, line in function.lines.items() if x in new},
+    )
+    functions = tuple(function if f is program.entry else f for f in program.functions)
+    return replace(program, functions=functions)
+
+
+def _substitute(field: Any, known: Mapping[Symbol, Size], new: Mapping[Tensor, Tensor]) -> Any:
+    def each(items: Any) -> Any:
+        return tuple(_substitute(item, known, new) for item in items)
+
+    match field:
+        case Tensor():
+            return new[field]
+        case Expr():
+            return sizes.substitute(field, known)
+        case Span():
+            return Span(*each(field))
+        case tuple():
+            return each(field)
+        case Box():
+            return Box(each(field))
+        case TensorType() | Spread():
+            return replace(field, shape=each(field.shape))
+        case Padding():
+            return Padding(each(field.low), each(field.high))
+        case IndexMap():
+            shape = each(field.shape)
+            return IndexMap(shape, each(field.at(sizes.positions(shape))))
+    return field

@@ -1,0 +1,160 @@
+"""The calling convention that every back end shares: arguments, sizes, globals and results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eqsat.errors import Error
+from eqsat.ir import sizes
+from eqsat.ir.interpreter import compute
+from eqsat.ir.movement import Reshape
+from eqsat.ir.primitives import ProgramError
+from eqsat.ir.program import Function, Port, Program
+from eqsat.ir.sources import Empty, Global, Parameter, Unavailable
+from eqsat.ir.tensor import Sizes, Tensor, rewrite, walk
+from eqsat.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Computation:
+    """A pure function from `parameters` to `results`, which is all that a back end sees.
+
+    Mutable globals follow the arguments, and stores follow the results. Effects come last.
+    """
+
+    function: Function
+    parameters: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    state: dict[str, Tensor]
+    """The initial value of each mutable global that is read."""
+
+
+Body = Callable[[Sizes, Sequence[Array]], Sequence[Array]]
+"""A computation made runnable. Its results alias nothing."""
+
+
+def close(program: Program) -> Computation:
+    """The entry function with its globals resolved."""
+    values = {g.name: g.initial or Empty(g.port.type) for g in program.globals}
+    declared = dict(values)
+
+    def initial(x: Tensor) -> Tensor:
+        return Reshape(values[x.name], x.shape) if isinstance(x, Global) else x
+
+    for function in program.functions:
+        if function.kind == "util.initializer":
+            new = rewrite(function.roots, initial)
+            values |= {name: new[value] for name, value in function.stores}
+    state: dict[str, Tensor] = {}
+
+    def current(x: Tensor) -> Tensor:
+        if isinstance(x, Global) and x.mutable:
+            state[x.name] = values[x.name]
+            return Reshape(Parameter("@" + x.name, declared[x.name].type), x.shape)
+        return initial(x)
+
+    entry = program.entry
+    new = rewrite(entry.roots, current)
+    held = tuple(Parameter("@" + name, declared[name].type) for name in state)
+    return Computation(entry, entry.parameters + held, tuple(new[r] for r in entry.roots), state)
+
+
+def require_runnable(computation: Computation) -> None:
+    """Raise the error that names what cannot run, before any work is spent."""
+    for x in walk([*computation.results, *computation.state.values()]):
+        if isinstance(x, Unavailable):
+            x.evaluate({})
+
+
+def as_argument(value: Any, port: Port, label: str) -> Array:
+    """`value` as an array of the port's type. Only plain Python numbers are converted."""
+    try:
+        array = np.asarray(value)
+        if type(value) in (int, float, bool) or (port.scalar and array.dtype.kind in "iu"):
+            lossless = port.type.dtype.is_float or array.dtype.kind != "f"
+            array = np.asarray(array.item(), port.numpy) if lossless and not array.ndim else array
+    except (ValueError, TypeError, OverflowError) as error:
+        raise Error(f"{label} must be {port}: {error}") from None
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    fits = array.ndim == len(port.type.shape) and all(
+        n == given or not isinstance(n, int) for n, given in zip(port.type.shape, array.shape)
+    )
+    if array.dtype != port.numpy or not fits:
+        raise Error(
+            f"{label} must be {port}, but it has shape {array.shape} and dtype {array.dtype}"
+        )
+    return array.view(port.type.dtype.numpy)
+
+
+def argument_sizes(port: Port, parameter: Tensor, array: Array) -> dict[str, int]:
+    """The symbols that one argument defines."""
+    found = {
+        symbol.name: given
+        for n, given in zip(port.type.shape, array.shape)
+        for symbol in sizes.symbols(n)
+    }
+    if port.scalar and not port.type.dtype.is_float and isinstance(parameter, Parameter):
+        found[parameter.name] = int(array)
+    return found
+
+
+class Executable:
+    """A program that is ready to call. Mutable globals keep their values between calls."""
+
+    def __init__(self, computation: Computation, body: Body) -> None:
+        self._function = function = computation.function
+        self._body = body
+        self._state = dict(zip(computation.state, compute(list(computation.state.values()))))
+        # An argument that matches its entry here needs no closer look.
+        self._plain = [
+            (p.type.shape if p.type.is_static and not p.scalar else None, p.type.dtype.numpy)
+            if not p.unsigned
+            else (None, None)
+            for p in function.inputs
+        ]
+        self._unsigned = any(port.unsigned for port in function.outputs)
+
+    def __call__(self, *args: Any) -> Any:
+        function = self._function
+        if len(args) != len(self._plain):
+            raise Error(f"@{function.name} takes {len(self._plain)} arguments, not {len(args)}")
+        arrays = list(args)
+        values: dict[str, int] = {}
+        for k, (shape, dtype) in enumerate(self._plain):
+            x = args[k]
+            if type(x) is not np.ndarray or x.shape != shape or x.dtype is not dtype:
+                port = function.inputs[k]
+                arrays[k] = as_argument(x, port, f"argument {k} (arg{k}) of @{function.name}")
+                values |= argument_sizes(port, function.parameters[k], arrays[k])
+        if function.checks:
+            function.check_sizes(values)
+        try:
+            results = self._body(values, arrays + list(self._state.values()))
+        except ProgramError as error:
+            raise Error(f"@{function.name} failed: {error}") from None
+        except MemoryError as error:
+            raise Error(f"@{function.name} needs more memory than there is: {error}") from None
+        count = len(function.outputs)
+        for (name, _), value in zip(function.stores, results[count:]):
+            if name in self._state:
+                self._state[name] = value
+        if self._unsigned:
+            results = [x.view(port.numpy) for x, port in zip(results, function.outputs)]
+        return results[0] if count == 1 else tuple(results[:count])
+
+
+def reference(program: Program) -> Executable:
+    """The reference interpreter, which defines what a program means."""
+    computation = close(program)
+    require_runnable(computation)
+
+    def body(values: Sizes, arrays: Sequence[Array]) -> list[Array]:
+        given = dict(zip(computation.parameters, arrays))
+        return [np.array(x, order="C") for x in compute(computation.results, given, values)]
+
+    return Executable(computation, body)

@@ -1,0 +1,56 @@
+"""Slices whose offsets come from data, spelled as checked gathers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eqsat.ir import scalar, sizes
+from eqsat.ir.attributes import Box, IndexMap
+from eqsat.ir.compute import element, generic
+from eqsat.ir.movement import Gather, place
+from eqsat.ir.scalar import Scalar, apply
+from eqsat.ir.sizes import Shape, Size
+from eqsat.ir.sources import Iota
+from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
+
+
+def slice_at(x: Tensor, offsets: Sequence[Tensor], box: Box) -> Tensor:
+    """The `box` of `x`, moved by rank-0 index tensors."""
+    indices = []
+    for axis, (offset, span) in enumerate(zip(offsets, box)):
+        line = (span.size,)
+        along = _size(span.at(sizes.positions(line)[0]), line)
+        index = generic(apply("addi", element(place(offset, (), line)), along), line)
+        indices.append(place(index, [axis], box.shape))
+    return Gather(x, tuple(indices))
+
+
+def insert_at(x: Tensor, dest: Tensor, offsets: Sequence[Tensor], box: Box) -> Tensor:
+    """`dest` with `x` written at `box`, moved by rank-0 index tensors."""
+    if x.type.size == 0:
+        return dest
+    inside, indices = scalar.const(1, DType.i1), []
+    for axis, (offset, span, extent) in enumerate(zip(offsets, box, dest.shape)):
+        line = (extent,)
+        start, step = element(place(offset, (), line)), _size(span.step, line)
+        fits = apply(
+            "andi",
+            apply("cmpi.sge", start, _size(0, line)),
+            apply("cmpi.slt", start, _size(extent - span.at(span.size - 1), line)),
+        )
+        start = apply("assert", fits, start, detail="the slice is out of bounds")
+        distance = apply("subi", _size(sizes.positions(line)[0], line), start)
+        index = distance if span.step == 1 else apply("floordivsi", distance, step)
+        index = apply("minsi", apply("maxsi", index, _size(0, line)), _size(span.size - 1, line))
+        hit = generic(apply("cmpi.eq", apply("muli", index, step), distance), line)
+        inside = apply("andi", inside, element(place(hit, [axis], dest.shape)))
+        indices.append(place(generic(index, line), [axis], dest.shape))
+    moved = element(Gather(x, tuple(indices)))
+    return generic(apply("select", inside, moved, element(dest)), dest.shape)
+
+
+def _size(size: Size, shape: Shape) -> Scalar:
+    if isinstance(size, int):
+        return scalar.const(size, DType.index)
+    return element(Iota(IndexMap(shape, (size,))))

@@ -1,0 +1,94 @@
+"""How the axes on the two sides of a reshape correspond."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from eqsat.ir import sizes
+from eqsat.ir.attributes import Axes, Box, Span, pick
+from eqsat.ir.sizes import Shape, Size
+
+
+class Group(NamedTuple):
+    """Axes before and after a reshape that hold the same elements."""
+
+    before: Axes
+    after: Axes
+
+
+@lru_cache(4096)
+def groups(before: Shape, after: Shape) -> tuple[Group, ...]:
+    """The finest grouping of the axes. Unit axes are in no group."""
+    old, new = ([axis for axis, n in enumerate(shape) if n != 1] for shape in (before, after))
+    if 0 in before:
+        return (Group(tuple(old), tuple(new)),)
+    found = []
+    while old or new:
+        cuts = (
+            (i, j)
+            for i in range(1, len(old) + 1)
+            for j in range(1, len(new) + 1)
+            if sizes.product(pick(before, old[:i])) == sizes.product(pick(after, new[:j]))
+        )
+        i, j = next(cuts, (len(old), len(new)))
+        found.append(Group(tuple(old[:i]), tuple(new[:j])))
+        old, new = old[i:], new[j:]
+    return tuple(found)
+
+
+def untouched_axes(before: Shape, after: Shape) -> dict[int, int]:
+    """Where each axis that is neither split nor merged goes."""
+    return {g.before[0]: g.after[0] for g in groups(before, after) if len(g[0]) == len(g[1]) == 1}
+
+
+def source_index(before: Shape, after: Shape, index: Shape) -> Shape:
+    result: list[Size] = [0] * len(before)
+    for group in groups(before, after):
+        flat = sizes.linearize(pick(index, group.after), pick(after, group.after))
+        for axis, digit in zip(group.before, sizes.delinearize(flat, pick(before, group.before))):
+            result[axis] = digit
+    return tuple(result)
+
+
+def box_before(before: Shape, after: Shape, box: Box) -> tuple[Box, Shape, Box]:
+    """Move as much of a slice as possible ahead of a reshape.
+
+    Gives the slice to take first, the shape to give it, and the slice that is left to take.
+    """
+    early, shape, late = list(Box.whole(before)), list(after), list(box)
+    for group in groups(before, after):
+        spans = _spans_before(pick(before, group.before), pick(after, group.after), box, group)
+        if spans is not None:
+            for axis, span in zip(group.before, spans):
+                early[axis] = span
+            for axis in group.after:
+                shape[axis], late[axis] = box[axis].size, Span(0, box[axis].size)
+    return Box(early), tuple(shape), Box(late)
+
+
+def _spans_before(before: Shape, after: Shape, box: Box, group: Group) -> list[Span] | None:
+    """The spans that select the same elements of one group in the same order, if there are any."""
+    spans = pick(box.spans, group.after)
+    runs: list[tuple[Size, Size]] = []  # (count, step) in the flat order, innermost first
+    for span, stride in reversed(list(zip(spans, sizes.row_major_strides(after)))):
+        if runs and runs[-1][0] * runs[-1][1] == span.step * stride:
+            runs[-1] = (runs[-1][0] * span.size, runs[-1][1])
+        elif span.size != 1:
+            runs.append((span.size, span.step * stride))
+    starts = sizes.delinearize(sizes.linearize([span.start for span in spans], after), before)
+    result = [Span(start, 1) for start in starts]
+    strides = sizes.row_major_strides(before)
+    for axis in reversed(range(len(before))):
+        if not runs or runs[0][1] % strides[axis] != 0:
+            continue
+        count, step = runs[0][0], runs[0][1] // strides[axis]
+        start, extent = starts[axis], before[axis]
+        if axis == 0 or sizes.at_most(start + (count - 1) * step + 1, extent):
+            result[axis] = Span(start, count, step)
+            del runs[0]
+        elif extent % step == 0 and sizes.within(start, step) and count % (extent // step) == 0:
+            result[axis] = Span(start, extent // step, step)
+            runs[0] = (count // (extent // step), strides[axis] * extent)
+    same_count = sizes.product(s.size for s in result) == sizes.product(s.size for s in spans)
+    return result if same_count and not runs else None

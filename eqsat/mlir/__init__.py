@@ -1,0 +1,1 @@
+"""Reading and writing MLIR, through IREE's parser and printer."""

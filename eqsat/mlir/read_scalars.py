@@ -1,0 +1,260 @@
+"""Reads scalar ops, both inside the bodies of tensor ops and between them."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from eqsat.ir import scalar, sizes
+from eqsat.ir.attributes import IndexMap, pick
+from eqsat.ir.compute import element, generic
+from eqsat.ir.movement import Broadcast, Gather, Reshape, Window, place
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.scalar_ops import FLOAT_PREDICATES, INTEGER_PREDICATES, OPS
+from eqsat.ir.sizes import Shape, Size
+from eqsat.ir.sources import Fill, Iota, fill
+from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
+from eqsat.mlir import bindings
+from eqsat.mlir.bindings import Unsupported
+from eqsat.mlir.scope import Scope
+
+
+def read_through(x: Tensor, index: Shape, shape: Shape) -> Tensor:
+    """`x[index]` at each position of `shape`, as the plainest movement ops that say so."""
+    position = sizes.positions(shape)
+    used = [axis for axis, p in enumerate(position) if any(_mentions(i, p) for i in index)]
+    axes = [position.index(i) for i in index if i != 0 and i in position]
+    extents = tuple(n for n, i in zip(x.shape, index) if i != 0 or n != 1)
+    if len(set(axes)) == len(axes) and extents == pick(shape, axes):
+        return place(Reshape(x, extents), axes, shape)
+    compact = pick(shape, used)
+    spread = [0 if a not in used else sizes.positions(compact)[used.index(a)] for a in range(len(shape))]
+    mapping = IndexMap(compact, IndexMap(shape, index).at(spread))
+    return place(Window(x, mapping), used, shape)
+
+
+def _mentions(index: Size, position: Size) -> bool:
+    return not sizes.symbols(index).isdisjoint(sizes.symbols(position))
+
+
+def size_tensor(size: Size, shape: Shape) -> Tensor:
+    return fill(size, DType.index, shape) if isinstance(size, int) else Iota(IndexMap(shape, (size,)))
+
+
+def scalar_op(op: Any, args: Sequence[Scalar]) -> Scalar:
+    """An `arith` or `math` op on scalars, or on the elements of tensors."""
+    dtype = bindings.port(op.results[0].type).type.dtype if len(op.results) == 1 else None
+    dialect, _, name = op.name.partition(".")
+    if name in ("cmpf", "cmpi"):
+        predicates = FLOAT_PREDICATES if name == "cmpf" else INTEGER_PREDICATES
+        name += "." + list(predicates)[op.attributes["predicate"].value]
+    if name in ("bitcast", "unrealized_conversion_cast") and [a.dtype for a in args] == [dtype]:
+        return args[0]  # Only the signedness changes.
+    if name not in OPS or dialect not in ("arith", "math", "tensor"):
+        raise Unsupported(f"the op {op.name} is not supported")
+    if "roundingmode" in op.attributes and op.attributes["roundingmode"].value != 0:
+        raise Unsupported(f"{op.name} with a rounding mode is not supported")
+    return scalar.apply(name, *args, to=dtype)
+
+
+class ScalarReader:
+    """Turns scalar ops into expressions over the elements of tensors of one `shape`.
+
+    Beside each integer it keeps, where there is one, the same value as a `Size`.
+    """
+
+    def __init__(self, scope: Scope, shape: Shape, position: Shape = ()) -> None:
+        self.scope, self.shape, self.position = scope, shape, position
+        self.values: dict[Any, Scalar] = {}
+        self.sizes: ChainMap[Any, Size] = ChainMap({}, scope.sizes)
+        self.asserts: list[tuple[Scalar, str]] = []
+
+    def __getitem__(self, value: Any) -> Scalar:
+        if value not in self.values:
+            captured = self.scope.tensors[value]
+            if isinstance(captured, Fill):
+                return captured.value
+            if isinstance(captured, Iota):
+                return element(size_tensor(captured.mapping.index[0], self.shape))
+            return element(place(captured, (), self.shape))
+        return self.values[value]
+
+    def define_size(self, value: Any, size: Size) -> None:
+        self.sizes[value] = size
+        x = size_tensor(size, self.shape)
+        self.values[value] = x.value if isinstance(x, Fill) else element(x)
+
+    def read_block(self, block: Any) -> list[Scalar]:
+        """The values that the block yields."""
+        *ops, terminator = block.operations
+        for op in ops:
+            self.read(op.operation)
+        return [self._guarded(self[value]) for value in terminator.operands]
+
+    def read(self, op: Any) -> None:
+        name, operands = op.name, list(op.operands)
+        if name == "cf.assert":
+            self.asserts.append((self[operands[0]], op.attributes["msg"].value))
+        elif name == "linalg.index":
+            self.define_size(op.result, self.position[op.attributes["dim"].value])
+        elif name == "tensor.dim":
+            axis = self.sizes.get(operands[1])
+            shape = self.scope.tensors[operands[0]].shape
+            if not isinstance(axis, int) or axis not in range(len(shape)):
+                raise Unsupported("tensor.dim needs a constant axis within the rank")
+            self.define_size(op.result, shape[axis])
+        elif name == "tensor.rank":
+            self.define_size(op.result, self.scope.tensors[operands[0]].rank)
+        elif name == "tensor.extract":
+            self.values[op.result] = self._extract(self.scope.tensors[operands[0]], operands[1:])
+        elif name in ("affine.apply", "affine.min", "affine.max"):
+            self._affine(op, operands)
+        else:
+            if name == "arith.constant":
+                dtype = bindings.element_type(op.result.type)
+                value = bindings.literal(op.attributes["value"], dtype)
+            elif op.regions or not all(bindings.port(x.type).scalar for x in operands):
+                raise Unsupported(f"the op {name} is not supported")
+            else:
+                value = scalar_op(op, [self[x] for x in operands])
+            self.values[op.result] = value
+            if value.op == "const" and not value.dtype.is_float:
+                self.sizes[op.result] = int(value.value)
+            elif all(x in self.sizes for x in operands) and value.dtype.bits in (1, 64):
+                size = self._symbolic(value, op, [self.sizes[x] for x in operands])
+                if size is not None:
+                    self.sizes[op.result] = size
+
+    def _guarded(self, value: Scalar) -> Scalar:
+        for condition, message in self.asserts:
+            value = scalar.apply("assert", condition, value, detail=message)
+        return value
+
+    def _affine(self, op: Any, operands: list[Any]) -> None:
+        mapping, kind = op.attributes["map"].value, op.name.removeprefix("affine.")
+        count = mapping.n_dims
+        if all(x in self.sizes for x in operands):
+            known = [self.sizes[x] for x in operands]
+            results = [bindings.affine(e, known[:count], known[count:]) for e in mapping.results]
+            self.define_size(op.result, reduce(sizes.minimum if kind == "min" else sizes.maximum, results))
+            return
+        args = [self[x] for x in operands]
+        values = [
+            bindings.fold_affine(e, args[:count], args[count:], _index, _AFFINE_SCALARS)
+            for e in mapping.results
+        ]
+        self.values[op.result] = reduce(lambda a, b: scalar.apply(kind + "si", a, b), values)
+
+    def _extract(self, table: Tensor, indices: list[Any]) -> Scalar:
+        if all(i in self.sizes for i in indices):
+            index = tuple(self.sizes[i] for i in indices)
+            if all(map(sizes.within, index, table.shape)):
+                return element(read_through(table, index, self.shape))
+        values = [self[i] for i in indices]
+        if any(s.op == "accumulator" for s in scalar.walk(values)):
+            raise Unsupported("an index that depends on an accumulator is not supported")
+        # The asserts so far guard the index, so that their message comes before ours.
+        values[0], self.asserts = self._guarded(values[0]), []
+        return element(Gather(table, tuple(self._compact(value) for value in values)))
+
+    def _compact(self, value: Scalar) -> Tensor:
+        """`value` as a tensor that is computed only along the axes on which it varies."""
+        leaves = [s.detail for s in scalar.walk([value]) if s.op == "element"]
+        position = sizes.positions(self.shape)
+        axes: set[int] = set()
+        for x in leaves:
+            if isinstance(x, Iota):
+                axes |= {a for a, p in enumerate(position) if _mentions(x.mapping.index[0], p)}
+            else:
+                axes |= set(x.spread.source_axes if isinstance(x, Broadcast) else range(x.rank))
+        kept = sorted(axes)
+        shape = pick(self.shape, kept)
+        if value.op == "element" or shape == self.shape or not leaves:
+            return generic(value, self.shape)
+        inner = dict(zip(kept, sizes.positions(shape)))
+
+        def shrink(leaf: Scalar) -> Scalar:
+            x = leaf.detail
+            if isinstance(x, Iota):
+                index = x.mapping.at([inner.get(a, 0) for a in range(x.rank)])
+                return element(Iota(IndexMap(shape, index)))
+            return element(place(x.x, [kept.index(a) for a in x.spread.source_axes], shape))
+
+        return place(generic(scalar.replace_leaves([value], shrink)[0], shape), kept, self.shape)
+
+    def _symbolic(self, value: Scalar, op: Any, args: list[Size]) -> Size | None:
+        name = op.name.removeprefix("arith.")
+        bools = [str(x.type) == "i1" for x in op.operands]
+        if name == "select":
+            return self._select(*args)
+        if name == "cmpi":
+            predicate = list(INTEGER_PREDICATES)[op.attributes["predicate"].value]
+            signs_agree = predicate[0] != "u" or all(sizes.at_most(0, a) for a in args)
+            return _COMPARISONS[predicate[-2:]](*args) if signs_agree and not any(bools) else None
+        if any(bools) or value.dtype is DType.i1:
+            return _LOGIC[name](*args) if name in _LOGIC and all(bools) else None
+        if name.endswith("ui") and not all(sizes.at_most(0, a) for a in args):
+            return None
+        if name in ("index_cast", "index_castui", "extsi", "extui"):
+            return args[0]
+        name = name.removesuffix("ui").removesuffix("si")
+        if "div" in name or name == "rem":
+            truncates = name in ("div", "rem") and not sizes.at_most(0, args[0])
+            if truncates or not sizes.at_most(0, args[1]) or args[1] == 0 or sizes.loops(args[1]):
+                return None
+        return _ARITHMETIC[name](*args) if name in _ARITHMETIC else None
+
+    def _select(self, condition: Size, a: Size, b: Size) -> Size:
+        # Exporters spell broadcasting as `n == 1 ? 0 : i`, which for a loop over `n` is `i`.
+        for variable in sizes.loops(b):
+            if condition == sizes.truth_equal(variable.extent, 1) and a == sizes.substitute(
+                b, {variable: 0}
+            ):
+                return b
+        return b + condition * (a - b)
+
+
+def _index(value: int) -> Scalar:
+    return scalar.const(value, DType.index)
+
+
+def _floor_mod(a: Scalar, b: Scalar) -> Scalar:
+    return scalar.apply("subi", a, scalar.apply("muli", scalar.apply("floordivsi", a, b), b))
+
+
+_AFFINE_SCALARS: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": lambda a, b: scalar.apply("addi", a, b),
+    "Mul": lambda a, b: scalar.apply("muli", a, b),
+    "Mod": _floor_mod,
+    "FloorDiv": lambda a, b: scalar.apply("floordivsi", a, b),
+    "CeilDiv": lambda a, b: scalar.apply("ceildivsi", a, b),
+}
+_COMPARISONS: dict[str, Callable[[Size, Size], Size]] = {
+    "eq": sizes.truth_equal,
+    "ne": lambda a, b: 1 - sizes.truth_equal(a, b),
+    "lt": lambda a, b: sizes.truth_at_most(a + 1, b),
+    "le": sizes.truth_at_most,
+    "gt": lambda a, b: sizes.truth_at_most(b + 1, a),
+    "ge": lambda a, b: sizes.truth_at_most(b, a),
+}
+_LOGIC: dict[str, Callable[..., Size]] = {
+    "andi": sizes.minimum,
+    "ori": sizes.maximum,
+    "xori": lambda a, b: a + b - 2 * a * b,
+    "extui": lambda a: a,
+    "index_castui": lambda a: a,
+}
+_ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
+    "addi": lambda a, b: a + b,
+    "subi": lambda a, b: a - b,
+    "muli": lambda a, b: a * b,
+    "div": lambda a, b: a // b,
+    "floordiv": lambda a, b: a // b,
+    "ceildiv": sizes.ceildiv,
+    "rem": lambda a, b: a % b,
+    "min": sizes.minimum,
+    "max": sizes.maximum,
+}

@@ -1,0 +1,79 @@
+"""What the reader knows while it reads one function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from eqsat.ir import sizes
+from eqsat.ir.attributes import Box
+from eqsat.ir.movement import Slice
+from eqsat.ir.program import Check
+from eqsat.ir.sizes import Shape, Size, Symbol
+from eqsat.ir.tensor import Tensor
+from eqsat.mlir.bindings import DYNAMIC, Constants, Unsupported
+
+
+@dataclass
+class Scope:
+    constants: Constants
+    globals: dict[str, Tensor]
+    """What a load of each global gives at this point."""
+    functions: dict[str, Any]
+    place: str = ""
+    """The file, line and column of the op being read."""
+    tensors: dict[Any, Tensor] = field(default_factory=dict)
+    """Each MLIR value so far. A scalar is a rank-0 tensor."""
+    sizes: dict[Any, Size] = field(default_factory=dict)
+    """The integer scalars that depend only on sizes."""
+    size_lists: dict[Any, Shape] = field(default_factory=dict)
+    checks: dict[tuple[Size, bool], Check] = field(default_factory=dict)
+    equalities: dict[Symbol, Size] = field(default_factory=dict)
+    """Symbols that turn out to be other sizes. The function is read again with them replaced."""
+    effects: list[Tensor] = field(default_factory=list)
+    stores: dict[str, Tensor] = field(default_factory=dict)
+    lines: dict[Tensor, int] = field(default_factory=dict)
+
+    def size(self, value: Any) -> Size:
+        if value not in self.sizes:
+            raise Unsupported("a size that depends on data is not supported")
+        return self.sizes[value]
+
+    def mixed(self, static: Iterable[int], dynamic: Iterable[Any]) -> Shape:
+        """MLIR's list of static sizes with its gaps filled from `dynamic`, which is consumed."""
+        values = iter(dynamic)
+        return tuple(self.size(next(values)) if n == DYNAMIC else n for n in static)
+
+    def require(self, condition: Size, message: str, *, explicit: bool = False) -> None:
+        if not sizes.at_most(1, condition):
+            self.checks.setdefault(
+                (condition, explicit), Check(condition, message, self.place, explicit)
+            )
+
+    def require_equal(self, a: Size, b: Size) -> None:
+        if a == b:
+            return
+        self.require(sizes.truth_equal(a, b), "the sizes of this op's operands do not agree")
+        a, b = (sizes.substitute(n, self.equalities) for n in (a, b))
+        if not sizes.calls(a - b):
+            for old, new in sorted([(a, b), (b, a)], key=str, reverse=True):
+                atom = sizes.as_atom(old)
+                if isinstance(atom, Symbol) and atom not in sizes.symbols(new):
+                    solved = {s: sizes.substitute(n, {atom: new}) for s, n in self.equalities.items()}
+                    self.equalities = solved | {atom: new}
+                    return
+
+    def require_inside(self, box: Box, shape: Shape) -> None:
+        for span, extent in zip(box, shape):
+            inside = sizes.truth_at_most(0, span.start) * sizes.truth_at_most(1, span.step)
+            inside *= sizes.truth_at_most(span.at(span.size - 1) + 1, extent)
+            if inside != 1:
+                self.require(sizes.maximum(inside, 1 - span.size), "the slice is out of bounds")
+            self.require(sizes.truth_at_most(0, span.size), "the slice has a negative size")
+
+    def coerce(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
+        """`x` with a shape that is spelled another way but must be equal at run time."""
+        for have, want in zip(x.shape, shape):
+            self.require_equal(have, want)
+        return Slice(x, Box.whole(shape))

@@ -1,0 +1,66 @@
+"""How MLIR spells types, literals, strings and affine maps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from eqsat.ir import sizes
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.sizes import Call, Shape, Size, Symbol
+from eqsat.ir.sources import Constant, Fill, Unavailable
+from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
+
+
+def tensor_type(shape: Shape, dtype: object) -> str:
+    return f"tensor<{''.join(f'{n}x' if isinstance(n, int) else '?x' for n in shape)}{dtype}>"
+
+
+def listed(items: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, items))}]"
+
+
+def quoted(text: str) -> str:
+    safe = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in text.encode())
+    return f'"{"".join(safe)}"'
+
+
+def literal(value: Scalar, *, unsigned: bool = False) -> str:
+    if value.dtype is DType.i1:
+        return "true" if value.detail else "false"
+    if value.dtype.is_float:
+        return f"0x{value.detail:0{value.dtype.bits // 4}X}"
+    return str(value.detail if unsigned else value.value)
+
+
+def elements(x: Tensor, *, unsigned: bool = False) -> str:
+    """The attribute that holds a constant's elements, without its type."""
+    if isinstance(x, Fill):
+        return f"dense<{literal(x.value, unsigned=unsigned)}>"
+    if isinstance(x, Unavailable):
+        return x.attribute
+    assert isinstance(x, Constant)
+    if x.dtype is DType.i1:
+        return f"dense<{str(x.array.tolist()).lower()}>"
+    return f'dense<"0x{x.data.flat.tobytes().hex()}">'
+
+
+def is_map_expression(size: Size) -> bool:
+    """Whether linalg takes it in an indexing map, which has no symbols."""
+    plain = all(c.kind in ("floordiv", "mod") and isinstance(c.right, int) for c in sizes.calls(size))
+    parts = [size, *(call.left for call in sizes.calls(size))]
+    linear = all(len(atoms) <= 1 for part in parts for atoms, _ in sizes.terms(part))
+    return plain and linear and sizes.loops(size) == sizes.symbols(size)
+
+
+def affine_map(rank: int, results: Sequence[Size]) -> str:
+    dims = ", ".join(f"d{k}" for k in range(rank))
+    return f"affine_map<({dims}) -> ({', '.join(map(_affine, results))})>"
+
+
+def _affine(size: Size) -> str:
+    def atom(a: Symbol | Call) -> str:
+        return a.name if isinstance(a, Symbol) else f"(({_affine(a.left)}) {a.kind} {a.right})"
+
+    parts = [" * ".join([*map(atom, atoms), str(c)]) for atoms, c in sizes.terms(size)]
+    return " + ".join(parts) or "0"
