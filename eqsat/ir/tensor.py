@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 from weakref import WeakValueDictionary
@@ -82,6 +84,7 @@ class Tensor(metaclass=_Op):
     field_names: ClassVar[tuple[str, ...]] = ()
     field_kinds: ClassVar[tuple[str, ...]] = ()
     """`one` for an operand, `many` for a tuple of them, and `attribute` for the rest."""
+    field_sorts: ClassVar[Mapping[str, Any]] = {}
     signature: ClassVar[inspect.Signature]
 
     if TYPE_CHECKING:
@@ -98,6 +101,9 @@ class Tensor(metaclass=_Op):
         kinds = {"Tensor": "one", "tuple[Tensor, ...]": "many"}
         cls.field_names += tuple(own)
         cls.field_kinds += tuple(kinds.get(text, "attribute") for text in own.values())
+        scope = vars(sys.modules[cls.__module__])
+        sorts = {name: _sort(text, scope) for name, text in own.items()}
+        cls.field_sorts = {**cls.field_sorts, **sorts}
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
         cls.signature = inspect.Signature(
             [inspect.Parameter(n, kind, default=vars(cls).get(n, empty)) for n in cls.field_names]
@@ -175,6 +181,11 @@ class Tensor(metaclass=_Op):
 
     def __truediv__(self, other: Tensor) -> Tensor:
         return arithmetic("divf", self, other)
+
+
+def _sort(annotation: str, scope: Mapping[str, Any]) -> type:
+    is_tuple = annotation in ("Shape", "Axes") or annotation.startswith("tuple")
+    return tuple if is_tuple else scope.get(annotation) or getattr(builtins, annotation)
 
 
 def arithmetic(op: str, *xs: Any) -> Tensor:

@@ -66,11 +66,10 @@ class Scope:
 
     def require_inside(self, box: Box, shape: Shape) -> None:
         for span, extent in zip(box, shape):
-            inside = sizes.truth_at_most(0, span.start) * sizes.truth_at_most(1, span.step)
-            inside *= sizes.truth_at_most(span.at(span.size - 1) + 1, extent)
-            if inside != 1:
-                self.require(sizes.maximum(inside, 1 - span.size), "the slice is out of bounds")
-            self.require(sizes.truth_at_most(0, span.size), "the slice has a negative size")
+            # An empty slice may start at the very end, but not past it.
+            end = sizes.maximum(span.start, span.at(span.size - 1) + 1)
+            for low, high in [(0, span.start), (0, span.size), (1, span.step), (end, extent)]:
+                self.require(sizes.truth_at_most(low, high), "the slice is out of bounds")
 
     def coerce(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
         """`x` with a shape that is spelled another way but must be equal at run time."""

@@ -1,0 +1,41 @@
+"""Finds plug-ins: through entry points, as the built-in ones are found, or in a user's file."""
+
+from __future__ import annotations
+
+import runpy
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any
+
+from eqsat.errors import Error
+from eqsat.rewrite.rule import author_line, describe_exception
+
+
+@cache
+def installed(group: str) -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=f"eqsat.{group}")}
+
+
+def run_file(path: str) -> dict[str, Any]:
+    """The names that a user's `.py` file defines."""
+    if not Path(path).is_file():
+        raise Error(f"{path}: there is no such file")
+    try:
+        return runpy.run_path(path, run_name=Path(path).stem)
+    except Exception as error:
+        where, problem = author_line(error, path) or path, describe_exception(error)
+        raise Error(problem if problem.startswith(path) else f"{where}: {problem}") from error
+
+
+def find(group: str, name: str, attribute: str) -> Any:
+    """An installed plug-in by name, or what a `.py` file calls `attribute`."""
+    if name.endswith(".py"):
+        names = run_file(name)
+        if attribute not in names:
+            raise Error(f"{name}: the file must define `{attribute}`")
+        return names[attribute]
+    if name not in installed(group):
+        known = ", ".join(sorted(installed(group)))
+        raise Error(f"there is no {attribute} called {name!r}. Use a .py file or one of: {known}")
+    return installed(group)[name].load()

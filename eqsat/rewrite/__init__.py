@@ -1,0 +1,1 @@
+"""The rule DSL, and saturation on egglog."""

@@ -1,0 +1,82 @@
+"""A saturated e-graph as plain immutable data, with where each e-node came from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from eqsat.ir.graph import postorder
+from eqsat.ir.program import Program
+from eqsat.ir.tensor import Tensor
+
+
+class ENode(NamedTuple):
+    eclass: int
+    head: Tensor
+    """The op and its attributes, with holes for operands."""
+    children: tuple[int, ...]
+
+
+class Firing(NamedTuple):
+    rule: str
+    eclass: int
+    matched: tuple[ENode, ...]
+    made: tuple[ENode, ...]
+
+
+@dataclass
+class RuleStatistics:
+    matches: int = 0
+    fired: int = 0
+    seconds: float = 0.0
+    declined: Counter[str] = field(default_factory=Counter)
+    """How often each guard stopped it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EGraph:
+    program: Program
+    classes: tuple[tuple[ENode, ...], ...]
+    """The e-nodes of each class. A class's first e-node has only earlier classes as children."""
+    original: Mapping[Tensor, ENode]
+    """The e-node of each tensor of `program`."""
+    firings: tuple[Firing, ...]
+    stop_reason: str
+    numerics: str
+    seconds: float
+    growth: tuple[int, ...]
+    """How many times rules had fired after each iteration."""
+    statistics: Mapping[str, RuleStatistics]
+
+    def __repr__(self) -> str:
+        return f"<EGraph: {len(self.classes)} classes, {self.node_count} nodes, {self.stop_reason}>"
+
+    @property
+    def node_count(self) -> int:
+        return sum(map(len, self.classes))
+
+    @property
+    def roots(self) -> tuple[int, ...]:
+        return tuple(self.original[root].eclass for root in self.program.roots)
+
+    def derivation(self, chosen: Iterable[ENode]) -> list[Firing]:
+        """The firings that lead from the input to these e-nodes, earliest first."""
+        chosen, given = list(chosen), set(self.original.values())
+        maker: dict[ENode, Firing] = {}
+        for firing in self.firings:
+            maker.update({n: firing for n in firing.made if n not in given and n not in maker})
+        needed = postorder(
+            (maker[n] for n in chosen if n in maker),
+            lambda firing: [maker[n] for n in firing.matched if n in maker],
+        )
+        # A rule that only cancels ops makes nothing, yet its class may rest on it.
+        reached = given.union(*(firing.made for firing in needed))
+        used = {n.eclass for n in chosen} | {n.eclass for f in needed for n in f.matched}
+        cancelled = [
+            f
+            for f in self.firings
+            if not f.made and f.eclass in used and reached.issuperset(f.matched)
+        ]
+        return needed + cancelled

@@ -1,0 +1,86 @@
+"""Turns what users write after `--rules` into rules."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from eqsat import plugins
+from eqsat.errors import Error
+from eqsat.rewrite.rule import Rule
+
+Rules: TypeAlias = "str | os.PathLike[str] | Rule | ModuleType | Iterable[Rules]"
+
+
+@cache
+def rule_sets() -> dict[str, list[Rule]]:
+    """The installed sets. A set holds the rules that its module defines or imports."""
+    loaded = {name: point.load() for name, point in sorted(plugins.installed("rules").items())}
+    sets = {name: list(_expand(found)) for name, found in loaded.items()}
+    for name, rules in sets.items():
+        for rule in rules:
+            defined_here = rule.cases and rule.cases[0].function.__module__ == getattr(
+                loaded[name], "__name__", None
+            )
+            if defined_here or not rule.set:
+                rule.set = name
+    return sets
+
+
+def select_rules(rules: Rules = "default", add: Rules = (), skip: Rules = ()) -> list[Rule]:
+    """Resolve sets, rule names, `.py` files, modules and rules, alone or in lists."""
+    chosen: dict[str, Rule] = {}
+    for rule in [*_expand(rules), *_expand(add)]:
+        other = chosen.setdefault(rule.name, rule)
+        if [c.place for c in other.cases] != [c.place for c in rule.cases]:
+            raise Error(f"two rules are called {rule.name}: in {other.set} and in {rule.set}")
+    skipped = {rule.name for rule in _expand(skip, chosen)}
+    return [rule for name, rule in sorted(chosen.items()) if name not in skipped]
+
+
+def _expand(rules: Any, extra: Mapping[str, Rule] | None = None) -> Iterator[Rule]:
+    if isinstance(rules, Rule):
+        yield rules
+    elif isinstance(rules, ModuleType):
+        yield from _rules_in(vars(rules))
+    elif isinstance(rules, os.PathLike):
+        yield from _named(os.fspath(rules), {})
+    elif isinstance(rules, str):
+        for name in filter(None, map(str.strip, rules.split(","))):
+            yield from _named(name, extra or {})
+    elif isinstance(rules, Iterable):
+        for item in rules:
+            yield from _expand(item, extra)
+    else:
+        raise Error(f"{rules!r} is not a rule, a rule's name, or a list of them")
+
+
+def _rules_in(names: Mapping[str, Any]) -> list[Rule]:
+    return list(dict.fromkeys(value for value in names.values() if isinstance(value, Rule)))
+
+
+def _named(name: str, extra: Mapping[str, Rule]) -> list[Rule]:
+    if name == "none":
+        return []
+    sets = rule_sets()
+    if name.endswith(".py"):
+        found = _rules_in(plugins.run_file(name))
+        if not found:
+            raise Error(f"{name}: the file defines no rules")
+        for rule in found:
+            rule.set = rule.set or Path(name).stem
+        return found
+    every = {rule.name: rule for rules in sets.values() for rule in rules}
+    if name == "default":
+        return list(every.values())
+    every |= extra
+    if name in sets or name in every:
+        return sets[name] if name in sets else [every[name]]
+    close = get_close_matches(name, [*sets, *every], 3)
+    hint = f"Did you mean {' or '.join(close)}?" if close else f"The sets are: {', '.join(sets)}"
+    raise Error(f"there is no rule or rule set called {name!r}. {hint}")

@@ -1,0 +1,214 @@
+"""Patterns: the IR's own ops, with variables for some of their fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from eqsat.errors import IllTyped
+from eqsat.ir.compute import Generic, single_op_body, typed_op
+from eqsat.ir.scalar import Body
+from eqsat.ir.scalar_ops import OPS
+from eqsat.ir.tensor import Placeholder, Tensor, arithmetic
+from eqsat.ir.types import DType, TensorType
+
+T = TypeVar("T")
+Bindings = dict[str, Any]
+
+
+class Hole(Tensor):
+    """What a rule sees for a tensor variable: any tensor of this type."""
+
+    number: int
+    of: TensorType
+
+    def infer(self) -> TensorType:
+        return self.of
+
+
+class Pattern(Placeholder):
+    def pattern_of(self, op: type[Tensor], fields: tuple[Any, ...]) -> Pattern:
+        for name, kind, field in zip(op.field_names, op.field_kinds, fields):
+            _check_sort(f"{op.__name__}.{name}", kind, op.field_sorts[name], field)
+        return OpPattern(op, fields)
+
+    def pattern_of_scalar_op(self, op: str, xs: Sequence[Any], to: DType | None) -> Pattern:
+        if typed_op(op, DType.f32) not in OPS:
+            raise IllTyped(f"there is no scalar op called {op!r}")
+        plain = self.pattern_of(Generic, (SingleOp(op, to), tuple(xs)))
+        if not OPS[typed_op(op, DType.f32)].commutes:
+            return plain
+        return Either((plain, OpPattern(Generic, (SingleOp(op, to), tuple(xs[::-1])))))
+
+    def __add__(self, other: Any) -> Any:
+        return arithmetic("add", self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return arithmetic("sub", self, other)
+
+    def __mul__(self, other: Any) -> Any:
+        return arithmetic("mul", self, other)
+
+    def __truediv__(self, other: Any) -> Any:
+        return arithmetic("divf", self, other)
+
+
+@dataclass(frozen=True)
+class Variable(Pattern):
+    name: str
+    sort: type
+
+
+@dataclass(frozen=True)
+class OpPattern(Pattern):
+    op: type[Tensor]
+    fields: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Named(Pattern):
+    name: str
+    inner: Pattern
+
+
+@dataclass(frozen=True)
+class Either(Pattern):
+    options: tuple[Pattern, ...]
+
+
+@dataclass(frozen=True)
+class Each(Pattern):
+    inner: Pattern
+
+
+@dataclass(frozen=True)
+class Some(Pattern):
+    inner: Pattern
+
+
+@dataclass(frozen=True)
+class SingleOp(Pattern):
+    """A body that is one scalar op on its inputs, in order."""
+
+    op: str
+    to: DType | None
+
+    def matches(self, body: Body) -> bool:
+        try:
+            return body == single_op_body(self.op, body.inputs, self.to or body.results[0].dtype)
+        except IllTyped:
+            return False
+
+
+_ANY = Variable("_", object)
+ANY: Any = _ANY
+"""Matches any field and binds nothing."""
+
+
+def var(name: str, sort: type[T]) -> T:
+    """A pattern variable. With an op for its sort, it matches that op alone."""
+    if issubclass(sort, Tensor) and sort is not Tensor:
+        return cast(T, Named(name, cast(Pattern, any_of(*(sort.__subclasses__() or [sort])))))
+    return cast(T, Variable(name, sort))
+
+
+def any_of(*options: Tensor | type[Tensor]) -> Tensor:
+    """Matches what any of these patterns or ops does."""
+    patterns = (
+        OpPattern(o, (_ANY,) * len(o.field_names)) if isinstance(o, type) else cast(Pattern, o)
+        for o in options
+    )
+    return cast(Tensor, Either(tuple(patterns)))
+
+
+def named(name: str, pattern: T) -> T:
+    """Matches `pattern`, and binds `name` to the whole of what it matched."""
+    return cast(T, Named(name, cast(Pattern, pattern)))
+
+
+def each(pattern: Tensor) -> tuple[Tensor, ...]:
+    """Operands that all match `pattern`. Its variables bind tuples."""
+    return cast(tuple[Tensor, ...], Each(cast(Pattern, pattern)))
+
+
+def some(pattern: Tensor) -> tuple[Tensor, ...]:
+    """Operands of which one matches `pattern`."""
+    return cast(tuple[Tensor, ...], Some(cast(Pattern, pattern)))
+
+
+def parts(pattern: Any) -> Iterator[Any]:
+    """A pattern and everything in it."""
+    yield pattern
+    match pattern:
+        case OpPattern(_, children) | Either(children) | tuple(children):
+            for child in children:
+                yield from parts(child)
+        case Named(_, inner) | Each(inner) | Some(inner):
+            yield from parts(inner)
+
+
+def variables(pattern: Any) -> set[str]:
+    return {p.name for p in parts(pattern) if isinstance(p, Variable | Named)} - {"_"}
+
+
+def match(pattern: Any, value: Any, bound: Bindings) -> Iterator[Bindings]:
+    """Every way in which `value` is an instance of `pattern`."""
+    match pattern:
+        case Variable(name, _):
+            yield from _bind(name, value, bound)
+        case Named(name, inner):
+            for found in match(inner, value, bound):
+                yield from _bind(name, value, found)
+        case Either(options):
+            for option in options:
+                yield from match(option, value, bound)
+        case OpPattern(op, fields):
+            if isinstance(value, op):
+                yield from match(fields, value.fields, bound)
+        case Some(inner):
+            for operand in value:
+                yield from match(inner, operand, bound)
+        case Each(inner):
+            matches = [next(match(inner, operand, {}), None) for operand in value]
+            complete = [found for found in matches if found is not None]
+            if len(complete) == len(value):
+                yield bound | {n: tuple(m.get(n) for m in complete) for n in variables(inner)}
+        case SingleOp():
+            if pattern.matches(value):
+                yield bound
+        case (first, *rest) if type(pattern) is tuple:
+            if len(pattern) == len(value):
+                for found in match(first, value[0], bound):
+                    yield from match(tuple(rest), tuple(value[1:]), found)
+        case _:
+            if pattern == value:
+                yield bound
+
+
+def _bind(name: str, value: Any, bound: Bindings) -> Iterator[Bindings]:
+    if name == "_":
+        yield bound
+    elif bound.get(name, value) == value:
+        yield bound | {name: value}
+
+
+def _check_sort(where: str, kind: str, wanted: type, field: Any) -> None:
+    if kind == "many" and type(field) is tuple:
+        for operand in field:
+            _check_sort(where, "one", Tensor, operand)
+        return
+    match field:
+        case Variable(_, sort):
+            given = sort
+        case Each() | Some():
+            given = tuple
+        case SingleOp():
+            given = Body
+        case Pattern():
+            given = Tensor
+        case _:
+            given = type(field)
+    if given is not object and not issubclass(given, wanted):
+        name = f"the variable {field.name}" if isinstance(field, Variable) else "this"
+        raise IllTyped(f"{where} takes a {wanted.__name__}, but {name} is a {given.__name__}")

@@ -1,0 +1,131 @@
+"""Compiles patterns to egglog queries.
+
+Each op has a table for each number of operands. A row is a *head*, which names the op with its
+attributes and operand types, and then the operands' e-classes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, product
+from typing import Any, NamedTuple
+
+from eqsat.ir.tensor import Tensor
+from eqsat.rewrite.patterns import Each, Either, Hole, Named, OpPattern, Some, Variable
+
+
+class Table(NamedTuple):
+    op: type[Tensor]
+    lengths: tuple[int, ...]
+    """How many operands each variadic field has."""
+
+    @staticmethod
+    def of(x: Tensor) -> Table:
+        lengths = (len(f) for f, kind in zip(x.fields, x.field_kinds) if kind == "many")
+        return Table(type(x), tuple(lengths))
+
+    @property
+    def name(self) -> str:
+        return "_".join([self.op.__name__, *map(str, self.lengths)])
+
+    @property
+    def declaration(self) -> str:
+        arity = self.op.field_kinds.count("one") + sum(self.lengths)
+        return f"(constructor {self.name} (String{' Tensor' * arity}) Tensor)"
+
+
+def head_of(x: Tensor) -> Tensor:
+    return x.with_operands(Hole(k, y.type) for k, y in enumerate(x.operands))
+
+
+class Tree(NamedTuple):
+    """A pattern's structure over particular tables. A string is a tensor variable, or `_`."""
+
+    table: Table
+    children: tuple[Tree | str, ...]
+
+
+@dataclass(frozen=True)
+class Query:
+    """A flat form of some trees. Values are numbered: the holes first, and then the rows."""
+
+    holes: int
+    rows: tuple[tuple[Table, tuple[int, ...]], ...]
+    roots: tuple[int, ...]
+
+    @staticmethod
+    def of(trees: Sequence[Tree]) -> Query:
+        names: dict[str, int] = {}
+        rows: list[tuple[Table, list[int]]] = []
+        fresh = count()
+
+        def visit(tree: Tree | str) -> int:
+            if isinstance(tree, str):
+                return names.setdefault(f"_{next(fresh)}" if tree == "_" else tree, len(names))
+            rows.append((tree.table, [visit(child) for child in tree.children]))
+            return -len(rows)
+
+        roots = [visit(tree) for tree in trees]
+
+        def numbered(values: list[int]) -> tuple[int, ...]:
+            return tuple(v if v >= 0 else len(names) - v - 1 for v in values)
+
+        return Query(len(names), tuple((t, numbered(c)) for t, c in rows), numbered(roots))
+
+    def row(self, k: int) -> str:
+        table, children = self.rows[k]
+        return f"({table.name} h{k}{''.join(f' x{c}' for c in children)})"
+
+    @property
+    def facts(self) -> list[str]:
+        return [f"(= x{self.holes + k} {self.row(k)})" for k in range(len(self.rows))]
+
+    def instance(self, heads: Sequence[Tensor]) -> list[Tensor]:
+        """Every value of a match, as tensors over holes."""
+        values: dict[int, Tensor] = {}
+        for k, (head, (_, children)) in enumerate(zip(heads, self.rows)):
+            operands = [values.setdefault(c, Hole(c, y.type)) for c, y in zip(children, head.operands)]
+            values[self.holes + k] = head.with_operands(operands)
+        return [values[k] for k in range(len(values))]
+
+
+def queries(patterns: Sequence[Any], tables: Iterable[Table]) -> Iterator[Query]:
+    """A query for each way that the patterns can be laid over these tables."""
+    known = list(tables)
+    for trees in product(*(_trees(pattern, known, "") for pattern in patterns)):
+        yield Query.of([tree for tree in trees if isinstance(tree, Tree)])
+
+
+def _trees(pattern: Any, tables: list[Table], suffix: str) -> list[Tree | str]:
+    match pattern:
+        case Variable(name, _):
+            return ["_" if name == "_" else name + suffix]
+        case Named(_, inner):
+            return _trees(inner, tables, suffix)
+        case Either(options):
+            return list(dict.fromkeys(t for o in options for t in _trees(o, tables, suffix)))
+        case Tensor():
+            return _trees(OpPattern(type(pattern), pattern.fields), tables, suffix)
+    found: list[Tree | str] = []
+    for table in tables:
+        if table.op is pattern.op:
+            lengths = iter(table.lengths)
+            fields = [
+                _operand_lists(f if kind == "many" else (f,), next(lengths) if kind == "many" else 1, tables, suffix)
+                for f, kind in zip(pattern.fields, table.op.field_kinds)
+                if kind != "attribute"
+            ]
+            found += [Tree(table, tuple(c for f in choice for c in f)) for choice in product(*fields)]
+    return found
+
+
+def _operand_lists(pattern: Any, length: int, tables: list[Table], suffix: str) -> list[Sequence[Tree | str]]:
+    if isinstance(pattern, Some):
+        inner = _trees(pattern.inner, tables, suffix)
+        return [["_"] * k + [tree] + ["_"] * (length - k - 1) for k in range(length) for tree in inner]
+    if isinstance(pattern, tuple):
+        fits = len(pattern) == length
+        return list(product(*(_trees(p, tables, suffix) for p in pattern))) if fits else []
+    each = pattern.inner if isinstance(pattern, Each) else pattern
+    return list(product(*(_trees(each, tables, f"{suffix}.{k}") for k in range(length))))

@@ -1,0 +1,155 @@
+"""Rules: a name, a doc, a pattern, and a function that gives an equal tensor."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from eqsat.errors import Error
+from eqsat.ir.tensor import Tensor
+from eqsat.rewrite import patterns
+from eqsat.rewrite.patterns import Each, Pattern, Some, Variable
+
+Numerics = Literal["strict", "fast"]
+Rewrite = Callable[..., "Tensor | tuple[Tensor, ...]"]
+
+
+class Declined(Exception):
+    """A guard did not hold. The message says which."""
+
+
+def require(condition: object, reason: str) -> None:
+    """A guard. Where it fails the rule does not fire, and `eqsat explain` shows the reason."""
+    if not condition:
+        raise Declined(reason)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One direction of a rule. Several patterns must all match, sharing their variables."""
+
+    patterns: tuple[Pattern, ...]
+    function: Rewrite
+    wanted: tuple[str, ...]
+
+    @property
+    def place(self) -> str:
+        code = self.function.__code__
+        return f"{code.co_filename}:{code.co_firstlineno}"
+
+
+@dataclass(eq=False)
+class Rule:
+    name: str
+    doc: str
+    numerics: Numerics
+    tidies: bool
+    cases: list[Case] = field(default_factory=list)
+    set: str = ""
+
+    def __repr__(self) -> str:
+        return f"<Rule {self.name}>"
+
+    def also(self, *pattern: Tensor) -> Callable[[Rewrite], Rule]:
+        """Add a case: the reverse direction, or the same fact about another op."""
+
+        def add(function: Rewrite) -> Rule:
+            wanted = tuple(inspect.signature(function).parameters)
+            case = Case(pattern, function, wanted)  # type: ignore[arg-type]
+            if not pattern or not all(_is_op_pattern(p) for p in pattern):
+                raise Error(f"{case.place}: a pattern of {self.name} must be an op with variables")
+            unbound = sorted(set(wanted) - patterns.variables(pattern) - {"it"})
+            if unbound:
+                raise Error(
+                    f"{case.place}: {self.name} takes {', '.join(unbound)}, "
+                    "which its pattern does not bind"
+                )
+            self.cases.append(case)
+            return self
+
+        return add
+
+    def apply(self, case: Case, matched: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """What the rule says the matched tensors equal. Raises `Declined`."""
+        declined = Declined("the attributes do not match the pattern")
+        for bound in patterns.match(case.patterns, tuple(matched), {"it": matched[0]}):
+            try:
+                return self._call(case, bound, matched)
+            except Declined as reason:
+                declined = reason
+        raise declined
+
+    def _call(self, case: Case, bound: dict[str, Any], matched: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        try:
+            result = case.function(**{name: bound.get(name) for name in case.wanted})
+        except Declined:
+            raise
+        except Exception as error:
+            where = author_line(error, case.function.__code__.co_filename) or case.place
+            raise Error(f"{where}: rule {self.name}: {describe_exception(error)}") from error
+        results = result if isinstance(result, tuple) else (result,)
+        if len(results) != len(matched) or not all(isinstance(r, Tensor) for r in results):
+            hint = " Is a variable missing from its arguments?" * isinstance(result, Pattern)
+            raise Error(
+                f"{case.place}: rule {self.name} must return a tensor for each pattern, "
+                f"not {type(result).__name__}.{hint}"
+            )
+        for old, new in zip(matched, results):
+            if old.type != new.type:
+                raise Error(
+                    f"{case.place}: rule {self.name} matched a {old.type} but gave a {new.type}"
+                )
+        return results
+
+
+@dataclass(eq=False)
+class RawRule(Rule):
+    """Rules written in egglog itself."""
+
+    source: str = ""
+    place: str = ""
+
+
+def rule(
+    *pattern: Tensor, numerics: Numerics = "strict", tidies: bool = False
+) -> Callable[[Rewrite], Rule]:
+    """Declare that what matches `pattern` equals what the function returns.
+
+    The function takes, by name, any of the pattern's variables, and `it` for the matched tensor.
+    A rule that `tidies` gives a plainer spelling of the same work: it runs before the others, and
+    they then match only its result.
+    """
+
+    def declare(function: Rewrite) -> Rule:
+        doc = (inspect.getdoc(function) or "").partition("\n")[0]
+        declared = Rule(function.__name__, doc, numerics, tidies).also(*pattern)(function)
+        if numerics not in ("strict", "fast"):
+            raise Error(f"{declared.cases[0].place}: numerics is strict or fast, not {numerics!r}")
+        return declared
+
+    return declare
+
+
+def raw_rule(name: str, doc: str, source: str, numerics: Numerics = "strict") -> Rule:
+    """Rules in egglog's own syntax, over the tables that `eqsat rules export` prints."""
+    caller = traceback.extract_stack(limit=2)[0]
+    return RawRule(name, doc, numerics, False, source=source, place=f"{caller.filename}:{caller.lineno}")
+
+
+def author_line(error: BaseException, filename: str) -> str | None:
+    """The last place in `filename` that an exception passed through."""
+    if isinstance(error, SyntaxError) and error.filename == filename:
+        return f"{filename}:{error.lineno}"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
+    return f"{filename}:{frames[-1].lineno}" if frames else None
+
+
+def describe_exception(error: BaseException) -> str:
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def _is_op_pattern(pattern: object) -> bool:
+    return isinstance(pattern, Pattern) and not isinstance(pattern, Variable | Each | Some)

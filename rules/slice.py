@@ -1,0 +1,78 @@
+"""Move slices toward the inputs, so that only what is kept gets computed."""
+
+from eqsat.dsl import *
+
+# Indexing maps, `linalg.index` and fills are spelled with these, so a slice must cross them too.
+from eqsat_rules.broadcast import slice_of_broadcast, view_of_fill, view_of_iota  # noqa: F401
+from eqsat_rules.unit_dims import reshape_of_reshape  # noqa: F401
+from eqsat_rules.variables import box, dest, inner_box, mapping, order, shape, x
+
+
+@rule(Slice(var("op", Generic), box))
+def slice_of_generic(op: Generic, box: Box) -> Tensor:
+    """Slice every operand. `linalg.index` is an operand too, so it keeps its offset."""
+    return Generic(op.body, tuple(Slice(x, box) for x in op.xs))
+
+
+@rule(Slice(var("op", Reduce), box))
+def slice_of_reduction(op: Reduce, box: Box) -> Tensor:
+    """Reduce only the rows that are kept."""
+    spans = dict(zip(op.kept_axes, box))
+    rows = Box(spans.get(axis, Span(0, n)) for axis, n in enumerate(op.xs[0].shape))
+    xs, inits = tuple(Slice(x, rows) for x in op.xs), tuple(Slice(x, box) for x in op.inits)
+    return Reduce(op.body, op.axes, xs, inits, op.result)
+
+
+@rule(Slice(var("op", Contract), box))
+def slice_of_contraction(op: Contract, box: Box) -> Tensor:
+    """Contract only the rows and columns that are kept."""
+    loops = Box([*box, *Box.whole(op.extents[op.rank :])])
+    lhs, rhs = Slice(op.lhs, loops.along(op.einsum.lhs)), Slice(op.rhs, loops.along(op.einsum.rhs))
+    return Contract(lhs, rhs, Slice(op.init, box), op.einsum)
+
+
+@rule(Slice(Slice(x, inner_box), box))
+def slice_of_slice(x: Tensor, inner_box: Box, box: Box) -> Tensor:
+    """Two slices are one."""
+    return Slice(x, inner_box.then(box))
+
+
+@rule(Slice(Insert(x, dest, inner_box), box))
+def slice_of_insert(x: Tensor, dest: Tensor, inner_box: Box, box: Box) -> Tensor:
+    """Slice both operands, and insert only where the boxes overlap."""
+    if box == inner_box:
+        return x
+    require(inner_box.is_dense, "the insert is strided")
+    where, inside = box.overlap(inner_box.starts, x.shape)
+    if 0 in inside.shape:
+        return Slice(dest, box)
+    return Insert(Slice(x, inside), Slice(dest, box), where)
+
+
+@rule(Slice(Reshape(x, shape), box))
+def slice_of_reshape(x: Tensor, shape: Shape, box: Box) -> Tensor:
+    """Slice before an expand or collapse, in each group of dims where a box selects the same."""
+    require(0 not in box.shape, "the slice is empty")
+    early, middle, late = reshapes.box_before(x.shape, shape, box)
+    require(early != Box.whole(x.shape), "no box of the source selects these elements")
+    return Slice(Reshape(Slice(x, early), middle), late)
+
+
+@rule(Slice(Transpose(x, order), box))
+def slice_of_transpose(x: Tensor, order: Axes, box: Box) -> Tensor:
+    """Slice, then transpose only what is kept."""
+    return Transpose(Slice(x, box.along(inverse(order))), order)
+
+
+@rule(Slice(Window(x, mapping), box))
+def slice_of_window(it: Slice, x: Tensor, mapping: IndexMap, box: Box) -> Tensor:
+    """Read only the part of the source that the kept positions reach: a convolution's halo."""
+    index = mapping.at(it.index_map.index)
+    reach = []
+    for i, extent in zip(index, x.shape):
+        low, high = sizes.extreme(i, False), sizes.extreme(i, True)
+        if low is None or high is None or not sizes.within(low, extent) or not sizes.within(high, extent) or not sizes.at_most(low, high):
+            low, high = 0, extent - 1
+        reach.append(Span(low, high - low + 1))
+    shifted = tuple(i - span.start for i, span in zip(index, reach))
+    return Window(Slice(x, Box(reach)), IndexMap(box.shape, shifted))

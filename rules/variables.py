@@ -1,0 +1,10 @@
+"""The pattern variables that the built-in rules share."""
+
+from eqsat.dsl import Box, IndexMap, Padding, Spread, Tensor, var
+
+x, y, value, dest = (var(name, Tensor) for name in ("x", "y", "value", "dest"))
+box, inner_box = var("box", Box), var("inner_box", Box)
+spread, inner_spread = var("spread", Spread), var("inner_spread", Spread)
+padding, inner_padding = var("padding", Padding), var("inner_padding", Padding)
+mapping = var("mapping", IndexMap)
+shape, order = var("shape", tuple), var("order", tuple)
