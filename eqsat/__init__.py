@@ -1,0 +1,37 @@
+"""An equality-saturation optimizer for tensor programs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from eqsat.errors import Error
+
+if TYPE_CHECKING:
+    from eqsat.api import evaluate, extract, load, optimize, parse, saturate
+    from eqsat.ir.program import Program
+    from eqsat.result import Result
+    from eqsat.rewrite.egraph import EGraph
+
+__version__ = "0.1.0"
+__all__ = [
+    "EGraph",
+    "Error",
+    "Program",
+    "Result",
+    "evaluate",
+    "extract",
+    "load",
+    "optimize",
+    "parse",
+    "saturate",
+]
+
+_HOMES = {"EGraph": "rewrite.egraph", "Program": "ir.program", "Result": "result"}
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # Names load on first use, so that `eqsat --help` waits for nothing.
+        if name not in __all__:
+            raise AttributeError(f"module 'eqsat' has no attribute {name!r}")
+        return getattr(import_module(f"eqsat.{_HOMES.get(name, 'api')}"), name)

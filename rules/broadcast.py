@@ -19,7 +19,10 @@ def view_of_fill(it: View, source: Fill) -> Tensor:
 def view_of_iota(it: View, source: Iota) -> Tensor:
     """A slice, reshape, transpose or broadcast of indices is other indices."""
     index = source.mapping.at(it.index_map.index)
-    require(len(sizes.calls(index[0])) <= max(1, len(sizes.calls(source.mapping.index[0]))), "the index would get harder")
+    require(
+        len(sizes.calls(index[0])) <= max(1, len(sizes.calls(source.mapping.index[0]))),
+        "the index would get harder",
+    )
     return Iota(IndexMap(it.shape, index))
 
 
@@ -59,7 +62,9 @@ def generic_of_broadcasts(it: Generic, x: tuple[Tensor, ...], spread: tuple[Spre
     kept = tuple(sorted({axis for s in spread for axis in s.source_axes}))
     repeated = omit(range(it.rank), kept)
     require(repeated, "no dim is repeated in every operand")
-    require(not it.body.may_fail or sizes.at_most(1, it.type.size), "it could fail though it is empty")
+    require(
+        not it.body.may_fail or sizes.at_most(1, it.type.size), "it could fail though it is empty"
+    )
     operands = tuple(Broadcast(source, s.without(repeated)) for source, s in zip(x, spread))
     return Broadcast(Generic(it.body, operands), Spread(it.shape, kept))
 
@@ -71,12 +76,23 @@ def generic_of_fill(it: Generic, source: Fill) -> Tensor:
     return generic(value, it.shape)
 
 
-@rule(any_of(Contract(Broadcast(x, spread), ANY, ANY, ANY), Contract(ANY, Broadcast(x, spread), ANY, ANY)))
+@rule(
+    any_of(
+        Contract(Broadcast(x, spread), ANY, ANY, ANY), Contract(ANY, Broadcast(x, spread), ANY, ANY)
+    )
+)
 def contraction_of_broadcast(it: Contract, x: Tensor, spread: Spread) -> Tensor:
     """A contraction needs no operand broadcast along a result dim that the other operand has."""
     on_left = it.lhs is Broadcast(x, spread)
     other, einsum = (it.rhs, it.einsum) if on_left else (it.lhs, it.einsum.swapped)
     spare = [a for a in spread.new_axes if einsum.lhs[a] < it.rank and einsum.lhs[a] in einsum.rhs]
     require(spare, "the other operand has none of the broadcast dims")
-    narrow, einsum = Broadcast(x, spread.without(spare)), Einsum(omit(einsum.lhs, spare), einsum.rhs, einsum.out)
-    return Contract(narrow, other, it.init, einsum) if on_left else Contract(other, narrow, it.init, einsum.swapped)
+    narrow, einsum = (
+        Broadcast(x, spread.without(spare)),
+        Einsum(omit(einsum.lhs, spare), einsum.rhs, einsum.out),
+    )
+    return (
+        Contract(narrow, other, it.init, einsum)
+        if on_left
+        else Contract(other, narrow, it.init, einsum.swapped)
+    )

@@ -71,7 +71,13 @@ def slice_of_window(it: Slice, x: Tensor, mapping: IndexMap, box: Box) -> Tensor
     reach = []
     for i, extent in zip(index, x.shape):
         low, high = sizes.extreme(i, False), sizes.extreme(i, True)
-        if low is None or high is None or not sizes.within(low, extent) or not sizes.within(high, extent) or not sizes.at_most(low, high):
+        if (
+            low is None
+            or high is None
+            or not sizes.within(low, extent)
+            or not sizes.within(high, extent)
+            or not sizes.at_most(low, high)
+        ):
             low, high = 0, extent - 1
         reach.append(Span(low, high - low + 1))
     shifted = tuple(i - span.start for i, span in zip(index, reach))

@@ -47,7 +47,9 @@ def unit_dims_of_reduction(it: Reduce) -> Tensor:
 def unit_dims_of_contraction(it: Contract) -> Tensor:
     """A contraction needs no loop of extent 1."""
     einsum = it.einsum.without(units(it.extents))
-    return Reshape(Contract(squeezed(it.lhs), squeezed(it.rhs), squeezed(it.init), einsum), it.shape)
+    return Reshape(
+        Contract(squeezed(it.lhs), squeezed(it.rhs), squeezed(it.init), einsum), it.shape
+    )
 
 
 @rule(any_of(Pad), tidies=True)
@@ -68,7 +70,9 @@ def unit_dims_of_slice(it: Slice) -> Tensor:
 def unit_dims_of_insert(it: Insert) -> Tensor:
     """An insert needs no unit dim that it fills whole."""
     axes = [axis for axis in units(it.shape) if it.x.shape[axis] == 1]
-    return Reshape(Insert(squeeze(it.x, axes), squeeze(it.dest, axes), it.box.without(axes)), it.shape)
+    return Reshape(
+        Insert(squeeze(it.x, axes), squeeze(it.dest, axes), it.box.without(axes)), it.shape
+    )
 
 
 @rule(any_of(Concat), tidies=True)

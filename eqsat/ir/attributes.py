@@ -74,7 +74,9 @@ class Box:
 
     def __init__(self, spans: Iterable[Span]) -> None:
         # One spelling for each set of positions.
-        tidy = (Span(0, 0) if s.size == 0 else Span(s.start, 1) if s.size == 1 else s for s in spans)
+        tidy = (
+            Span(0, 0) if s.size == 0 else Span(s.start, 1) if s.size == 1 else s for s in spans
+        )
         object.__setattr__(self, "spans", tuple(tidy))
 
     def __repr__(self) -> str:

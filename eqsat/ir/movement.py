@@ -146,7 +146,9 @@ class Pad(Tensor):
 
     def infer(self) -> TensorType:
         low, high = self.padding.low, self.padding.high
-        self.require(self.value.type == TensorType((), self.x.dtype), "the value has the wrong type")
+        self.require(
+            self.value.type == TensorType((), self.x.dtype), "the value has the wrong type"
+        )
         self.require(len(low) == len(high) == self.x.rank, "the padding has the wrong rank")
         self.require(not any(sizes.at_most(n, -1) for n in low + high), "the padding is negative")
         return TensorType(self.padding.grow(self.x.shape), self.x.dtype)
@@ -196,7 +198,9 @@ class Insert(Tensor):
     box: Box
 
     def infer(self) -> TensorType:
-        self.require(self.x.type == TensorType(self.box.shape, self.dest.dtype), "wrong source type")
+        self.require(
+            self.x.type == TensorType(self.box.shape, self.dest.dtype), "wrong source type"
+        )
         self.require(self.box.could_fit(self.dest.shape), "the box is out of bounds")
         return self.dest.type
 

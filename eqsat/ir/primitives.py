@@ -169,7 +169,9 @@ def float_sum(x: Any, axes: tuple[int, ...], init: Any) -> Any:
 
 def contract(spec: str, a: Any, b: Any, init: Any) -> Any:
     total = init + np.einsum(spec, a, b, optimize=True)
-    if init.dtype.kind == "i" or not np.any(unsure := (total == 0) & (init == 0) & np.signbit(init)):
+    if init.dtype.kind == "i" or not np.any(
+        unsure := (total == 0) & (init == 0) & np.signbit(init)
+    ):
         return total
     # einsum starts from 0.0, but the sum is -0.0 where the start and every product are.
     signs = np.einsum(spec, np.copysign(1, a), np.copysign(1, b), optimize=True)

@@ -148,5 +148,7 @@ class Constants:
         if inner.startswith('"'):
             return np.frombuffer(bytes.fromhex(inner[3:-1]), np.uint16)
         words = re.findall(r"[^\[\], ]+", inner)
-        bits = [int(w, 16) if "x" in w else scalar.const(float(w), DType.bf16).detail for w in words]
+        bits = [
+            int(w, 16) if "x" in w else scalar.const(float(w), DType.bf16).detail for w in words
+        ]
         return np.array(bits, np.uint16)

@@ -59,7 +59,9 @@ class Block:
         if self.parent and not any(s.name in self.symbols for s in size.symbols):
             return self.parent.size(size)
         parts = [
-            self._chain("muli", [self._atom(a) for a in atoms] + [self.size(c)] * (c != 1 or not atoms))
+            self._chain(
+                "muli", [self._atom(a) for a in atoms] + [self.size(c)] * (c != 1 or not atoms)
+            )
             for atoms, c in sizes.terms(size)
         ]
         return self._chain("addi", parts)
@@ -79,13 +81,17 @@ class Block:
         if step.op == "assert":
             self.lines.append(f"cf.assert {args[0]}, {syntax.quoted(step.detail)}")
             return args[1]
-        name = op.mlir.replace("cmpf.", "cmpf ").replace("cmpi.", "cmpi ") + "," * ("cmp" in step.op)
+        name = op.mlir.replace("cmpf.", "cmpf ").replace("cmpi.", "cmpi ") + "," * (
+            "cmp" in step.op
+        )
         if step.op == "clampf":
             return self.emit(f"{name} {args[0]} to [{args[1]}, {args[2]}] : {first}")
         if len(op.result) == 1:
             types = f"{first} to {step.dtype}"
         else:
-            types = f"{first}, {step.args[1].dtype}" if step.op == "fpowi" else str(step.args[-1].dtype)
+            types = (
+                f"{first}, {step.args[1].dtype}" if step.op == "fpowi" else str(step.args[-1].dtype)
+            )
         return self.emit(f"{name} {', '.join(args)} : {types}")
 
     def _chain(self, op: str, values: list[str]) -> str:

@@ -53,7 +53,9 @@ def _loop_extents(scope: Scope, maps: list[list[Any]], operands: list[Tensor], c
                 seen[loop].append(n)
     if not all(seen):
         raise Unsupported("a loop whose extent no operand gives is not supported")
-    return tuple(min(options, key=lambda n: (not isinstance(n, int), len(str(n)))) for options in seen)
+    return tuple(
+        min(options, key=lambda n: (not isinstance(n, int), len(str(n)))) for options in seen
+    )
 
 
 def _read_result(
@@ -63,7 +65,8 @@ def _read_result(
     out = operands[first_out + k]
     parallel = [loop for e in maps[first_out + k] if (loop := _loop(e)) is not None]
     is_plain = all(
-        _loop(e) is not None or (n == 1 and str(e) == "0") for e, n in zip(maps[first_out + k], out.shape)
+        _loop(e) is not None or (n == 1 and str(e) == "0")
+        for e, n in zip(maps[first_out + k], out.shape)
     )
     if not is_plain or len(set(parallel)) < len(parallel):
         raise Unsupported("an output map that is not a projected permutation is not supported")
@@ -98,10 +101,14 @@ def _read_result(
     else:
         result = reduction(steps, accumulators, inits, shape, axes, k)
         result = _as_contraction(result) or result
-    return Reshape(result, tuple(1 if (a := _loop(e)) is None else extents[a] for e in maps[first_out + k]))
+    return Reshape(
+        result, tuple(1 if (a := _loop(e)) is None else extents[a] for e in maps[first_out + k])
+    )
 
 
-def _mapped(scope: Scope, x: Tensor, loops: Sequence[int | None], index: Shape, shape: Shape) -> Tensor:
+def _mapped(
+    scope: Scope, x: Tensor, loops: Sequence[int | None], index: Shape, shape: Shape
+) -> Tensor:
     """An operand at the shape of the loops."""
     axes = [a for a in loops if a is not None]
     constant = [k for k, a in enumerate(loops) if a is None]

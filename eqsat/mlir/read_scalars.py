@@ -31,7 +31,9 @@ def read_through(x: Tensor, index: Shape, shape: Shape) -> Tensor:
     if len(set(axes)) == len(axes) and extents == pick(shape, axes):
         return place(Reshape(x, extents), axes, shape)
     compact = pick(shape, used)
-    spread = [0 if a not in used else sizes.positions(compact)[used.index(a)] for a in range(len(shape))]
+    spread = [
+        0 if a not in used else sizes.positions(compact)[used.index(a)] for a in range(len(shape))
+    ]
     mapping = IndexMap(compact, IndexMap(shape, index).at(spread))
     return place(Window(x, mapping), used, shape)
 
@@ -41,7 +43,9 @@ def _mentions(index: Size, position: Size) -> bool:
 
 
 def size_tensor(size: Size, shape: Shape) -> Tensor:
-    return fill(size, DType.index, shape) if isinstance(size, int) else Iota(IndexMap(shape, (size,)))
+    return (
+        fill(size, DType.index, shape) if isinstance(size, int) else Iota(IndexMap(shape, (size,)))
+    )
 
 
 def scalar_op(op: Any, args: Sequence[Scalar]) -> Scalar:
@@ -139,7 +143,9 @@ class ScalarReader:
         if all(x in self.sizes for x in operands):
             known = [self.sizes[x] for x in operands]
             results = [bindings.affine(e, known[:count], known[count:]) for e in mapping.results]
-            self.define_size(op.result, reduce(sizes.minimum if kind == "min" else sizes.maximum, results))
+            self.define_size(
+                op.result, reduce(sizes.minimum if kind == "min" else sizes.maximum, results)
+            )
             return
         args = [self[x] for x in operands]
         values = [

@@ -108,7 +108,9 @@ def _from_elements(scope: Scope, op: Any) -> Tensor:
 
 def _concat(scope: Scope, op: Any) -> Tensor:
     xs, axis = [scope.tensors[value] for value in op.operands], op.attributes["dim"].value
-    shape = [next((n for n in ns if isinstance(n, int)), ns[0]) for ns in zip(*(x.shape for x in xs))]
+    shape = [
+        next((n for n in ns if isinstance(n, int)), ns[0]) for ns in zip(*(x.shape for x in xs))
+    ]
     return Concat(tuple(scope.coerce(x, replaced(shape, axis, x.shape[axis])) for x in xs), axis)
 
 
@@ -138,7 +140,9 @@ def _extract_slice(scope: Scope, op: Any) -> Tensor:
     if offsets is not None:
         part = dynamic.slice_at(x, offsets, box)
     elif any(sizes.at_most(span.step, 0) for span in box):
-        forward = (Span(s.at(s.size - 1), s.size, -s.step) if sizes.at_most(s.step, -1) else s for s in box)
+        forward = (
+            Span(s.at(s.size - 1), s.size, -s.step) if sizes.at_most(s.step, -1) else s for s in box
+        )
         scope.require_inside(Box(forward), x.shape)
         part = Window(x, IndexMap(box.shape, tuple(map(Span.at, box, sizes.positions(box.shape)))))
     else:

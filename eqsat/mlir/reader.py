@@ -56,7 +56,9 @@ class _ModuleReader:
             for v in variables
         }
         functions = [self.read_function(op, loads) for op in self.ops if op.name in _FUNCTIONS]
-        return Program(tuple(functions), self.find_entry(functions, entry), tuple(variables), self.source)
+        return Program(
+            tuple(functions), self.find_entry(functions, entry), tuple(variables), self.source
+        )
 
     def find_entry(self, functions: list[Function], name: str | None) -> int:
         names = [f.name for f in functions if f.kind != "util.initializer"]
@@ -65,7 +67,9 @@ class _ModuleReader:
             raise Error(f"{self.source}: there is no function in it")
         if name is not None and name.removeprefix("@") not in names:
             raise Error(f"{self.source}: there is no function {name}. It has: {', '.join(names)}")
-        name = name.removeprefix("@") if name else "main" if "main" in names else (public or names)[0]
+        name = (
+            name.removeprefix("@") if name else "main" if "main" in names else (public or names)[0]
+        )
         return [f.name for f in functions].index(name)
 
     @contextmanager
@@ -83,9 +87,15 @@ class _ModuleReader:
             raise Unsupported("a global of dynamic size is not supported")
         key = "initial_value" if op.name == "util.global" else "value"
         where = bindings.place(op.location, self.source)
-        initial = self.constants.read(op.attributes[key], port.type, where) if key in op.attributes else None
+        initial = (
+            self.constants.read(op.attributes[key], port.type, where)
+            if key in op.attributes
+            else None
+        )
         mutable = "is_mutable" in op.attributes
-        return GlobalVariable(_name(op), port, initial, _visibility(op), mutable, op.name, _extras(op))
+        return GlobalVariable(
+            _name(op), port, initial, _visibility(op), mutable, op.name, _extras(op)
+        )
 
     def read_function(self, op: Any, loads: dict[str, Tensor]) -> Function:
         name, block = _name(op), op.regions[0].blocks[0]
@@ -182,7 +192,9 @@ class _ModuleReader:
         block = scope.functions[name].regions[0].blocks[0]
         caller = scope.tensors, scope.sizes
         scope.tensors = {a: caller[0][v] for a, v in zip(block.arguments, op.operands)}
-        scope.sizes = {a: caller[1][v] for a, v in zip(block.arguments, op.operands) if v in caller[1]}
+        scope.sizes = {
+            a: caller[1][v] for a, v in zip(block.arguments, op.operands) if v in caller[1]
+        }
         self.calling.append(name)
         try:
             results = self.read_block(scope, block)

@@ -60,7 +60,9 @@ class Scope:
             for old, new in sorted([(a, b), (b, a)], key=str, reverse=True):
                 atom = sizes.as_atom(old)
                 if isinstance(atom, Symbol) and atom not in sizes.symbols(new):
-                    solved = {s: sizes.substitute(n, {atom: new}) for s, n in self.equalities.items()}
+                    solved = {
+                        s: sizes.substitute(n, {atom: new}) for s, n in self.equalities.items()
+                    }
                     self.equalities = solved | {atom: new}
                     return
 

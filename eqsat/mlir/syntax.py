@@ -21,7 +21,9 @@ def listed(items: Iterable[object]) -> str:
 
 
 def quoted(text: str) -> str:
-    safe = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in text.encode())
+    safe = (
+        chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in text.encode()
+    )
     return f'"{"".join(safe)}"'
 
 
@@ -47,7 +49,9 @@ def elements(x: Tensor, *, unsigned: bool = False) -> str:
 
 def is_map_expression(size: Size) -> bool:
     """Whether linalg takes it in an indexing map, which has no symbols."""
-    plain = all(c.kind in ("floordiv", "mod") and isinstance(c.right, int) for c in sizes.calls(size))
+    plain = all(
+        c.kind in ("floordiv", "mod") and isinstance(c.right, int) for c in sizes.calls(size)
+    )
     parts = [size, *(call.left for call in sizes.calls(size))]
     linear = all(len(atoms) <= 1 for part in parts for atoms, _ in sizes.terms(part))
     return plain and linear and sizes.loops(size) == sizes.symbols(size)

@@ -34,7 +34,9 @@ def operands_written_apart(x: Tensor, single_use: Callable[[Tensor], bool]) -> l
             pending += [(i, y) for i in y.indices]
         else:
             pending += [(z, y) for z in y.operands]
-    return found[::-1] + list(x.inits if isinstance(x, Reduce) else [x.init] if isinstance(x, Contract) else [])
+    return found[::-1] + list(
+        x.inits if isinstance(x, Reduce) else [x.init] if isinstance(x, Contract) else []
+    )
 
 
 def _inputs(x: Tensor) -> Sequence[Tensor]:
@@ -76,13 +78,22 @@ class LinalgWriter:
         return Value(self.outer.emit(f"tensor.empty({dynamic}) : {text}"), text)
 
     def write(self, x: Tensor) -> Value:
-        shape = x.extents if isinstance(x, Contract) else x.xs[0].shape if isinstance(x, Reduce) else x.shape
+        shape = (
+            x.extents
+            if isinstance(x, Contract)
+            else x.xs[0].shape
+            if isinstance(x, Reduce)
+            else x.shape
+        )
         # Unit loops keep their variables, since a map must mention each loop.
         loops = tuple(sizes.loop(f"d{k}", n).expr for k, n in enumerate(shape))
         self.body.symbols = {f"d{k}": f"linalg.index {k} : index" for k in range(len(shape))}
         if isinstance(x, Contract):
             reduced, inits, result = x.einsum.summed, [x.init], 0
-            args = [self.element(y, pick(loops, a), x) for y, a in ((x.lhs, x.einsum.lhs), (x.rhs, x.einsum.rhs))]
+            args = [
+                self.element(y, pick(loops, a), x)
+                for y, a in ((x.lhs, x.einsum.lhs), (x.rhs, x.einsum.rhs))
+            ]
             a, b, total = (scalar.arg(k, x.dtype) for k in range(3))
             product = scalar.apply(typed_op("mul", x.dtype), a, b)
             body = Body((x.dtype,) * 3, (scalar.apply(typed_op("add", x.dtype), total, product),))
@@ -151,7 +162,9 @@ class LinalgWriter:
             case View():
                 return self.element(x.x, x.source_index(index), x)
             case Gather():
-                return self.extract(self.values(x.table), [self.element(i, index, x) for i in x.indices])
+                return self.extract(
+                    self.values(x.table), [self.element(i, index, x) for i in x.indices]
+                )
         assert isinstance(x, Generic)
         return self.call(x.body, [self.element(y, index, x) for y in x.xs])[0]
 

@@ -11,7 +11,17 @@ from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, unit_axes
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.graph import postorder
-from eqsat.ir.movement import Broadcast, Concat, Gather, Insert, Pad, Reshape, Slice, Transpose, Window
+from eqsat.ir.movement import (
+    Broadcast,
+    Concat,
+    Gather,
+    Insert,
+    Pad,
+    Reshape,
+    Slice,
+    Transpose,
+    Window,
+)
 from eqsat.ir.program import Function, GlobalVariable, Port, Program
 from eqsat.ir.reshapes import groups
 from eqsat.ir.sizes import Shape
@@ -28,7 +38,9 @@ def write(program: Program) -> str:
     variables = {v.name: v for v in program.globals}
     for x in walk(program.roots):
         if isinstance(x, Global) and x.rank < len(variables[x.name].port.type.shape):
-            variables[x.name] = replace(variables[x.name], port=replace(variables[x.name].port, type=x.type))
+            variables[x.name] = replace(
+                variables[x.name], port=replace(variables[x.name].port, type=x.type)
+            )
     parts = [_global(variable) for variable in variables.values()]
     parts += [_FunctionWriter(function, variables).write() for function in program.functions]
     text = "\n".join(parts)
@@ -41,9 +53,13 @@ def _global(variable: GlobalVariable) -> str:
     head = f"{variable.kind} {variable.visibility} {'mutable ' * variable.mutable}@{syntax.quoted(variable.name)}"
     value = ""
     if isinstance(initial, Fill) and port.scalar:
-        value = syntax.literal(initial.value, unsigned=port.unsigned) + f" : {port}" * (str(port) != "i1")
+        value = syntax.literal(initial.value, unsigned=port.unsigned) + f" : {port}" * (
+            str(port) != "i1"
+        )
     elif initial is not None:
-        initial = Constant(initial.data, port.type.shape) if isinstance(initial, Constant) else initial
+        initial = (
+            Constant(initial.data, port.type.shape) if isinstance(initial, Constant) else initial
+        )
         value = f"{syntax.elements(initial, unsigned=port.unsigned)} : {port}"
     attributes = f" {{{variable.attributes}}}" if variable.attributes else ""
     if variable.kind == "util.global":
@@ -65,7 +81,9 @@ class _FunctionWriter:
             self.declare_sizes(Value(f"%arg{k}", str(port)), port, x)
         for check in function.checks:
             if check.explicit:
-                holds = block.emit(f"arith.cmpi sgt, {block.size(check.condition)}, {block.size(0)} : index")
+                holds = block.emit(
+                    f"arith.cmpi sgt, {block.size(check.condition)}, {block.size(0)} : index"
+                )
                 block.lines.append(f"cf.assert {holds}, {syntax.quoted(check.message)}")
         for x in postorder(function.roots, self.dependencies):
             if not (isinstance(x, Parameter | Fill) and x.rank == 0):
@@ -92,7 +110,9 @@ class _FunctionWriter:
         inputs = ", ".join(f"%arg{k}: {port} {port.attributes}" for k, port in enumerate(f.inputs))
         outputs = ", ".join(f"{port} {port.attributes}" for port in f.outputs)
         visibility = "" if (f.kind, f.visibility) == ("func.func", "public") else f.visibility
-        return f"{f.kind} {visibility} @{syntax.quoted(f.name)}({inputs}) -> ({outputs}){attributes}"
+        return (
+            f"{f.kind} {visibility} @{syntax.quoted(f.name)}({inputs}) -> ({outputs}){attributes}"
+        )
 
     def declare_sizes(self, value: Value, port: Port, x: Tensor) -> None:
         assert isinstance(x, Parameter)
@@ -101,7 +121,9 @@ class _FunctionWriter:
             self.block.symbols[x.name] = value.name if value.type == "index" else cast
         for axis, n in enumerate(port.type.shape):
             for symbol in sizes.symbols(n):
-                self.block.symbols[symbol.name] = f"tensor.dim {value.name}, {self.block.size(axis)} : {value.type}"
+                self.block.symbols[symbol.name] = (
+                    f"tensor.dim {value.name}, {self.block.size(axis)} : {value.type}"
+                )
 
     def single_use(self, x: Tensor) -> bool:
         return self.uses[x] == 1
@@ -134,7 +156,9 @@ class _FunctionWriter:
         return Value(self.block.emit(f"{text} {mlir_type}"), mlir_type)
 
     def cast(self, value: Value, mlir_type: str) -> Value:
-        return value if value.type == mlir_type else self.typed(f"tensor.cast {value} to", mlir_type)
+        return (
+            value if value.type == mlir_type else self.typed(f"tensor.cast {value} to", mlir_type)
+        )
 
     def enter(self, name: str, port: Port, x: Tensor) -> Value:
         """A value of a declared type, as the tensor `x`."""
@@ -173,7 +197,11 @@ class _FunctionWriter:
                 return self.enter(f"%arg{k}", self.function.inputs[k], x)
             case Global():
                 variable = self.variables[x.name]
-                load = "util.global.load" if variable.kind == "util.global" else "ml_program.global_load"
+                load = (
+                    "util.global.load"
+                    if variable.kind == "util.global"
+                    else "ml_program.global_load"
+                )
                 name = self.block.emit(f"{load} @{syntax.quoted(x.name)} : {variable.port}")
                 return self.enter(name, variable.port, x)
             case Constant() | Unavailable():
@@ -207,10 +235,14 @@ class _FunctionWriter:
                 return self.typed(f"tensor.concat dim({x.axis}) {names} : ({types}) ->", result)
             case Pad():
                 source, border = self.value(x.x), self.scalar(x.value)
-                edges = f"low{self.block.mixed(x.padding.low)} high{self.block.mixed(x.padding.high)}"
+                edges = (
+                    f"low{self.block.mixed(x.padding.low)} high{self.block.mixed(x.padding.high)}"
+                )
                 indices = ", ".join(f"{self.block.fresh()}: index" for _ in x.shape)
                 body = f"{{ ^bb0({indices}): tensor.yield {border} : {x.dtype} }}"
-                return self.typed(f"tensor.pad {source.name} {edges} {body} : {source.type} to", result)
+                return self.typed(
+                    f"tensor.pad {source.name} {edges} {body} : {source.type} to", result
+                )
         return linalg.write(x)
 
     def reshape(self, value: Value, before: Shape, after: Shape, x: Tensor) -> Value:
@@ -219,16 +251,22 @@ class _FunctionWriter:
         middle = tuple(sizes.product(before[a] for a in group) for group in merged)
         if len(middle) < len(before):
             static = [all(isinstance(before[a], int) for a in group) for group in merged]
-            shape = tuple(n if known else sizes.symbol("?").expr for n, known in zip(middle, static))
+            shape = tuple(
+                n if known else sizes.symbol("?").expr for n, known in zip(middle, static)
+            )
             text = f"tensor.collapse_shape {value.name} {merged} : {value.type} into"
             value = self.typed(text, syntax.tensor_type(shape, x.dtype))
         result = syntax.tensor_type(after, x.dtype)
         if len(middle) < len(after):
             static = [all(isinstance(after[a], int) for a in group) for group in split]
             totals = (sizes.product(after[a] for a in group) for group in split)
-            shape = tuple(n if known else sizes.symbol("?").expr for n, known in zip(totals, static))
+            shape = tuple(
+                n if known else sizes.symbol("?").expr for n, known in zip(totals, static)
+            )
             value = self.cast(value, syntax.tensor_type(shape, x.dtype))
-            text = f"{value.name} {split} output_shape {self.block.mixed(after)} : {value.type} into"
+            text = (
+                f"{value.name} {split} output_shape {self.block.mixed(after)} : {value.type} into"
+            )
             value = self.typed(f"tensor.expand_shape {text}", result)
         return self.cast(value, result)
 

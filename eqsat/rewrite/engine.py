@@ -89,7 +89,9 @@ class Engine:
             stop_reason = self.run()
         finally:
             del _running[self.serial]
-        classes, original, firings = freeze(self.egglog, self.tables, self.heads, self.recipes, order)
+        classes, original, firings = freeze(
+            self.egglog, self.tables, self.heads, self.recipes, order
+        )
         seconds = time.monotonic() - self.started
         return EGraph(
             program, classes, original, firings, stop_reason, numerics, seconds,
@@ -100,7 +102,9 @@ class Engine:
         number = {x: k for k, x in enumerate(order)}
         for x in order:
             head, operands = self.head(x), "".join(f" (Input {number[y]})" for y in x.operands)
-            self.pending.append(f'(union (Input {number[x]}) ({Table.of(x).name} "{head}"{operands}))')
+            self.pending.append(
+                f'(union (Input {number[x]}) ({Table.of(x).name} "{head}"{operands}))'
+            )
         self.size_bound = len(order)
         for rule in self.raw:
             self.load_raw(rule)
@@ -119,7 +123,9 @@ class Engine:
             raise Error(f"{rule.place}: rule {rule.name}: {error}") from None
 
     def run(self) -> str:
-        tidy, explore, apply = (self.parse(f"(run-schedule (run {s}))") for s in ("tidy", "explore", "apply"))
+        tidy, explore, apply = (
+            self.parse(f"(run-schedule (run {s}))") for s in ("tidy", "explore", "apply")
+        )
         raw = self.parse("(run-schedule (run))") if self.raw else []
         try:
             while self.step(tidy, apply) or self.step(explore + raw, apply):
@@ -223,7 +229,9 @@ class Engine:
             name = self.forms[key] = f"Form{len(self.forms)}"
             arguments = "".join(f" h{k}" for k in range(heads))
             self.declare(f"(relation {name} (String{' String' * heads}))")
-            self.declare(f"(rule (({name} recipe{arguments}) {self.matched(query)})\n  ({body})\n  :ruleset apply)")
+            self.declare(
+                f"(rule (({name} recipe{arguments}) {self.matched(query)})\n  ({body})\n  :ruleset apply)"
+            )
         return self.forms[key]
 
     def matched(self, query: Query) -> str:

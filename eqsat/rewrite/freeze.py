@@ -68,7 +68,9 @@ def freeze(
             found.append(lookup[head, tuple(values[v] for v in operands)])
             values.append(found[-1].eclass)
         split = len(recipe.matched)
-        firings.append(Firing(recipe.rule, values[recipe.root], tuple(found[:split]), tuple(found[split:])))
+        firings.append(
+            Firing(recipe.rule, values[recipe.root], tuple(found[:split]), tuple(found[split:]))
+        )
     return tuple(map(tuple, classes)), original, tuple(firings)
 
 

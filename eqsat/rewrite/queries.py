@@ -85,7 +85,9 @@ class Query:
         """Every value of a match, as tensors over holes."""
         values: dict[int, Tensor] = {}
         for k, (head, (_, children)) in enumerate(zip(heads, self.rows)):
-            operands = [values.setdefault(c, Hole(c, y.type)) for c, y in zip(children, head.operands)]
+            operands = [
+                values.setdefault(c, Hole(c, y.type)) for c, y in zip(children, head.operands)
+            ]
             values[self.holes + k] = head.with_operands(operands)
         return [values[k] for k in range(len(values))]
 
@@ -112,18 +114,29 @@ def _trees(pattern: Any, tables: list[Table], suffix: str) -> list[Tree | str]:
         if table.op is pattern.op:
             lengths = iter(table.lengths)
             fields = [
-                _operand_lists(f if kind == "many" else (f,), next(lengths) if kind == "many" else 1, tables, suffix)
+                _operand_lists(
+                    f if kind == "many" else (f,),
+                    next(lengths) if kind == "many" else 1,
+                    tables,
+                    suffix,
+                )
                 for f, kind in zip(pattern.fields, table.op.field_kinds)
                 if kind != "attribute"
             ]
-            found += [Tree(table, tuple(c for f in choice for c in f)) for choice in product(*fields)]
+            found += [
+                Tree(table, tuple(c for f in choice for c in f)) for choice in product(*fields)
+            ]
     return found
 
 
-def _operand_lists(pattern: Any, length: int, tables: list[Table], suffix: str) -> list[Sequence[Tree | str]]:
+def _operand_lists(
+    pattern: Any, length: int, tables: list[Table], suffix: str
+) -> list[Sequence[Tree | str]]:
     if isinstance(pattern, Some):
         inner = _trees(pattern.inner, tables, suffix)
-        return [["_"] * k + [tree] + ["_"] * (length - k - 1) for k in range(length) for tree in inner]
+        return [
+            ["_"] * k + [tree] + ["_"] * (length - k - 1) for k in range(length) for tree in inner
+        ]
     if isinstance(pattern, tuple):
         fits = len(pattern) == length
         return list(product(*(_trees(p, tables, suffix) for p in pattern))) if fits else []

@@ -82,7 +82,9 @@ class Rule:
                 declined = reason
         raise declined
 
-    def _call(self, case: Case, bound: dict[str, Any], matched: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    def _call(
+        self, case: Case, bound: dict[str, Any], matched: Sequence[Tensor]
+    ) -> tuple[Tensor, ...]:
         try:
             result = case.function(**{name: bound.get(name) for name in case.wanted})
         except Declined:
@@ -136,7 +138,9 @@ def rule(
 def raw_rule(name: str, doc: str, source: str, numerics: Numerics = "strict") -> Rule:
     """Rules in egglog's own syntax, over the tables that `eqsat rules export` prints."""
     caller = traceback.extract_stack(limit=2)[0]
-    return RawRule(name, doc, numerics, False, source=source, place=f"{caller.filename}:{caller.lineno}")
+    return RawRule(
+        name, doc, numerics, False, source=source, place=f"{caller.filename}:{caller.lineno}"
+    )
 
 
 def author_line(error: BaseException, filename: str) -> str | None:

@@ -1,0 +1,1 @@
+"""Native code through LLVM: vectorized, register-tiled and threaded."""

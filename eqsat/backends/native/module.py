@@ -1,0 +1,99 @@
+"""A plan as one LLVM module, in which identical nests and kernels appear once."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from eqsat.backends.native.builder import Builder, Value, i64
+from eqsat.backends.native.nests import PANEL, NestFunction, Weights
+from eqsat.backends.native.tiles import host, panel_sizes
+from eqsat.ir import sizes
+from eqsat.ir.sizes import Size, Symbol
+from eqsat.planner.kernel import Kernel
+from eqsat.planner.memory import ALIGNMENT
+from eqsat.planner.nest import Buffer
+from eqsat.planner.plan import Plan
+
+Slot: TypeAlias = "Buffer | Weights | Symbol"
+"""Something that a call's frame holds: an address, or a dynamic size."""
+
+
+class Launch(NamedTuple):
+    function: str
+    slots: list[Slot]
+    cells: Size
+    scratch_bytes: list[Size]
+    """The most of these is what a thread needs."""
+
+
+class Module:
+    """Each kernel is `void (ptr frame, ptr slots, i64 first_cell, i64 stop_cell, ptr scratch)`.
+
+    It finds its k-th slot at `frame[slots[k]]`, and leaves an assert's code in `frame[0]`.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.declarations: dict[str, None] = {}
+        self.codes: dict[str, int] = {}
+        self.nests: dict[str, str] = {}
+        self.kernels: dict[str, str] = {}
+        self.launches = [self.launch(kernel) for kernel in plan.kernels]
+
+    @property
+    def text(self) -> str:
+        bits = host().vector_bits
+        return "\n\n".join(
+            [
+                *(f"define internal i64 @{name}{text}" for text, name in self.nests.items()),
+                *(f"define void @{name}{text}" for text, name in self.kernels.items()),
+                "\n".join(self.declarations),
+                f'attributes #0 = {{ noinline nounwind "min-legal-vector-width"="{bits}" }}\n',
+            ]
+        )
+
+    def launch(self, kernel: Kernel) -> Launch:
+        b = Builder(self.declarations)
+        functions = [
+            NestFunction(n, kernel.grid, self.declarations, self.codes) for n in kernel.nests
+        ]
+        frame, scratch = Value("%frame", "ptr"), Value("%scratch", "ptr")
+        slots: list[Slot] = []
+        values: dict[Slot | str, Value] = {}
+        own = [kernel.cells, *kernel.scratch.values(), *(loop.extent for loop, _ in kernel.grid)]
+        wanted = [a for f in functions for a in f.arguments]
+        wanted += sorted({s for size in own for s in sizes.symbols(size)}, key=str)
+        for slot in dict.fromkeys(wanted):
+            if not isinstance(slot, str) and slot not in kernel.scratch:
+                at = b.fresh(
+                    f"load i64, {b.offset(Value('%slots', 'ptr'), 'i64', i64(len(slots)))}", "i64"
+                )
+                element = "i64" if isinstance(slot, Symbol) else "ptr"
+                values[slot] = b.fresh(f"load {element}, {b.offset(frame, 'i64', at)}", element)
+                slots.append(slot)
+        names = {slot.name: values[slot] for slot in slots if isinstance(slot, Symbol)}
+        used: Size = 0
+        for buffer, size in kernel.scratch.items():
+            values[buffer] = b.offset(scratch, "i8", b.size(used, names))
+            used += sizes.ceildiv(size * buffer.dtype.bytes, ALIGNMENT) * ALIGNMENT
+        values[PANEL] = b.offset(scratch, "i8", b.size(used, names))
+        with b.loop(Value("%first", "i64"), Value("%stop", "i64")) as cell:
+            ranges: list[Value] = []
+            for loop, block in reversed(kernel.grid):
+                count = b.size(sizes.ceildiv(loop.extent, block), names)
+                start, cell = (
+                    b.binary("mul", b.binary("urem", cell, count), i64(block)),
+                    b.binary("udiv", cell, count),
+                )
+                ranges[:0] = [start, b.binary("add", start, i64(block))]
+            for function in functions:
+                name = self.nests.setdefault(function.text, f"nest{len(self.nests)}")
+                args = ", ".join(map(str, [*(values[a] for a in function.arguments), *ranges]))
+                code = b.fresh(f"call i64 @{name}({args})", "i64")
+                with b.when(b.binary("icmp ne", code, i64(0))):
+                    b.fresh(f"cmpxchg {frame}, i64 0, {code} monotonic monotonic", "i64")
+        b.do("ret void")
+        text = f"(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch) #0 {{\n{b.body}\n}}"
+        name = self.kernels.setdefault(text, f"kernel{len(self.kernels)}")
+        return Launch(
+            name, slots, kernel.cells, [used + n for n in (0, *panel_sizes(kernel.nests))]
+        )

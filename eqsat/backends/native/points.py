@@ -1,0 +1,344 @@
+"""Emits a nest's expression at several points at once, sharing what they have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+
+from eqsat.backends.native import arithmetic
+from eqsat.backends.native.builder import (
+    Builder,
+    Value,
+    i64,
+    literal,
+    memory_type,
+    number,
+    register_type,
+)
+from eqsat.backends.native.functions import expand
+from eqsat.backends.native.tiles import host
+from eqsat.ir import scalar, sizes
+from eqsat.ir.compute import typed_op
+from eqsat.ir.graph import postorder
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.scalar_ops import neutral
+from eqsat.ir.sizes import Size, Symbol
+from eqsat.ir.types import DType
+from eqsat.planner.nest import Access, Buffer, expressions, extent, fold_terms, points
+
+_EXACT_STEPS = 512
+"""An f32 accumulator that would take more steps than this is kept in f64."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where in the loops we are. With a `vector` loop it is `lanes` neighbouring points."""
+
+    names: Mapping[str, Value]
+    vector: Symbol | None = None
+    lanes: int = 1
+    shift: int = 0
+    """How far along the vector loop the first lane is from that loop's value in `names`."""
+    mask: Value | None = None
+    given: Mapping[Scalar, Value] = field(default_factory=dict)
+
+    def at(self, names: Mapping[str, Value]) -> Point:
+        return replace(self, names={**self.names, **names})
+
+
+Preload = Callable[[Sequence[Point]], list[Point]]
+
+
+class PointEmitter:
+    def __init__(
+        self, b: Builder, pointer: Callable[[Buffer], Value], codes: dict[str, int]
+    ) -> None:
+        self.b, self.pointer, self.codes = b, pointer, codes
+        self.failure = b.variable(i64(0))
+        self.nowhere = b.variable(Value("zeroinitializer", "i64", 16))._replace(
+            element="ptr", lanes=1
+        )
+        self.preloads: dict[Scalar, Preload] = {}
+        """For a fold, what gives some of its terms' values at each step."""
+        self._depends: dict[Scalar, tuple[str, ...]] = {}
+
+    def values(self, root: Scalar, at: Sequence[Point]) -> list[Value]:
+        def needs(s: Scalar) -> Sequence[Scalar]:
+            if s in at[0].given:
+                return ()
+            return s.args[: -len(fold_terms(s))] if s.op == "fold" else s.args
+
+        found: dict[Scalar, list[Value]] = {}
+        order = postorder([root], needs)
+        # Folds carry all the points together. The rest goes a few points at a time, to spare registers.
+        for fold in (s for s in order if s.op == "fold"):
+            if any(self.key(fold, p) not in self.b.known for p in at):
+                starts = [self.values(a, at) for a in needs(fold)]
+                for p, value in zip(at, self.fold(fold, starts, at)):
+                    self.b.known[self.key(fold, p)] = value
+        order = postorder([root], lambda s: () if s.op == "fold" else needs(s))
+        results = []
+        for start in range(0, len(at), 2):
+            pair = at[start : start + 2]
+            for s in order:
+                found[s] = [
+                    self.one(s, [found[a][k] for a in needs(s) if s.op != "fold"], p)
+                    for k, p in enumerate(pair)
+                ]
+            results += found[root]
+        return results
+
+    def key(self, s: Scalar, p: Point) -> tuple[object, ...]:
+        if s not in self._depends:
+            used = {v.name for size in expressions(scalar.walk([s])) for v in sizes.symbols(size)}
+            self._depends[s] = tuple(sorted(used))
+        return (s, p.shift, p.lanes, p.mask, *(p.names.get(name) for name in self._depends[s]))
+
+    def one(self, s: Scalar, args: list[Value], p: Point) -> Value:
+        b = self.b
+        if s in p.given:
+            return p.given[s]
+        match s.op:
+            case "const":
+                return literal(s)
+            case "index":
+                return b.size(s.detail, self.lane_names(p, s.detail))
+            case "holds":
+                return self.holds(s.detail, p) or Value("true", "i1")
+            case "load":
+                return self.load(s.detail, args, p)
+            case "fold":
+                return b.known[self.key(s, p)]
+            case "assert":
+                self.fail_unless(args[0], s.detail, p)
+                return args[1]
+        generic = tuple(
+            a if a.op == "const" else scalar.arg(k, a.dtype) for k, a in enumerate(s.args)
+        )
+        if (simpler := expand(s.op, generic)) is not None:
+            return self.values(simpler, [replace(p, given=dict(zip(generic, args)))])[0]
+        return arithmetic.emit(b, s.op, args, s.args[0].dtype, s.dtype)
+
+    def lane_names(self, p: Point, size: Size) -> Mapping[str, Value]:
+        if p.vector not in sizes.symbols(size) or p.vector is None:
+            return p.names
+        first = self.b.binary("add", p.names[p.vector.name], i64(p.shift))
+        return {**p.names, p.vector.name: self.b.counting(first, p.lanes)}
+
+    def holds(self, conditions: Sequence[Size], p: Point) -> Value | None:
+        found = None
+        for c in conditions:
+            found = self.b.both(
+                found, self.b.binary("icmp sge", self.b.size(c, self.lane_names(p, c)), i64(0))
+            )
+        return found
+
+    def fail_unless(self, ok: Value, message: str, p: Point) -> None:
+        b = self.b
+        bad = b.both(b.binary("xor", ok, Value("true", "i1")), p.mask)
+        assert bad
+        if bad.lanes > 1:
+            bad = b.call(f"llvm.vector.reduce.or.{bad.suffix}", Value("", "i1"), [bad])
+        code, so_far = self.codes.setdefault(message, len(self.codes) + 1), b.read(self.failure)
+        first = b.binary("and", bad, b.binary("icmp eq", so_far, i64(0)))
+        b.write(self.failure, b.select(first, i64(code), so_far))
+
+    def address(self, access: Access, p: Point) -> tuple[Value, bool]:
+        """A pointer, or a vector of them; and whether the lanes are at consecutive elements."""
+        b, element, address = self.b, memory_type(access.buffer.dtype), access.address
+        is_run = p.vector is not None and sizes.stride(address, p.vector) == 1
+        is_run = is_run and all(p.names[v.name].lanes == 1 for v in sizes.symbols(address))
+        step = sizes.stride(address, p.vector) if p.vector else 0
+        names = p.names if step is not None else self.lane_names(p, address)
+        # Terms that a fold's loops leave alone come first, so that LLVM hoists them as one pointer.
+        parts: list[list[Size]] = [[], [], [p.shift * (step or 0)]]
+        for atoms, coefficient in sizes.terms(address):
+            term = coefficient * sizes.product(a.expr for a in atoms)
+            parts[any(v.name[0] in "rp" for v in sizes.loops(term)) if atoms else 2].append(term)
+        pointer = self.pointer(access.buffer)
+        for part in parts:
+            pointer = b.offset(pointer, element, b.size(sizes.total(part), names))
+        if step not in (None, 0) and not is_run:
+            assert step is not None
+            pointer = b.offset(
+                pointer, element, b.binary("mul", b.counting(i64(0), p.lanes), b.size(step, names))
+            )
+        return pointer, is_run
+
+    def load(self, access: Access, args: list[Value], p: Point) -> Value:
+        b, dtype = self.b, access.buffer.dtype
+        p = p.at({f"g{k}": index for k, index in enumerate(args[1:])})
+        pointer, is_run = self.address(access, p)
+        lanes = p.lanes if is_run else pointer.lanes
+        mask = b.both(
+            self.holds(access.guards, p), args[0] if args and args[0].name != "1" else None
+        )
+        mask = b.both(mask, p.mask) if lanes > 1 else mask
+        if mask and mask.lanes > lanes:
+            pointer, lanes = b.splat(pointer, mask.lanes), mask.lanes
+        elif mask and mask.lanes == pointer.lanes == 1:
+            pointer, mask = b.select(mask, pointer, self.nowhere), None
+        value = Value("zeroinitializer", memory_type(dtype), lanes)
+        key = ("load", pointer, lanes, mask)
+        if key not in b.known:
+            if mask is None and pointer.lanes == 1:
+                b.known[key] = b.fresh(
+                    f"load {value.type}, {pointer}, align 1", value.element, lanes
+                )
+            else:
+                kind = "load" if pointer.lanes == 1 else "gather"
+                active = b.splat(mask or Value("true", "i1"), lanes)
+                name = f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}"
+                b.known[key] = b.call(
+                    name, value, [pointer, number(dtype.bytes, "i32"), active, value]
+                )
+        return (
+            b.binary("icmp ne", b.known[key], number(0, "i8"))
+            if dtype is DType.i1
+            else b.known[key]
+        )
+
+    def store(self, access: Access, value: Value, p: Point) -> None:
+        b, dtype = self.b, access.buffer.dtype
+        pointer, _ = self.address(access, p)
+        value = b.splat(b.cast("zext", value, memory_type(dtype)), p.lanes)
+        if p.mask is None and pointer.lanes == 1:
+            b.do(f"store {value}, {pointer}, align 1")
+        else:
+            name = f"llvm.masked.{'store' if pointer.lanes == 1 else 'scatter'}.{value.suffix}.{pointer.suffix}"
+            active = b.splat(p.mask or Value("true", "i1"), p.lanes)
+            b.call(name, None, [value, pointer, number(dtype.bytes, "i32"), active])
+
+    @contextmanager
+    def loops(self, loops: Sequence[Symbol], p: Point) -> Iterator[dict[str, Value]]:
+        names: dict[str, Value] = {}
+        with ExitStack() as stack:
+            for loop in loops:
+                start, stop = (self.b.size(n, self.lane_names(p, n)) for n in loop.range)
+                names[loop.name] = stack.enter_context(self.b.loop(start, stop))
+            yield names
+
+    def across(
+        self,
+        p: Point,
+        loop: Symbol,
+        bounds: tuple[Value, Value],
+        lanes: int,
+        width: int,
+        known: Size | None = None,
+    ) -> Iterator[list[Point]]:
+        """Step along a loop by tiles of `width` vectors, then by vectors, then by a masked rest.
+
+        `known` is the number of steps, or anything equal to it modulo a tile.
+        """
+        b, (start, stop) = self.b, bounds
+        rest = known % (lanes * width) if isinstance(known, int) else None
+        for count in dict.fromkeys([width, 1]):
+            if count == width or rest is None or rest >= lanes:
+                step = lanes * count
+                whole = b.binary(
+                    "and", b.intrinsic("smax", b.binary("sub", stop, start), i64(0)), i64(-step)
+                )
+                end = b.binary("add", start, whole)
+                with b.loop(start, end, step) as index:
+                    here = replace(p.at({loop.name: index}), vector=loop, lanes=lanes)
+                    yield [replace(here, shift=k * lanes) for k in range(count)]
+                start = end
+        if rest is None or rest % lanes:
+            with b.when(b.binary("icmp slt", start, stop)):
+                left = b.binary("sub", stop, start) if rest is None else i64(rest % lanes)
+                mask = self.first_lanes(left, lanes)
+                yield [replace(p.at({loop.name: start}), vector=loop, lanes=lanes, mask=mask)]
+
+    def first_lanes(self, count: Value, lanes: int) -> Value:
+        steps = Value(f"<{', '.join(f'i32 {k}' for k in range(lanes))}>", "i32", lanes)
+        return self.b.binary("icmp slt", steps, self.b.cast("trunc", count, "i32"))
+
+    def fold(self, fold: Scalar, starts: list[list[Value]], at: Sequence[Point]) -> list[Value]:
+        b, loops, combiner = self.b, fold.detail.loops, fold.detail.combiner
+        if combiner is None:
+            cells = [
+                [b.variable(b.splat(x, p.lanes)) for x, p in zip(column, at)] for column in starts
+            ]
+            carried = [
+                scalar.node("carried", (), s.dtype, k) for k, s in enumerate(fold_terms(fold))
+            ]
+            with self.loops(loops, at[0]) as names:
+                inner = [
+                    replace(
+                        p.at(names),
+                        given={c: b.read(column[k]) for c, column in zip(carried, cells)},
+                    )
+                    for k, p in enumerate(at)
+                ]
+                for column, values in [
+                    (c, self.values(s, inner)) for c, s in zip(cells, fold_terms(fold))
+                ]:
+                    for cell, value in zip(column, values):
+                        b.write(cell, value)
+            return [b.read(cell) for cell in cells[fold.detail.result]]
+        if at[0].vector is None and loops and extent(loops[-1]) >= 4:
+            return [self.fold_across_lanes(fold, start, p) for start, p in zip(starts[0], at)]
+        dtype = self.accumulator_type(fold, 1 if fold not in self.preloads else 1 << 10)
+        cells = [
+            b.variable(b.splat(self.widened(x, dtype), p.lanes)) for x, p in zip(starts[0], at)
+        ]
+        with self.loops(loops, at[0]) as names:
+            inner = [p.at(names) for p in at]
+            self.accumulate(fold, cells, dtype, self.preloads.get(fold, list)(inner))
+        return [b.cast("fptrunc", b.read(cell), register_type(fold.dtype)) for cell in cells]
+
+    def fold_across_lanes(self, fold: Scalar, start: Value, p: Point) -> Value:
+        b, (*outer, last) = self.b, fold.detail.loops
+        lanes = min(host().vector_bits // 32, 1 << (extent(last) - 1).bit_length())
+        width = 4 if extent(last) >= 8 * lanes and len(scalar.walk(fold_terms(fold))) < 32 else 1
+        dtype = self.accumulator_type(fold, lanes * width)
+        op = typed_op("add", dtype) if fold.detail.combiner == "dot" else fold.detail.combiner
+        identity = b.splat(literal(scalar.const(neutral(op, dtype), dtype)), lanes)
+        cells = [b.variable(identity) for _ in range(width)]
+        with self.loops(outer, p) as names:
+            first, stop = (b.size(n, p.names) for n in last.range)
+            for inner in self.across(p.at(names), last, (first, stop), lanes, width, last.extent):
+                self.accumulate(fold, cells, dtype, inner, masked=True)
+        total, *others = (b.read(cell) for cell in cells)
+        for other in others:
+            total = arithmetic.emit(b, op, [total, other], dtype, dtype)
+        while total.lanes > 2:
+            half = total.lanes // 2
+            halves = [b.shuffle(total, total, range(k, k + half)) for k in (0, half)]
+            total = arithmetic.emit(b, op, halves, dtype, dtype)
+        total = arithmetic.emit(b, op, [b.lane(total, 0), b.lane(total, 1)], dtype, dtype)
+        total = arithmetic.emit(b, op, [self.widened(start, dtype), total], dtype, dtype)
+        return b.cast("fptrunc", total, register_type(fold.dtype))
+
+    def accumulate(
+        self,
+        fold: Scalar,
+        cells: Sequence[Value],
+        dtype: DType,
+        at: Sequence[Point],
+        masked: bool = False,
+    ) -> None:
+        b, op = self.b, fold.detail.combiner
+        for cell, p in zip(cells, at):
+            terms = [self.widened(self.values(term, [p])[0], dtype) for term in fold_terms(fold)]
+            before = b.read(cell)
+            if op != "dot":
+                after = arithmetic.emit(b, op, [before, *terms], dtype, dtype)
+            elif dtype.is_float:
+                after = b.intrinsic("fmuladd", *terms, before)
+            else:
+                after = b.binary("add", before, b.binary("mul", *terms))
+            b.write(cell, b.select(p.mask, after, before) if masked and p.mask else after)
+
+    def widened(self, x: Value, dtype: DType) -> Value:
+        return self.b.cast("fpext", x, register_type(dtype))
+
+    @staticmethod
+    def accumulator_type(fold: Scalar, parallel: int) -> DType:
+        loops = fold.detail.loops
+        steps = sizes.interval(sizes.product(v.extent for v in loops))[1]
+        is_long = (steps if parallel < 1 << 10 else points(loops)) > _EXACT_STEPS * parallel
+        is_sum = fold.detail.combiner in ("addf", "dot") and fold.dtype is DType.f32
+        return DType.f64 if is_sum and is_long else fold.dtype

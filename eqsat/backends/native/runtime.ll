@@ -1,0 +1,224 @@
+; The driver and thread pool, which are the same for every plan.
+;
+; The cells of the running kernel that nobody has claimed are one word: the first in its low half,
+; and the stop in its high half. Even threads claim from the front and odd ones from the back, so a
+; thread tends to meet the data that it left in its cache. The caller works too, and waits only for
+; claimed cells, so a sleeping or missing worker never holds it up.
+
+%Pool = type { i64, [7 x i64], i64, [7 x i64], ptr, ptr, i64, i64, i64, i64, [16 x i64], [16 x i64] }
+; 0 unclaimed, 2 finished, 4 step, 5 frame, 6 threads, 7 busy, 8 sleepers, 9 workers, 10 mutex, 11 condition
+%Step = type { ptr, ptr, i64 }
+; kernel, slots, cells. A frame starts with the failure code, the scratch base, and its size a thread.
+
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @sched_yield()
+declare i64 @llvm.umax.i64(i64, i64)
+
+define internal void @run_cells(ptr %step, ptr %frame, i64 %first, i64 %stop, i64 %thread) {
+  %kernel = load ptr, ptr %step
+  %slots.at = getelementptr %Step, ptr %step, i32 0, i32 1
+  %slots = load ptr, ptr %slots.at
+  %base.at = getelementptr i64, ptr %frame, i64 1
+  %base = load ptr, ptr %base.at
+  %size.at = getelementptr i64, ptr %frame, i64 2
+  %size = load i64, ptr %size.at
+  %offset = mul i64 %size, %thread
+  %scratch = getelementptr i8, ptr %base, i64 %offset
+  call void %kernel(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch)
+  ret void
+}
+
+; Claims some cells and runs them. False if there were none.
+define internal i1 @work(ptr %pool, i64 %thread) {
+  %word = load atomic i64, ptr %pool seq_cst, align 8
+  %low = and i64 %word, 4294967295
+  %high = lshr i64 %word, 32
+  %any = icmp ult i64 %low, %high
+  br i1 %any, label %claim, label %idle
+claim:
+  %threads.at = getelementptr %Pool, ptr %pool, i32 0, i32 6
+  %threads = load i64, ptr %threads.at
+  %shares = mul i64 %threads, 2
+  %left = sub i64 %high, %low
+  %share = udiv i64 %left, %shares
+  %count = call i64 @llvm.umax.i64(i64 %share, i64 1)
+  %from.back = trunc i64 %thread to i1
+  %count.high = shl i64 %count, 32
+  %word.back = sub i64 %word, %count.high
+  %word.front = add i64 %word, %count
+  %word.new = select i1 %from.back, i64 %word.back, i64 %word.front
+  %swap = cmpxchg ptr %pool, i64 %word, i64 %word.new seq_cst seq_cst
+  %won = extractvalue { i64, i1 } %swap, 1
+  br i1 %won, label %run, label %again
+run:
+  ; The step is read after the claim, which keeps it from changing.
+  %step.at = getelementptr %Pool, ptr %pool, i32 0, i32 4
+  %step = load ptr, ptr %step.at
+  %frame.at = getelementptr %Pool, ptr %pool, i32 0, i32 5
+  %frame = load ptr, ptr %frame.at
+  %back = sub i64 %high, %count
+  %first = select i1 %from.back, i64 %back, i64 %low
+  %stop = add i64 %first, %count
+  call void @run_cells(ptr %step, ptr %frame, i64 %first, i64 %stop, i64 %thread)
+  %finished.at = getelementptr %Pool, ptr %pool, i32 0, i32 2
+  atomicrmw add ptr %finished.at, i64 %count seq_cst
+  br label %again
+again:
+  ret i1 true
+idle:
+  ret i1 false
+}
+
+define internal void @relax(i64 %spins) {
+  PAUSE
+  %phase = and i64 %spins, 4095
+  %long = icmp eq i64 %phase, 4095
+  br i1 %long, label %yield, label %done
+yield:
+  call i32 @sched_yield()
+  br label %done
+done:
+  ret void
+}
+
+define internal ptr @worker(ptr %pool) {
+entry:
+  %workers.at = getelementptr %Pool, ptr %pool, i32 0, i32 9
+  %before = atomicrmw add ptr %workers.at, i64 1 seq_cst
+  %thread = add i64 %before, 1
+  %sleepers.at = getelementptr %Pool, ptr %pool, i32 0, i32 8
+  %mutex = getelementptr %Pool, ptr %pool, i32 0, i32 10
+  %condition = getelementptr %Pool, ptr %pool, i32 0, i32 11
+  br label %look
+look:
+  %spins = phi i64 [ 0, %entry ], [ 0, %look ], [ %more, %spin ], [ 0, %wake ]
+  %worked = call i1 @work(ptr %pool, i64 %thread)
+  br i1 %worked, label %look, label %spin
+spin:
+  call void @relax(i64 %spins)
+  %more = add i64 %spins, 1
+  %patient = icmp ult i64 %more, 16384
+  br i1 %patient, label %look, label %sleep
+sleep:
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  atomicrmw add ptr %sleepers.at, i64 1 seq_cst
+  %word = load atomic i64, ptr %pool seq_cst, align 8
+  %low = and i64 %word, 4294967295
+  %high = lshr i64 %word, 32
+  %any = icmp ult i64 %low, %high
+  br i1 %any, label %wake, label %wait
+wait:
+  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br label %wake
+wake:
+  atomicrmw sub ptr %sleepers.at, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %look
+}
+
+define void @start_pool(ptr %pool, i64 %threads) {
+entry:
+  %handle = alloca i64
+  %threads.at = getelementptr %Pool, ptr %pool, i32 0, i32 6
+  store i64 %threads, ptr %threads.at
+  %mutex = getelementptr %Pool, ptr %pool, i32 0, i32 10
+  %condition = getelementptr %Pool, ptr %pool, i32 0, i32 11
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  br label %check
+check:
+  %started = phi i64 [ 1, %entry ], [ %next, %start ]
+  %more = icmp slt i64 %started, %threads
+  br i1 %more, label %start, label %done
+start:
+  call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %pool)
+  %next = add i64 %started, 1
+  br label %check
+done:
+  ret void
+}
+
+define internal void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %cells) {
+entry:
+  %finished.at = getelementptr %Pool, ptr %pool, i32 0, i32 2
+  %step.at = getelementptr %Pool, ptr %pool, i32 0, i32 4
+  %frame.at = getelementptr %Pool, ptr %pool, i32 0, i32 5
+  %sleepers.at = getelementptr %Pool, ptr %pool, i32 0, i32 8
+  store ptr %step, ptr %step.at
+  store ptr %frame, ptr %frame.at
+  store atomic i64 0, ptr %finished.at monotonic, align 8
+  %word = shl i64 %cells, 32
+  store atomic i64 %word, ptr %pool seq_cst, align 8
+  %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
+  %asleep = icmp ne i64 %sleepers, 0
+  br i1 %asleep, label %wake, label %help
+wake:
+  %mutex = getelementptr %Pool, ptr %pool, i32 0, i32 10
+  %condition = getelementptr %Pool, ptr %pool, i32 0, i32 11
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  call i32 @pthread_cond_broadcast(ptr %condition)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %help
+help:
+  %worked = call i1 @work(ptr %pool, i64 0)
+  br i1 %worked, label %help, label %wait
+wait:
+  %spins = phi i64 [ 0, %help ], [ %more, %spin ]
+  %finished = load atomic i64, ptr %finished.at seq_cst, align 8
+  %all = icmp eq i64 %finished, %cells
+  br i1 %all, label %done, label %spin
+spin:
+  call void @relax(i64 %spins)
+  %more = add i64 %spins, 1
+  br label %wait
+done:
+  ret void
+}
+
+; Runs the steps, which end with a null kernel, and gives the failure code. A caller that finds the
+; pool busy with another's call runs alone.
+define i64 @run_plan(ptr %pool, ptr %steps, ptr %frame) {
+entry:
+  store i64 0, ptr %frame
+  %busy.at = getelementptr %Pool, ptr %pool, i32 0, i32 7
+  %was.busy = atomicrmw xchg ptr %busy.at, i64 1 seq_cst
+  %ours = icmp eq i64 %was.busy, 0
+  br label %check
+check:
+  %step = phi ptr [ %steps, %entry ], [ %next, %advance ]
+  %kernel = load ptr, ptr %step
+  %failure = load atomic i64, ptr %frame seq_cst, align 8
+  %ended = icmp eq ptr %kernel, null
+  %failed = icmp ne i64 %failure, 0
+  %stop = or i1 %ended, %failed
+  br i1 %stop, label %finish, label %launch
+launch:
+  %cells.at = getelementptr %Step, ptr %step, i32 0, i32 2
+  %cells = load i64, ptr %cells.at
+  %over.two = sub i64 %cells, 2
+  %fits = icmp ult i64 %over.two, 2147483646
+  %shared = and i1 %ours, %fits
+  br i1 %shared, label %together, label %alone
+together:
+  call void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %cells)
+  br label %advance
+alone:
+  call void @run_cells(ptr %step, ptr %frame, i64 0, i64 %cells, i64 0)
+  br label %advance
+advance:
+  %next = getelementptr %Step, ptr %step, i64 1
+  br label %check
+finish:
+  br i1 %ours, label %release, label %done
+release:
+  store atomic i64 0, ptr %busy.at seq_cst, align 8
+  br label %done
+done:
+  ret i64 %failure
+}

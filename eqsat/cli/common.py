@@ -1,0 +1,57 @@
+"""The options that every command with a FILE shares."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+import eqsat
+from eqsat.files import read_bytes
+
+if TYPE_CHECKING:
+    from eqsat.rewrite.rule import Rule
+
+
+def add_program_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="an MLIR file, or - for standard input")
+    group = parser.add_argument_group("optimization")
+    add = group.add_argument
+    add(
+        "--rules", metavar="LIST", default="default", help="sets, rule names and .py files, or none"
+    )
+    add("--add-rules", metavar="LIST", action="append", default=[], help="rules to use as well")
+    add("--skip-rules", metavar="LIST", action="append", default=[], help="rules to leave out")
+    add("--cost", metavar="NAME", default="roofline", help="a cost model's name or .py file")
+    add("--extractor", metavar="NAME", default="auto", help="an extractor's name or .py file")
+    add("--time-limit", metavar="S", type=float, help="for saturation and extraction (default 60)")
+    add("--node-limit", metavar="N", type=int, help="the most e-nodes (default 200000)")
+    add(
+        "--numerics", choices=["strict", "fast"], default="strict", help="what may change in floats"
+    )
+    add(
+        "--function", metavar="NAME", help="the entry point (default main, or the first public one)"
+    )
+
+
+def load(options: argparse.Namespace) -> eqsat.Program:
+    if options.file == "-":
+        return eqsat.parse(read_bytes("-"), function=options.function, source="<stdin>")
+    return eqsat.load(options.file, function=options.function)
+
+
+def rules(options: argparse.Namespace) -> list[Rule]:
+    from eqsat.rewrite.library import select_rules
+
+    return select_rules(options.rules, options.add_rules, options.skip_rules)
+
+
+def optimize(program: eqsat.Program, options: argparse.Namespace) -> eqsat.Result:
+    return eqsat.optimize(
+        program,
+        rules(options),
+        options.numerics,
+        cost=options.cost,
+        extractor=options.extractor,
+        time_limit=options.time_limit,
+        node_limit=options.node_limit,
+    )

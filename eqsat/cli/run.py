@@ -1,0 +1,52 @@
+"""Optimize a program, run it, and print a summary."""
+
+import argparse
+import io
+import time
+
+import eqsat
+from eqsat.cli import common
+from eqsat.files import write_atomically
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_program_arguments(parser)
+    add = parser.add_argument
+    add("--inputs", metavar="IN.npz|SPEC.json", help="arrays arg0, arg1...; default: seeded ones")
+    add("-o", "--output", metavar="OUT.npz", help="save the results as out0, out1...")
+    add("--backend", choices=["native", "numpy", "reference"], default="native")
+    add("--threads", metavar="N", type=int, help="default: every CPU that the process may use")
+    add("--check", action="store_true", help="compare with the reference interpreter")
+    add("--tolerance", metavar="T", type=float, help="for --check, as a share of the largest value")
+
+
+def run(options: argparse.Namespace) -> int:
+    import numpy as np
+
+    from eqsat.compare import as_tuple, compare
+    from eqsat.inputs import draw_inputs, read_inputs
+    from eqsat.report import quantity
+
+    program = common.load(options)
+    args = read_inputs(options.inputs, program) if options.inputs else draw_inputs(program.entry)
+    result = common.optimize(program, options)
+    function = result.compile(options.backend, threads=options.threads)
+    started = time.perf_counter()
+    outputs = as_tuple(function(*args))
+    seconds = quantity(time.perf_counter() - started, "s")
+    print(f"{result.report}\n\nThe first call took {seconds} on {options.backend}.")
+    for k, x in enumerate(outputs):
+        wide = x.astype(np.float32 if x.dtype.kind == "V" else x.dtype)
+        spread = f", from {float(wide.min()):.6g} to {float(wide.max()):.6g}" if x.size else ""
+        print(f"out{k}: {x.dtype}{list(x.shape)}{spread}")
+    if options.output:
+        archive = io.BytesIO()
+        np.savez(archive, allow_pickle=False, **{f"out{k}": x for k, x in enumerate(outputs)})
+        write_atomically(options.output, archive.getvalue())
+    if not options.check:
+        return 0
+    expected = as_tuple(eqsat.evaluate(program, *args))
+    comparisons = [compare(a, b, options.tolerance) for a, b in zip(outputs, expected)]
+    for k, (agrees, description) in enumerate(comparisons):
+        print(f"out{k} {'agrees with' if agrees else 'DIFFERS from'} the reference: {description}")
+    return int(not all(comparison.agrees for comparison in comparisons))

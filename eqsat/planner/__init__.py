@@ -1,0 +1,1 @@
+"""Turns tensors into kernels over buffers: fusion, layout, tiling and memory."""

@@ -1,0 +1,105 @@
+"""Joins nests that can share their outer loops, so that softmax or attention is one kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from eqsat.ir import sizes
+from eqsat.ir.graph import postorder
+from eqsat.ir.sizes import Size, Symbol
+from eqsat.planner.fusion import LAUNCH_WORK
+from eqsat.planner.layout import product_along
+from eqsat.planner.nest import Buffer, Nest, loops_of, points
+
+_MANY_ROWS = 8
+_ROW_BYTES = 1 << 20
+"""The most that the nests of a kernel may write for one point of their shared loops."""
+_REREAD_BYTES = 4 << 20
+"""The largest factor that is worth reading again for each block of rows."""
+_MAX_NESTS = 32
+
+
+@dataclass(eq=False)
+class Group:
+    nests: list[Nest]
+    shared: int
+    """How many outer loops the nests have in common."""
+    needs: dict[Group, None] = field(default_factory=dict)
+
+
+def group(nests: Sequence[Nest]) -> list[Group]:
+    """The groups, in an order that they can run in."""
+    groups: list[Group] = []
+    writer: dict[Buffer, Group] = {}
+    readers: dict[Buffer, list[Group]] = defaultdict(list)
+    for nest in nests:
+        needs = dict.fromkeys(writer[a.buffer] for a in nest.loads if a.buffer in writer)
+        large = [a.buffer for a in nest.loads if sizes.loops(a.address) >= set(nest.loops)]
+        siblings = [] if _is_matrix(nest) else [g for b in large for g in readers[b][-2:]]
+        for candidate in sorted({*needs, *siblings}, key=groups.index, reverse=True):
+            shared = _shared_loops(candidate, nest)
+            others = [g for g in needs if g is not candidate]
+            if shared and candidate not in postorder(others, lambda g: g.needs):
+                candidate.nests.append(nest)
+                candidate.shared = shared
+                candidate.needs |= dict.fromkeys(others)
+                break
+        else:
+            candidate = Group([nest], _shareable(nest), needs)
+            groups.append(candidate)
+        writer[nest.store.buffer] = candidate
+        for buffer in large if not _is_matrix(nest) else ():
+            readers[buffer].append(candidate)
+    return postorder(groups, lambda g: g.needs)
+
+
+def row_offset(address: Size, producer: Nest, shared: Sequence[Symbol]) -> Size | None:
+    """Where an address falls in what `producer` writes at one point of the shared loops."""
+    row = sizes.product(loop.extent for loop in producer.loops[len(shared) :])
+    offset = address - row * sizes.linearize([v.expr for v in shared], [v.extent for v in shared])
+    return offset if sizes.loops(offset).isdisjoint(shared) and sizes.within(offset, row) else None
+
+
+def _is_matrix(nest: Nest) -> bool:
+    product = product_along(nest, nest.vector)
+    return product is not None and nest.points * points(product.fold.detail.loops) > LAUNCH_WORK
+
+
+def _shareable(nest: Nest) -> int:
+    """How many outer loops a nest can share and still run well."""
+    product = product_along(nest, nest.vector)
+    if not product or not _is_matrix(nest):
+        return len(nest.loops) - bool(product)  # A product's columns go by whole panels.
+    factor = loops_of(product.vectors)
+    others = [v for v in nest.loops if v not in product.rows and v.name != nest.vector]
+    batch = [v for v in others if v in loops_of(product.scalars)]
+    reread = points(factor - set(batch)) * product.fold.dtype.bytes
+    is_tall = points(product.rows) * points(batch) >= 256 or bool(batch)
+    return len(nest.loops) - 1 if is_tall and reread <= _REREAD_BYTES and batch == others else 0
+
+
+def _shared_loops(group: Group, nest: Nest) -> int:
+    """How many outer loops `nest` could share with the group. 0 if it should not join."""
+    if len(group.nests) >= _MAX_NESTS:
+        return 0
+    members = [*group.nests, nest]
+    producers = {member.store.buffer: member for member in group.nests}
+    inner = [(a.address, producers[a.buffer]) for a in nest.loads if a.buffer in producers]
+    is_small = all(
+        m.points * max((points(f.detail.loops) for f in m.folds), default=1) <= LAUNCH_WORK
+        for m in members
+    )
+    for count in range(min(group.shared, _shareable(nest)), 0, -1):
+        shared = nest.loops[:count]
+        if shared != group.nests[0].loops[:count]:
+            continue
+        accesses = inner + [(p.store.address, p) for _, p in inner]
+        if any(row_offset(address, producer, shared) is None for address, producer in accesses):
+            continue
+        row_bytes = sum(points(m.loops[count:]) * m.store.buffer.dtype.bytes for m in members)
+        return (
+            count if is_small or (points(shared) >= _MANY_ROWS and row_bytes <= _ROW_BYTES) else 0
+        )
+    return 0

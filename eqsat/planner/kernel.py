@@ -1,0 +1,175 @@
+"""Kernels: nests that run together over a grid of independent cells."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from eqsat.ir import sizes
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.sizes import Size, Symbol
+from eqsat.planner import nest as nests
+from eqsat.planner.fusion import LAUNCH_WORK
+from eqsat.planner.grouping import Group, row_offset
+from eqsat.planner.layout import is_weight, product_along
+from eqsat.planner.loops import merge_loops, regions
+from eqsat.planner.nest import Access, Buffer, Nest, extent, loops_of, points
+from eqsat.planner.work import Work, kernel_work
+
+COLUMN_BLOCK = 32
+"""A product's columns are dealt out in multiples of this, which every panel width divides."""
+_CELLS = 16
+_CACHE_BYTES = 256 << 10
+
+Grid = tuple[tuple[Symbol, int], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One launch. Each cell of the grid runs every nest in turn, over its part of their loops."""
+
+    grid: Grid
+    """Loops, each with how many of its steps one cell takes."""
+    nests: tuple[Nest, ...]
+    scratch: Mapping[Buffer, Size]
+    """The buffers that exist only for a cell, and their sizes."""
+    work: Work
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.summary}>"
+
+    @property
+    def cells(self) -> Size:
+        return sizes.product(sizes.ceildiv(loop.extent, block) for loop, block in self.grid)
+
+    @cached_property
+    def writes(self) -> list[Buffer]:
+        stored = dict.fromkeys(nest.store.buffer for nest in self.nests)
+        return [buffer for buffer in stored if buffer not in self.scratch]
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        loaded = dict.fromkeys(access.buffer for nest in self.nests for access in nest.loads)
+        return [b for b in loaded if b not in self.scratch and b not in self.writes]
+
+    @property
+    def kind(self) -> str:
+        if self.work.contraction_flops:
+            return "contraction"
+        if any(nest.folds for nest in self.nests):
+            return "reduction"
+        return "elementwise" if self.work.flops else "copy" if self.reads else "fill"
+
+    @property
+    def summary(self) -> str:
+        return f"{self.kind} -> {', '.join(str(b.tensor.type) for b in self.writes)}"
+
+
+def cell_start(loop: Symbol) -> Symbol:
+    """The first step of a grid loop in the current cell."""
+    return sizes.symbol(f"{loop.name}.start")
+
+
+def build_kernel(group: Group, needed_outside: Collection[Buffer]) -> Kernel:
+    scratch: dict[Buffer, Size] = {}
+    if len(group.nests) == 1:
+        members = [merge_loops(group.nests[0], 0)]
+        grid = _own_grid(members[0])
+    else:
+        shared = group.nests[0].loops[: group.shared]
+        grid = _shared_grid(group.nests, shared)
+        local = {n.store.buffer: n for n in group.nests if n.store.buffer not in needed_outside}
+        rows = sizes.minimum(grid[-1][1], shared[-1].extent)
+        scratch = {b: rows * _row_size(n, group.shared) for b, n in local.items()}
+        members = [merge_loops(_localized(n, local, shared), group.shared) for n in group.nests]
+    pieces = tuple(piece for nest in members for piece in regions(nest))
+    return Kernel(grid, pieces, scratch, kernel_work(pieces, scratch))
+
+
+def _row_size(nest: Nest, shared: int) -> Size:
+    return sizes.product(loop.extent for loop in nest.loops[shared:])
+
+
+def _localized(nest: Nest, local: Mapping[Buffer, Nest], shared: tuple[Symbol, ...]) -> Nest:
+    """Address the local buffers from the cell's first row."""
+
+    def moved(access: Access) -> Access:
+        if access.buffer not in local:
+            return access
+        producer = local[access.buffer]
+        offset = row_offset(access.address, producer, shared)
+        assert offset is not None
+        row = shared[-1].expr - cell_start(shared[-1]).expr
+        return access._replace(address=row * _row_size(producer, len(shared)) + offset)
+
+    def change(s: Scalar, args: tuple[Scalar, ...]) -> Scalar | None:
+        return nests.load(moved(s.detail), args) if s.op == "load" else None
+
+    return replace(nest, store=moved(nest.store), value=nests.rebuild(nest.value, change))
+
+
+def _steps(nest: Nest) -> int:
+    """Roughly how many scalar ops one point takes."""
+    return len(nest.scalars) + sum(2 * points(fold.detail.loops) for fold in nest.folds)
+
+
+def _even_block(loop: Symbol, wanted: int, multiple: int = 1) -> int:
+    """A block near `wanted` that divides the loop into nearly equal parts."""
+    parts = max(1, round(extent(loop) / max(1, wanted)))
+    block = -(-extent(loop) // parts) if isinstance(loop.extent, int) else wanted
+    return max(1, -(-block // multiple)) * multiple
+
+
+def _own_grid(nest: Nest) -> Grid:
+    is_static = all(isinstance(loop.extent, int) for loop in nest.loops)
+    if not nest.loops or (is_static and nest.points * _steps(nest) <= 4 * LAUNCH_WORK):
+        return ()
+    if product := product_along(nest, nest.vector):
+        column = next(loop for loop in nest.loops if loop.name == nest.vector)
+        batch = [
+            (loop, 1) for loop in nest.loops if loop not in product.rows and loop is not column
+        ]
+        if not product.rows:
+            return (*batch, (column, 2 * COLUMN_BLOCK))
+        first, per_step = product.rows[0], points(product.rows[1:])
+        buffers = {
+            a.buffer for a in nest.loads if sizes.loops(a.address) == loops_of(product.scalars)
+        }
+        step_bytes = sum(b.tensor.type.estimated_bytes for b in buffers) // max(1, extent(first))
+        fewest = 144 if is_weight(product.vectors) else 512
+        wanted = max(-(-fewest // max(1, per_step)), _CACHE_BYTES // max(1, step_bytes))
+        others = points(loop for loop, _ in batch) * -(-extent(column) // COLUMN_BLOCK)
+        wanted = min(wanted, max(-(-48 // max(1, per_step)), extent(first) * others // _CELLS))
+        return (
+            *batch,
+            (first, _even_block(first, wanted, 1 if product.rows[1:] else 6)),
+            (column, COLUMN_BLOCK),
+        )
+    wanted = min(4 * LAUNCH_WORK, nest.points * _steps(nest) // _CELLS + 1) // _steps(nest)
+    for k, loop in enumerate(nest.loops):
+        inner = points(nest.loops[k + 1 :])
+        # Going deeper than needed would cut short runs out of long rows.
+        if inner <= max(1, wanted) or points(nest.loops[: k + 1]) >= 16 * _CELLS:
+            multiple = 64 if loop.name == nest.vector else 1
+            block = _even_block(loop, max(1, wanted // max(1, inner)), multiple)
+            return (*((outer, 1) for outer in nest.loops[:k]), (loop, block))
+    return ()
+
+
+def _shared_grid(members: list[Nest], shared: tuple[Symbol, ...]) -> Grid:
+    last = shared[-1]
+    row_bytes = sum(points(n.loops[len(shared) :]) * n.store.buffer.dtype.bytes for n in members)
+    products = [p for n in members if (p := product_along(n, n.vector)) and last in p.rows]
+    most = max(8, points(shared) // 8)
+    if products:
+        per_step = min(points(v for v in p.rows if v not in shared) for p in products)
+        packs = not all(is_weight(p.vectors) for p in products)
+        wanted = max((128 if packs else 24) // max(1, per_step), _CACHE_BYTES // max(1, row_bytes))
+        block = _even_block(
+            last, min(wanted, max(most, 24 // max(1, per_step))), 6 if per_step == 1 else 1
+        )
+    else:
+        wanted = min(most, max(1, (_CACHE_BYTES // 16) // max(1, row_bytes)))
+        block = _even_block(last, wanted, 8 if wanted >= 4 else 1)
+    return (*((loop, 1) for loop in shared[:-1]), (last, block))

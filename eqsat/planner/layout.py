@@ -1,0 +1,145 @@
+"""Chooses each nest's loop order and vector loop, and with them its buffer's layout."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from eqsat.ir import scalar, sizes
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.sizes import Size, Symbol
+from eqsat.planner.loops import find_split, reach, tidy_folds
+from eqsat.planner.nest import Access, Buffer, Nest, extent, fold_terms, loops_of, points
+
+_LANES = 8
+"""Plans do not depend on the host, so these choices assume a typical vector."""
+
+
+class Product(NamedTuple):
+    """A nest's main contraction, as a matrix product whose columns run across the lanes."""
+
+    fold: Scalar
+    scalars: Scalar
+    """The factor that is the same in every lane."""
+    vectors: Scalar
+    rows: tuple[Symbol, ...]
+
+
+def product_along(nest: Nest, name: str | None) -> Product | None:
+    dots = [fold for fold in nest.folds if fold.detail.combiner == "dot"]
+    column = next((loop for loop in nest.loops if loop.name == name), None)
+    if not dots or column is None:
+        return None
+    fold = max(dots, key=lambda dot: points(dot.detail.loops))
+    for a, b in (fold.args[1:], fold.args[:0:-1]):
+        in_a, in_b = loops_of(a), loops_of(b)
+        if column in in_b and column not in in_a:
+            return Product(fold, a, b, tuple(v for v in nest.loops if v in in_a and v not in in_b))
+    return None
+
+
+def is_weight(factor: Scalar) -> bool:
+    """Whether a factor can be packed once, before any call."""
+    if factor.op != "load" or factor.args or factor.detail.guards:
+        return False
+    address, used = factor.detail.address, sizes.symbols(factor.detail.address)
+    static = all(v.stop is not None and isinstance(v.extent, int) for v in used)
+    return factor.detail.buffer.role == "constant" and static and sizes.is_affine(address)
+
+
+def arrange(buffer: Buffer, value: Scalar) -> Nest:
+    """The nest that fills `buffer`. A temporary is laid out in the order that it is written."""
+    at = sizes.positions(buffer.tensor.shape)
+    loops = tuple(loop for i in at for loop in sizes.loops(i))
+    nest = Nest(loops, Access(buffer, buffer.address(at)), value)
+    digits: dict[Symbol, Size] = {loop: loop.expr for loop in loops}
+    while change := find_split(nest.expressions, nest.loops):
+        [old], (high, low) = change[0], (loop for loop in change[1] if loop not in nest.loops)
+        digits |= {high: digits[old] // low.extent, low: digits[old] % low.extent}
+        nest = nest.substitute(*change)
+    is_free = buffer.role == "temporary"
+    vector = min(reversed(nest.loops), key=lambda v: _cycles(nest, v, is_free), default=None)
+    if nest.folds and _cycles(nest, None, is_free) < _cycles(nest, vector, is_free):
+        vector = None
+    order = list(nest.loops)
+    if product := product_along(nest, vector and vector.name):
+        order.sort(key=lambda loop: loop in product.rows)
+    elif is_free and (largest := max(nest.loads, key=_footprint, default=None)):
+        if all(loop in sizes.loops(largest.address) for loop in order):
+            order.sort(key=lambda loop: -reach([largest.address], loop))
+    order.sort(key=lambda loop: loop is vector)
+    if is_free and order != list(nest.loops):
+        extents = [loop.extent for loop in order]
+        buffer.layout = sizes.linearize([digits[loop] for loop in order], extents)
+        nest = replace(
+            nest, store=Access(buffer, sizes.linearize([v.expr for v in order], extents))
+        )
+    return numbered(tidy_folds(replace(nest, loops=tuple(order), vector=vector and vector.name)))
+
+
+def numbered(nest: Nest) -> Nest:
+    """Name the loops by position, so that nests with the same outer loops share them."""
+    new = {old: sizes.loop(f"i{k}", old.extent) for k, old in enumerate(nest.loops)}
+    vector = next((new[old].name for old in new if old.name == nest.vector), None)
+    renamed = nest.substitute({old: loop.expr for old, loop in new.items()}, new.values())
+    return replace(renamed, vector=vector)
+
+
+def _footprint(access: Access) -> int:
+    return points(sizes.loops(access.address))
+
+
+def _access_cycles(address: Size, loop: Symbol) -> float:
+    return {0: 0.5, 1: 1.0}.get(sizes.stride(address, loop), 1.5 * _LANES)  # type: ignore[arg-type]
+
+
+def _vectors(loop: Symbol, run: int | None = None) -> float:
+    """Vector steps for each element of a loop."""
+    run = run or extent(loop)
+    return -(-run // _LANES) / max(1, run)
+
+
+def _contiguous_run(nest: Nest, loop: Symbol) -> int:
+    """How long a loop would be after merging with those that continue it."""
+    addresses, run = [a.address for a in nest.loads], extent(loop)
+    for other in reversed(nest.loops):
+        steps = ((sizes.stride(a, loop), sizes.stride(a, other)) for a in addresses)
+        if other is not loop and all(a is not None and b == a * run for a, b in steps):
+            run *= extent(other)
+    return run
+
+
+def _cycles(nest: Nest, loop: Symbol | None, is_free: bool) -> float:
+    """A rough time for each point of the nest, with `loop` across the lanes."""
+    inside = {s: fold for fold in nest.folds for s in scalar.walk(fold_terms(fold))}
+    outside = [s for s in nest.scalars if s not in inside]
+    if loop is None:
+        cycles = float(len(outside))
+        for fold in nest.folds:
+            terms = scalar.walk(fold_terms(fold))
+            options = [
+                _vectors(v) * _step_cycles(terms, v)
+                for v in (fold.detail.loops if fold.detail.combiner else ())
+            ]
+            cycles += points(fold.detail.loops) * min(options, default=len(terms)) + 8
+        return cycles
+    step = _step_cycles(outside, loop) + (
+        1 if is_free else _access_cycles(nest.store.address, loop)
+    )
+    product = product_along(nest, loop.name)
+    for fold in nest.folds:
+        each = _step_cycles(scalar.walk(fold_terms(fold)), loop)
+        if product and fold is product.fold:
+            rows = points(product.rows)
+            packing = (
+                0.5
+                if is_weight(product.vectors)
+                else _step_cycles(scalar.walk([product.vectors]), loop)
+            )
+            each = (0.5 if extent(loop) > _LANES else 0.6) + packing / max(1, rows)
+        step += points(fold.detail.loops) * each
+    return step * _vectors(loop, _contiguous_run(nest, loop))
+
+
+def _step_cycles(scalars: list[Scalar], loop: Symbol) -> float:
+    return sum(_access_cycles(s.detail.address, loop) if s.op == "load" else 0.3 for s in scalars)

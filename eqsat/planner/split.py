@@ -1,0 +1,81 @@
+"""Splits a reduction that has too little parallelism into partial results and their combination."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from eqsat.ir import scalar, sizes
+from eqsat.ir.compute import typed_op
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.scalar_ops import neutral
+from eqsat.ir.sizes import Symbol
+from eqsat.ir.sources import Empty
+from eqsat.ir.types import TensorType
+from eqsat.planner import nest as nests
+from eqsat.planner.layout import numbered, product_along
+from eqsat.planner.loops import reach
+from eqsat.planner.nest import Access, Buffer, Fold, Nest, extent, points
+
+_ENOUGH_POINTS = 64
+_LONG_FOLD = 1 << 13
+_WORTH_THREADS = 1 << 16
+_PARTS = 64
+_SHORT_RUN = 64
+
+
+def split_reductions(nest: Nest) -> list[Nest]:
+    """The nests to run in place of `nest`, which comes last."""
+    partials: list[Nest] = []
+
+    def split(fold: Scalar) -> Scalar:
+        loops, combiner = fold.detail.loops, fold.detail.combiner
+        if not combiner or not loops or not _needs_split(nest, loops):
+            return fold
+        kept = [v for v in nest.loops if any(v in nests.loops_of(t) for t in fold.args[1:])]
+        outer, *inner = loops
+        # A short innermost run stays parallel too, so that it joins its neighbours in one vector.
+        lanes = [inner.pop()] if inner and extent(inner[-1]) < _SHORT_RUN else []
+        if extent(outer) < 2 and isinstance(outer.extent, int):
+            return fold
+        length = (
+            max(1, sizes.ceildiv(outer.extent, _PARTS))
+            if isinstance(outer.extent, int)
+            else 4096 // min(4096, points(inner + lanes))
+        )
+        part = sizes.loop("part", sizes.ceildiv(outer.extent, length))
+        within = sizes.loop(outer.name, sizes.minimum(length, outer.extent - part.expr * length))
+        op = typed_op("add", fold.dtype) if combiner == "dot" else combiner
+        start = scalar.const(neutral(op, fold.dtype), fold.dtype)
+        value = nests.refold(
+            scalar.node("fold", (start, *fold.args[1:]), fold.dtype, fold.detail),
+            {outer: part.expr * length + within.expr},
+            [within, *inner],
+        )
+        order = (part, *kept, *lanes)
+        buffer = Buffer("temporary", Empty(TensorType(tuple(v.extent for v in order), fold.dtype)))
+        access = Access(buffer, buffer.address(tuple(v.expr for v in order)))
+        vector = lanes[0].name if lanes else nest.vector if nest.vector in map(str, kept) else None
+        partials.append(numbered(Nest(order, access, value, vector)))
+        return scalar.node(
+            "fold", (fold.args[0], nests.load(access)), fold.dtype, Fold((part, *lanes), op)
+        )
+
+    last = nests.change_folds(nest, split)
+    return [*partials, replace(last, vector=None) if partials and nest.points < 8 else last]
+
+
+def _needs_split(nest: Nest, loops: tuple[Symbol, ...]) -> bool:
+    product = product_along(nest, nest.vector)
+    if product and product.rows:
+        return False
+    is_dynamic = not all(isinstance(loop.extent, int) for loop in loops)
+    if nest.points < 8 and is_dynamic:
+        return True
+    addresses = [access.address for access in nest.loads]
+    strided = any(reach(addresses, v) < reach(addresses, loops[0]) for v in nest.loops)
+    few = nest.points < (_ENOUGH_POINTS if strided else 8)
+    return (
+        few
+        and points(loops) >= _LONG_FOLD // 8**strided
+        and nest.points * points(loops) >= _WORTH_THREADS
+    )

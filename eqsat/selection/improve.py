@@ -1,0 +1,89 @@
+"""Local search: change one class's node at a time, while that lowers the shared cost."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+
+from eqsat.selection.problem import Problem
+
+_MAX_PASSES = 8
+
+
+def improve(
+    problem: Problem, choices: Mapping[int, int], time_limit: float = math.inf
+) -> dict[int, int]:
+    """A choice for every class, which costs no more than `choices`, and breaks ties no worse."""
+    deadline = time.monotonic() + time_limit
+    best = dict(choices)
+    for _ in range(_MAX_PASSES):
+        needed = problem.needed(best)
+        search = _Search(problem, problem.cheapest_trees(best[c] for c in needed), needed)
+        best, changed = search.choices, False
+        for eclass in reversed(needed):
+            if time.monotonic() > deadline:
+                return best
+            for k in problem.members[eclass]:
+                if search.references[eclass] and k != best[eclass]:
+                    changed |= search.try_node(k)
+        if not changed:
+            break
+    return best
+
+
+class _Search:
+    def __init__(self, problem: Problem, choices: dict[int, int], needed: list[int]) -> None:
+        self.problem, self.nodes, self.choices = problem, problem.nodes, choices
+        self.references = [0] * problem.class_count
+        for eclass in [
+            *problem.roots,
+            *(c for n in needed for c in self.nodes[choices[n]].children),
+        ]:
+            self.references[eclass] += 1
+        self.total = sum(self.nodes[choices[eclass]].cost for eclass in needed)
+        # The dearest path into what is not needed now: a floor on what using a class would add.
+        self.floor: dict[int, float] = dict.fromkeys(needed, 0.0)
+        for eclass, k in choices.items():
+            if eclass not in self.floor:
+                below = (self.floor[child] for child in self.nodes[k].children)
+                self.floor[eclass] = self.nodes[k].cost + max(below, default=0.0)
+
+    def try_node(self, k: int) -> bool:
+        node = self.nodes[k]
+        too_dear = any(self.floor.get(child, math.inf) > self.total for child in node.children)
+        if too_dear or self.closes_cycle(k):
+            return False
+        old = self.choices[node.eclass]
+        (added, added_tie), (freed, freed_tie) = self.count(k, 1), self.count(old, -1)
+        is_tie = math.isclose(added, freed, rel_tol=1e-12)
+        if added_tie < freed_tie if is_tie else added < freed:
+            self.choices[node.eclass] = k
+            return True
+        self.count(old, 1)
+        self.count(k, -1)
+        return False
+
+    def count(self, k: int, change: int) -> tuple[float, int]:
+        """Take or drop node `k`'s references. Gives the cost of all that this takes or drops."""
+        cost, tie, pending = 0.0, 0, [k]
+        while pending:
+            node = self.nodes[pending.pop()]
+            cost, tie = cost + node.cost, tie + node.tie
+            for child in node.children:
+                self.references[child] += change
+                if self.references[child] == (change > 0):
+                    pending.append(self.choices[child])
+        return cost, tie
+
+    def closes_cycle(self, k: int) -> bool:
+        target, component = self.nodes[k].eclass, self.problem.components
+        pending, seen = list(self.nodes[k].children), set()
+        while pending:
+            eclass = pending.pop()
+            if eclass == target:
+                return True
+            if component[eclass] == component[target] and eclass not in seen:
+                seen.add(eclass)
+                pending += self.nodes[self.choices[eclass]].children
+        return False

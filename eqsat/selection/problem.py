@@ -1,0 +1,134 @@
+"""The extraction problem: choose a node for each class that the roots need, with no cycle."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from eqsat.errors import Error
+from eqsat.ir.graph import postorder
+
+
+class Node(NamedTuple):
+    eclass: int
+    children: tuple[int, ...]
+    """Classes."""
+    cost: float
+    tie: int = 0
+    """Among choices of one cost, a smaller sum of these is better."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem:
+    """Classes are numbered from 0, and nodes by their position. Costs are not negative."""
+
+    nodes: Sequence[Node]
+    class_count: int
+    roots: tuple[int, ...]
+
+    @cached_property
+    def members(self) -> list[list[int]]:
+        """The nodes of each class."""
+        found: list[list[int]] = [[] for _ in range(self.class_count)]
+        for k, node in enumerate(self.nodes):
+            found[node.eclass].append(k)
+        return found
+
+    @cached_property
+    def users(self) -> list[list[int]]:
+        """The nodes that have each class as a child."""
+        found: list[list[int]] = [[] for _ in range(self.class_count)]
+        for k, node in enumerate(self.nodes):
+            for child in set(node.children):
+                found[child].append(k)
+        return found
+
+    @cached_property
+    def components(self) -> list[int]:
+        """Each class's strongly connected component. A cycle stays within one."""
+        children = [[c for k in ks for c in self.nodes[k].children] for ks in self.members]
+        component = [-1] * self.class_count
+        for start in reversed(postorder(range(self.class_count), children.__getitem__)):
+            pending = [start]
+            while pending:
+                if component[c := pending.pop()] < 0:
+                    component[c] = start
+                    pending += [self.nodes[k].eclass for k in self.users[c]]
+        return component
+
+    def needed(self, choices: Mapping[int, int]) -> list[int]:
+        """The classes that the roots reach, children first. Raises on a gap or a cycle."""
+
+        def children(eclass: int) -> tuple[int, ...]:
+            k = choices.get(eclass)
+            if k is None or not 0 <= k < len(self.nodes) or self.nodes[k].eclass != eclass:
+                raise Error(f"the choices have no node of class {eclass}, which the roots need")
+            return self.nodes[k].children
+
+        order = postorder(self.roots, children)
+        position = {eclass: k for k, eclass in enumerate(order)}
+        for eclass in order:
+            if any(position[child] >= position[eclass] for child in children(eclass)):
+                raise Error(f"the choices have a cycle through class {eclass}")
+        return order
+
+    def cost(self, choices: Mapping[int, int]) -> float:
+        """The cost with each needed class counted once."""
+        return sum(self.nodes[choices[eclass]].cost for eclass in self.needed(choices))
+
+    def bottom_up(
+        self,
+        price: Callable[[int], tuple[float, float]],
+        settle: Callable[[int, tuple[float, float]], None],
+        given: Iterable[int] = (),
+    ) -> dict[int, int]:
+        """Settle each class on its cheapest node, cheapest class first, so that no cycle forms.
+
+        `price` is asked about a node once all its children are settled, and `settle` is told each
+        node that wins. The nodes in `given` win at no cost.
+        """
+        waiting = [len(set(node.children)) for node in self.nodes]
+        ready = [((-1.0, 0.0), k) for k in given]
+        ready += [(price(k), k) for k, count in enumerate(waiting) if not count]
+        heapq.heapify(ready)
+        choices: dict[int, int] = {}
+        while ready:
+            key, k = heapq.heappop(ready)
+            if (eclass := self.nodes[k].eclass) not in choices:
+                choices[eclass] = k
+                settle(k, key if key[0] >= 0 else (0.0, 0.0))
+                for user in self.users[eclass]:
+                    waiting[user] -= 1
+                    if not waiting[user] and self.nodes[user].eclass not in choices:
+                        heapq.heappush(ready, (price(user), user))
+        if any(root not in choices for root in self.roots):
+            raise Error("the e-graph has no choice without a cycle")
+        return choices
+
+    def cheapest_trees(self, given: Iterable[int] = ()) -> dict[int, int]:
+        """The best node of every class if sharing is ignored, and the `given` nodes are free."""
+        best: dict[int, tuple[float, float]] = {}
+
+        def price(k: int) -> tuple[float, float]:
+            node = self.nodes[k]
+            cost, tie = node.cost, float(node.tie)
+            for child in node.children:
+                cost, tie = cost + best[child][0], tie + best[child][1]
+            return cost, tie
+
+        return self.bottom_up(price, lambda k, key: best.update({self.nodes[k].eclass: key}), given)
+
+
+@dataclass(frozen=True)
+class Solution:
+    choices: Mapping[int, int]
+    """A node for each class that is needed, at least."""
+    lower_bound: float = 0.0
+    optimal: bool = False
+
+
+class Extractor(Protocol):
+    def __call__(self, problem: Problem, time_limit: float) -> Solution: ...

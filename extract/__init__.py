@@ -1,0 +1,1 @@
+"""Cost models, extractors, calibration and experiments."""
