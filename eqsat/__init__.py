@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 from eqsat.errors import Error
 
 if TYPE_CHECKING:
-    from eqsat.api import evaluate, extract, load, optimize, parse, saturate
+    from eqsat.api import evaluate, extract, optimize, saturate
+    from eqsat.frontends.from_jax import from_jax
+    from eqsat.frontends.jit import jit
     from eqsat.ir.program import Program
+    from eqsat.loading import load, parse
     from eqsat.result import Result
     from eqsat.rewrite.egraph import EGraph
 
@@ -19,13 +22,23 @@ __all__ = [
     "Result",
     "evaluate",
     "extract",
+    "from_jax",
+    "jit",
     "load",
     "optimize",
     "parse",
     "saturate",
 ]
 
-_HOMES = {"EGraph": "rewrite.egraph", "Program": "ir.program", "Result": "result"}
+_HOMES = {
+    "EGraph": "rewrite.egraph",
+    "Program": "ir.program",
+    "Result": "result",
+    "from_jax": "frontends.from_jax",
+    "jit": "frontends.jit",
+    "load": "loading",
+    "parse": "loading",
+}
 
 
 if not TYPE_CHECKING:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from eqsat import plugins
@@ -27,22 +25,6 @@ from eqsat.selection.problem import Extractor
 DEFAULT_TIME_LIMIT = 60.0
 DEFAULT_NODE_LIMIT = 200_000
 _SATURATION_SHARE = 0.6
-
-
-def load(path: str | os.PathLike[str], *, function: str | None = None) -> Program:
-    """Read an MLIR file, as text or bytecode. `function` names the entry point."""
-    try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
-    return parse(data, function=function, source=os.fspath(path))
-
-
-def parse(text: str | bytes, *, function: str | None = None, source: str = "<text>") -> Program:
-    """Read MLIR. `source` is what messages call it."""
-    from eqsat.mlir.reader import read
-
-    return read(text, source, function)
 
 
 def evaluate(program: Program, *args: Any) -> Any:

@@ -13,7 +13,18 @@ from importlib import import_module
 
 from eqsat import Error, __version__
 
-COMMANDS = ["opt", "plan", "run"]
+COMMANDS = [
+    "opt",
+    "plan",
+    "run",
+    "explain",
+    "rules",
+    "saturate",
+    "extract",
+    "calibrate",
+    "experiment",
+    "bench",
+]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"eqsat {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
+        if not os.path.exists(f"{os.path.dirname(__file__)}/{name}.py"):
+            continue
         module = import_module(f"eqsat.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

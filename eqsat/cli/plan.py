@@ -12,7 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_program_arguments(parser)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the figures as JSON")
-    output.add_argument("--emit", choices=["numpy", "llvm"], help="print a back end's source")
+    output.add_argument(
+        "--emit", choices=["numpy", "jax", "llvm"], help="print a back end's source"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--inputs", metavar="IN.npz|SPEC.json", help="arrays arg0, arg1...; default: seeded ones")
     add("-o", "--output", metavar="OUT.npz", help="save the results as out0, out1...")
-    add("--backend", choices=["native", "numpy", "reference"], default="native")
+    add("--backend", choices=["native", "numpy", "jax", "reference"], default="native")
     add("--threads", metavar="N", type=int, help="default: every CPU that the process may use")
     add("--check", action="store_true", help="compare with the reference interpreter")
     add("--tolerance", metavar="T", type=float, help="for --check, as a share of the largest value")

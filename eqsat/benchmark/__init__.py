@@ -1,0 +1,1 @@
+"""Times programs beside their peers."""

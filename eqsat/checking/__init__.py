@@ -1,0 +1,1 @@
+"""Tests rules for soundness on generated instances of their patterns."""

@@ -1,0 +1,1 @@
+"""Tells which rules led to a result."""

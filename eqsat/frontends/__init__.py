@@ -1,0 +1,1 @@
+"""Programs from numpy, JAX and PyTorch."""

@@ -1,0 +1,1 @@
+"""Move gathers toward their tables, and replace those that follow a pattern."""

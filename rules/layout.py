@@ -1,0 +1,1 @@
+"""Move transposes, concats, inserts and reshapes through one another and through generics."""

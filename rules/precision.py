@@ -1,0 +1,1 @@
+"""Compute in a narrower float type."""

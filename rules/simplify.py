@@ -1,0 +1,1 @@
+"""Fold constants, and give equal computations one spelling."""
