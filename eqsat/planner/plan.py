@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from eqsat.ir import sizes
-from eqsat.ir.movement import Broadcast, Reshape, View
+from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.movement import Broadcast, Concat, Gather, Insert, Pad, Reshape, View
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Unavailable
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.planner.fusion import Fusion
@@ -60,9 +61,15 @@ class Plan:
         return max(each, default=0)
 
 
+def is_external(x: Tensor) -> bool:
+    """Whether `x` is an op that we do not compute. It takes its operands from memory."""
+    ours = View | Generic | Reduce | Contract | Pad | Concat | Insert | Gather
+    return bool(x.operands) and not isinstance(x, ours)
+
+
 def is_known(x: Tensor, known_operands: bool) -> bool:
     """Whether `x` is computed before any call, given whether all its operands are."""
-    if x.symbols or not known_operands:
+    if not known_operands or is_external(x) or x.symbols:
         return False
     if not x.operands:
         return isinstance(x, Constant | Fill | Iota | Empty | Unavailable) or (
@@ -82,15 +89,17 @@ def make_plan(roots: Sequence[Tensor], also_store: Collection[Tensor] = ()) -> P
     for x in order:
         if is_known(x, known.issuperset(x.operands)):
             known.add(x)
-        if not isinstance(x, View | Fill | Iota | Empty) and (x in known or not x.operands):
+        is_given = x in known or not x.operands or is_external(x)
+        if is_given and not isinstance(x, View | Fill | Iota | Empty):
             buffers[x] = Buffer("constant" if x in known else "argument", x)
     inputs = dict(buffers)
     results, copies = [], []
-    for x in roots:
+    handed_over = dict.fromkeys(y for x in order if is_external(x) for y in x.operands)
+    for x in [*roots, *(y for y in handed_over if y not in inputs and y not in roots)]:
         while isinstance(x, Reshape):  # A result is row-major, so it takes any shape for free.
             x = x.x
         results.append(Buffer("result", x))
-        if buffers.setdefault(x, results[-1]) is not results[-1]:
+        if buffers.setdefault(x, results[-1]) is not results[-1] and not is_external(x):
             copies.append(results[-1])
     nests: list[Nest] = []
     for buffer, value in Fusion([b.tensor for b in results], buffers, also_store).stored():
