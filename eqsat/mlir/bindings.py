@@ -26,14 +26,34 @@ class Unsupported(Error):
     """Valid MLIR that has no meaning in the IR."""
 
 
-def parse_module(text: str | bytes, source: str) -> Any:
+def new_context() -> Any:
     context = ir.Context()
     context.enable_multithreading(False)
+    context.allow_unregistered_dialects = True
+    return context
+
+
+def parse_module(text: str | bytes, source: str) -> Any:
     try:
-        return ir.Module.parse(text, context)
+        return ir.Module.parse(text, new_context())
     except ir.MLIRError as error:
-        problems = [f"{place(d.location, source)}: {d.message}" for d in error.error_diagnostics]
-        raise Error("\n".join(problems) or f"{source}: {error}") from None
+        raise Error(describe(error, source)) from None
+
+
+def describe(error: Any, source: str) -> str:
+    problems = [f"{place(d.location, source)}: {d.message}" for d in error.error_diagnostics]
+    return "\n".join(problems) or f"{source}: {error}"
+
+
+def op_names(root: Any) -> list[str]:
+    names: list[str] = []
+
+    def note(op: Any) -> Any:
+        names.append(op.name)
+        return ir.WalkResult.ADVANCE
+
+    root.walk(note)
+    return names
 
 
 def position(location: Any) -> tuple[int, int] | None:

@@ -18,6 +18,7 @@ from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
 from eqsat.mlir import bindings
 from eqsat.mlir.bindings import Constants, Unsupported
+from eqsat.mlir.lowering import lower
 from eqsat.mlir.read_linalg import read_softmax, read_structured
 from eqsat.mlir.read_scalars import ScalarReader, scalar_op
 from eqsat.mlir.read_tensor import TENSOR_OPS, conform
@@ -32,7 +33,9 @@ _STRUCTURAL |= {"type", "initial_value", "value", "is_mutable", "tied_operands"}
 
 
 def read(text: str | bytes, source: str, function: str | None = None) -> Program:
-    return _ModuleReader(bindings.parse_module(text, source), source).read(function)
+    module = bindings.parse_module(text, source)
+    lower(module.operation, bindings.op_names(module.operation), source)
+    return _ModuleReader(module, source).read(function)
 
 
 class _ModuleReader:
