@@ -116,7 +116,7 @@ class Fusion:
             in_epilogue = use.root in self.after_contraction and not use.in_fold
             if times * work <= LAUNCH_WORK or (in_epilogue and size * 16 <= times):
                 return True
-        # Doing it again is free only if it is trivial and reads one tensor that is in memory anyway.
+        # Doing it again is free if it is trivial, and reads one tensor that is stored anyway.
         large = [y for y in set(x.operands) if y.operands == () or not isinstance(y, Broadcast)]
         shared = all(self.fanout[y] > 1 or self.is_given(y) for y in large)
         repeated = any(use.times > size for use in uses)

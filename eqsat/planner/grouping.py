@@ -10,14 +10,17 @@ from eqsat.ir import sizes
 from eqsat.ir.graph import postorder
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.planner.fusion import LAUNCH_WORK
-from eqsat.planner.layout import product_along
+from eqsat.planner.layout import Product, product_along
 from eqsat.planner.nest import Buffer, Nest, loops_of, points
 
 _MANY_ROWS = 8
-_ROW_BYTES = 1 << 20
+_ROW_BYTES = 2 << 20
 """The most that the nests of a kernel may write for one point of their shared loops."""
 _REREAD_BYTES = 4 << 20
 """The largest factor that is worth reading again for each block of rows."""
+_TALL = 192
+"""The fewest rows that a product can be cut into blocks of."""
+_DEEP = 16
 _MAX_NESTS = 32
 
 
@@ -37,7 +40,7 @@ def group(nests: Sequence[Nest]) -> list[Group]:
     for nest in nests:
         needs = dict.fromkeys(writer[a.buffer] for a in nest.loads if a.buffer in writer)
         large = [a.buffer for a in nest.loads if sizes.loops(a.address) >= set(nest.loops)]
-        siblings = [] if _is_matrix(nest) else [g for b in large for g in readers[b][-2:]]
+        siblings = [] if _matrix_product(nest) else [g for b in large for g in readers[b][-2:]]
         for candidate in sorted({*needs, *siblings}, key=groups.index, reverse=True):
             shared = _shared_loops(candidate, nest)
             others = [g for g in needs if g is not candidate]
@@ -47,10 +50,10 @@ def group(nests: Sequence[Nest]) -> list[Group]:
                 candidate.needs |= dict.fromkeys(others)
                 break
         else:
-            candidate = Group([nest], _shareable(nest), needs)
+            candidate = Group([nest], len(nest.loops), needs)
             groups.append(candidate)
         writer[nest.store.buffer] = candidate
-        for buffer in large if not _is_matrix(nest) else ():
+        for buffer in large if not _matrix_product(nest) else ():
             readers[buffer].append(candidate)
     return postorder(groups, lambda g: g.needs)
 
@@ -62,22 +65,27 @@ def row_offset(address: Size, producer: Nest, shared: Sequence[Symbol]) -> Size 
     return offset if sizes.loops(offset).isdisjoint(shared) and sizes.within(offset, row) else None
 
 
-def _is_matrix(nest: Nest) -> bool:
+def _matrix_product(nest: Nest) -> Product | None:
+    """The nest's product, if it is large and deep enough to be bound by arithmetic."""
     product = product_along(nest, nest.vector)
-    return product is not None and nest.points * points(product.fold.detail.loops) > LAUNCH_WORK
+    depth = points(product.fold.detail.loops) if product else 0
+    return product if depth >= _DEEP and nest.points * depth > LAUNCH_WORK else None
 
 
-def _shareable(nest: Nest) -> int:
-    """How many outer loops a nest can share and still run well."""
-    product = product_along(nest, nest.vector)
-    if not product or not _is_matrix(nest):
-        return len(nest.loops) - bool(product)  # A product's columns go by whole panels.
-    factor = loops_of(product.vectors)
-    others = [v for v in nest.loops if v not in product.rows and v.name != nest.vector]
-    batch = [v for v in others if v in loops_of(product.scalars)]
-    reread = points(factor - set(batch)) * product.fold.dtype.bytes
-    is_tall = points(product.rows) * points(batch) >= 256 or bool(batch)
-    return len(nest.loops) - 1 if is_tall and reread <= _REREAD_BYTES and batch == others else 0
+def _can_share(nest: Nest, count: int) -> bool:
+    """Whether a nest still runs well one block of its first `count` loops at a time."""
+    shared = set(nest.loops[:count])
+    if product_along(nest, nest.vector) and count >= len(nest.loops):
+        return False  # A product's columns go by whole panels.
+    if not (product := _matrix_product(nest)):
+        return True
+    scalars, vectors = (loops_of(x, guards=False) for x in (product.scalars, product.vectors))
+    if not shared <= scalars:
+        return False
+    if shared.isdisjoint(product.rows):
+        return True
+    reread = points(vectors - shared) * product.fold.dtype.bytes
+    return reread <= _REREAD_BYTES and points({*product.rows, *shared}) >= _TALL
 
 
 def _shared_loops(group: Group, nest: Nest) -> int:
@@ -91,9 +99,9 @@ def _shared_loops(group: Group, nest: Nest) -> int:
         m.points * max((points(f.detail.loops) for f in m.folds), default=1) <= LAUNCH_WORK
         for m in members
     )
-    for count in range(min(group.shared, _shareable(nest)), 0, -1):
+    for count in range(min(group.shared, len(nest.loops)), 0, -1):
         shared = nest.loops[:count]
-        if shared != group.nests[0].loops[:count]:
+        if shared != group.nests[0].loops[:count] or not all(_can_share(m, count) for m in members):
             continue
         accesses = inner + [(p.store.address, p) for _, p in inner]
         if any(row_offset(address, producer, shared) is None for address, producer in accesses):

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from eqsat.ir import sizes
+from eqsat.ir import scalar, sizes
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.planner import nest as nests
 from eqsat.planner.fusion import LAUNCH_WORK
 from eqsat.planner.grouping import Group, row_offset
-from eqsat.planner.layout import is_weight, product_along
+from eqsat.planner.layout import Product, is_weight, product_along
 from eqsat.planner.loops import merge_loops, regions
-from eqsat.planner.nest import Access, Buffer, Nest, extent, loops_of, points
+from eqsat.planner.nest import Access, Buffer, Nest, extent, points
 from eqsat.planner.work import Work, kernel_work
 
 COLUMN_BLOCK = 32
@@ -121,31 +122,39 @@ def _even_block(loop: Symbol, wanted: int, multiple: int = 1) -> int:
     return max(1, -(-block // multiple)) * multiple
 
 
+def _cell_count(grid: Grid) -> int:
+    return math.prod(-(-extent(loop) // block) for loop, block in grid)
+
+
+def _product_grid(nest: Nest, product: Product) -> Grid:
+    """Blocks of rows that stay in the cache while panels of columns go by."""
+    column = next(loop for loop in nest.loops if loop.name == nest.vector)
+    batch = tuple((v, 1) for v in nest.loops if v not in product.rows and v is not column)
+    if not product.rows:
+        return (*batch, (column, 2 * COLUMN_BLOCK))
+    first, per_step = product.rows[0], max(1, points(product.rows[1:]))
+    buffers = {s.detail.buffer for s in scalar.walk([product.scalars]) if s.op == "load"}
+    read = sum(b.tensor.type.estimated_bytes for b in buffers)
+    fewest = 144 if is_weight(product.vectors) else 512
+    wanted = max(-(-fewest // per_step), _CACHE_BYTES * extent(first) // max(1, read))
+    others = _cell_count((*batch, (column, COLUMN_BLOCK)))
+    wanted = min(wanted, max(-(-48 // per_step), extent(first) * others // _CELLS))
+    block = _even_block(first, wanted, 1 if product.rows[1:] else 6)
+    return (*batch, (first, block), (column, COLUMN_BLOCK))
+
+
 def _own_grid(nest: Nest) -> Grid:
     is_static = all(isinstance(loop.extent, int) for loop in nest.loops)
     if not nest.loops or (is_static and nest.points * _steps(nest) <= 4 * LAUNCH_WORK):
         return ()
     if product := product_along(nest, nest.vector):
-        column = next(loop for loop in nest.loops if loop.name == nest.vector)
-        batch = [
-            (loop, 1) for loop in nest.loops if loop not in product.rows and loop is not column
-        ]
-        if not product.rows:
-            return (*batch, (column, 2 * COLUMN_BLOCK))
-        first, per_step = product.rows[0], points(product.rows[1:])
-        buffers = {
-            a.buffer for a in nest.loads if sizes.loops(a.address) == loops_of(product.scalars)
-        }
-        step_bytes = sum(b.tensor.type.estimated_bytes for b in buffers) // max(1, extent(first))
-        fewest = 144 if is_weight(product.vectors) else 512
-        wanted = max(-(-fewest // max(1, per_step)), _CACHE_BYTES // max(1, step_bytes))
-        others = points(loop for loop, _ in batch) * -(-extent(column) // COLUMN_BLOCK)
-        wanted = min(wanted, max(-(-48 // max(1, per_step)), extent(first) * others // _CELLS))
-        return (
-            *batch,
-            (first, _even_block(first, wanted, 1 if product.rows[1:] else 6)),
-            (column, COLUMN_BLOCK),
-        )
+        grid = _product_grid(nest, product)
+        # Thin products, such as a transform by a small matrix, need fewer and larger cells.
+        while _cell_count(grid[:-1]) >= _CELLS and (
+            nest.points * _steps(nest) < 4 * LAUNCH_WORK * _cell_count(grid)
+        ):
+            grid = grid[:-1]
+        return grid
     wanted = min(4 * LAUNCH_WORK, nest.points * _steps(nest) // _CELLS + 1) // _steps(nest)
     for k, loop in enumerate(nest.loops):
         inner = points(nest.loops[k + 1 :])
@@ -161,15 +170,15 @@ def _shared_grid(members: list[Nest], shared: tuple[Symbol, ...]) -> Grid:
     last = shared[-1]
     row_bytes = sum(points(n.loops[len(shared) :]) * n.store.buffer.dtype.bytes for n in members)
     products = [p for n in members if (p := product_along(n, n.vector)) and last in p.rows]
-    most = max(8, points(shared) // 8)
+    most = points(shared) // (_CELLS // 2)
     if products:
-        per_step = min(points(v for v in p.rows if v not in shared) for p in products)
+        per_step = max(1, min(points(v for v in p.rows if v not in shared) for p in products))
         packs = not all(is_weight(p.vectors) for p in products)
-        wanted = max((128 if packs else 24) // max(1, per_step), _CACHE_BYTES // max(1, row_bytes))
-        block = _even_block(
-            last, min(wanted, max(most, 24 // max(1, per_step))), 6 if per_step == 1 else 1
-        )
+        wanted = max((128 if packs else 24) // per_step, _CACHE_BYTES // max(1, row_bytes))
+        wanted = min(wanted, max(most, 24 // per_step))
+        block = _even_block(last, wanted, 6 if per_step == 1 else 1)
     else:
-        wanted = min(most, max(1, (_CACHE_BYTES // 16) // max(1, row_bytes)))
+        # A nest with one value for each row runs across rows, so short rows go eight at a time.
+        wanted = min(max(8, most), _CACHE_BYTES // 16 // max(1, row_bytes))
         block = _even_block(last, wanted, 8 if wanted >= 4 else 1)
     return (*((loop, 1) for loop in shared[:-1]), (last, block))

@@ -25,14 +25,14 @@ class Product(NamedTuple):
     rows: tuple[Symbol, ...]
 
 
-def product_along(nest: Nest, name: str | None) -> Product | None:
+def product_along(nest: Nest, name: str | None, *, guards: bool = False) -> Product | None:
     dots = [fold for fold in nest.folds if fold.detail.combiner == "dot"]
     column = next((loop for loop in nest.loops if loop.name == name), None)
     if not dots or column is None:
         return None
     fold = max(dots, key=lambda dot: points(dot.detail.loops))
     for a, b in (fold.args[1:], fold.args[:0:-1]):
-        in_a, in_b = loops_of(a), loops_of(b)
+        in_a, in_b = loops_of(a, guards=guards), loops_of(b, guards=guards)
         if column in in_b and column not in in_a:
             return Product(fold, a, b, tuple(v for v in nest.loops if v in in_a and v not in in_b))
     return None
@@ -40,7 +40,7 @@ def product_along(nest: Nest, name: str | None) -> Product | None:
 
 def is_weight(factor: Scalar) -> bool:
     """Whether a factor can be packed once, before any call."""
-    if factor.op != "load" or factor.args or factor.detail.guards:
+    if factor.op != "load" or factor.args:
         return False
     address, used = factor.detail.address, sizes.symbols(factor.detail.address)
     static = all(v.stop is not None and isinstance(v.extent, int) for v in used)
@@ -62,11 +62,11 @@ def arrange(buffer: Buffer, value: Scalar) -> Nest:
     if nest.folds and _cycles(nest, None, is_free) < _cycles(nest, vector, is_free):
         vector = None
     order = list(nest.loops)
-    if product := product_along(nest, vector and vector.name):
-        order.sort(key=lambda loop: loop in product.rows)
-    elif is_free and (largest := max(nest.loads, key=_footprint, default=None)):
-        if all(loop in sizes.loops(largest.address) for loop in order):
-            order.sort(key=lambda loop: -reach([largest.address], loop))
+    name = vector.name if vector else None
+    addresses = [max(nest.loads, key=_footprint).address] if nest.loads else []
+    follows_input = is_free and addresses and sizes.loops(addresses[0]).issuperset(order)
+    if follows_input and not product_along(nest, name):
+        order.sort(key=lambda loop: -reach(addresses, loop))
     order.sort(key=lambda loop: loop is vector)
     if is_free and order != list(nest.loops):
         extents = [loop.extent for loop in order]
@@ -74,7 +74,7 @@ def arrange(buffer: Buffer, value: Scalar) -> Nest:
         nest = replace(
             nest, store=Access(buffer, sizes.linearize([v.expr for v in order], extents))
         )
-    return numbered(tidy_folds(replace(nest, loops=tuple(order), vector=vector and vector.name)))
+    return numbered(tidy_folds(replace(nest, loops=tuple(order), vector=name)))
 
 
 def numbered(nest: Nest) -> Nest:
@@ -131,11 +131,8 @@ def _cycles(nest: Nest, loop: Symbol | None, is_free: bool) -> float:
         each = _step_cycles(scalar.walk(fold_terms(fold)), loop)
         if product and fold is product.fold:
             rows = points(product.rows)
-            packing = (
-                0.5
-                if is_weight(product.vectors)
-                else _step_cycles(scalar.walk([product.vectors]), loop)
-            )
+            packing = _step_cycles(scalar.walk([product.vectors]), loop) - 0.5
+            packing = 0.0 if is_weight(product.vectors) else packing
             each = (0.5 if extent(loop) > _LANES else 0.6) + packing / max(1, rows)
         step += points(fold.detail.loops) * each
     return step * _vectors(loop, _contiguous_run(nest, loop))

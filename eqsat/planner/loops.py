@@ -9,7 +9,7 @@ from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import replaced
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Shape, Size, Symbol
-from eqsat.planner.nest import Nest, change_folds, expressions, fold_terms, refold
+from eqsat.planner.nest import Nest, change_folds, expressions, fold_terms, names, refold
 
 _MAX_REGIONS = 24
 
@@ -66,7 +66,7 @@ def tidy_folds(nest: Nest) -> Nest:
         if fold.detail.combiner and len(fold.detail.loops) > 1:
             loads = [s.detail for s in scalar.walk(fold_terms(fold)) if s.op == "load"]
             # A factor that spans the vector lanes gets packed, so the other one sets the order.
-            scalars = [a for a in loads if nest.vector not in map(str, sizes.loops(a.address))]
+            scalars = [a for a in loads if nest.vector not in names(sizes.loops(a.address))]
             addresses = [a.address for a in scalars or loads]
             fold = refold(fold, {}, sorted(fold.detail.loops, key=lambda v: -reach(addresses, v)))
         while change := find_merge(_term_expressions(fold), fold.detail.loops):
@@ -86,7 +86,7 @@ def merge_loops(nest: Nest, first: int) -> Nest:
     """Merge what can be merged among the loops from position `first` on."""
     bounds = [v.extent for fold in nest.folds for v in fold.detail.loops]
     while change := find_merge(nest.expressions + bounds, nest.loops, first):
-        if nest.vector and nest.vector not in (loop.name for loop in change[1]):
+        if nest.vector and nest.vector not in names(change[1]):
             break
         nest = nest.substitute(*change)
     return nest
@@ -94,7 +94,8 @@ def merge_loops(nest: Nest, first: int) -> Nest:
 
 def regions(nest: Nest) -> list[Nest]:
     """Cut a nest where a pad, concat or insert changes source, so that no point needs a test."""
-    done, pending = [], [nest]
+    done: list[Nest] = []
+    pending = [nest]
     while pending:
         nest = pending.pop()
         cut = _find_cut(nest.scalars, nest.loops)

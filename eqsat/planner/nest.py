@@ -106,6 +106,10 @@ def points(loops: Iterable[Symbol]) -> int:
     return count
 
 
+def names(loops: Iterable[Symbol]) -> set[str]:
+    return {loop.name for loop in loops}
+
+
 def extent(loop: Symbol) -> int:
     """A loop's usual number of steps."""
     most = sizes.interval(loop.extent)[1] if sizes.loops(loop.extent) else None
@@ -122,8 +126,12 @@ def expressions(scalars: Iterable[Scalar]) -> list[Size]:
     return found
 
 
-def loops_of(value: Scalar) -> frozenset[Symbol]:
-    return frozenset().union(*map(sizes.loops, expressions(scalar.walk([value]))))
+def loops_of(value: Scalar, *, guards: bool = True) -> frozenset[Symbol]:
+    """The loops that a value varies with, or without `guards` would once its regions are cut."""
+    scalars = scalar.walk([value])
+    found = expressions(s for s in scalars if guards or s.op != "load")
+    found += [s.detail.address for s in scalars if s.op == "load"]
+    return frozenset().union(*map(sizes.loops, found))
 
 
 def fold_terms(fold: Scalar) -> Sequence[Scalar]:

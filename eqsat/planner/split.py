@@ -37,11 +37,9 @@ def split_reductions(nest: Nest) -> list[Nest]:
         lanes = [inner.pop()] if inner and extent(inner[-1]) < _SHORT_RUN else []
         if extent(outer) < 2 and isinstance(outer.extent, int):
             return fold
-        length = (
-            max(1, sizes.ceildiv(outer.extent, _PARTS))
-            if isinstance(outer.extent, int)
-            else 4096 // min(4096, points(inner + lanes))
-        )
+        length = -(-extent(outer) // _PARTS)
+        if not isinstance(outer.extent, int):
+            length = max(1, _LONG_FOLD // max(1, points(inner + lanes)))
         part = sizes.loop("part", sizes.ceildiv(outer.extent, length))
         within = sizes.loop(outer.name, sizes.minimum(length, outer.extent - part.expr * length))
         op = typed_op("add", fold.dtype) if combiner == "dot" else combiner
@@ -54,7 +52,9 @@ def split_reductions(nest: Nest) -> list[Nest]:
         order = (part, *kept, *lanes)
         buffer = Buffer("temporary", Empty(TensorType(tuple(v.extent for v in order), fold.dtype)))
         access = Access(buffer, buffer.address(tuple(v.expr for v in order)))
-        vector = lanes[0].name if lanes else nest.vector if nest.vector in map(str, kept) else None
+        vector = (
+            lanes[0].name if lanes else nest.vector if nest.vector in nests.names(kept) else None
+        )
         partials.append(numbered(Nest(order, access, value, vector)))
         return scalar.node(
             "fold", (fold.args[0], nests.load(access)), fold.dtype, Fold((part, *lanes), op)

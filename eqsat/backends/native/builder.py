@@ -55,6 +55,10 @@ def number(value: float, element: str) -> Value:
     return Value(str(int(value)), element)
 
 
+def counting_numbers(lanes: int, element: str) -> Value:
+    return Value(f"<{', '.join(f'{element} {k}' for k in range(lanes))}>", element, lanes)
+
+
 def literal(value: Scalar) -> Value:
     element = register_type(value.dtype)
     if element in ("half", "float", "double"):
@@ -144,8 +148,10 @@ class Builder:
         return self.pure(f"shufflevector {a}, {b}, {mask}", a.element, len(picks))
 
     def counting(self, start: Value, lanes: int) -> Value:
-        steps = Value(f"<{', '.join(f'i64 {k}' for k in range(lanes))}>", "i64", lanes)
-        return self.binary("add", start, steps)
+        return self.binary("add", start, counting_numbers(lanes, "i64"))
+
+    def length(self, start: Value, stop: Value) -> Value:
+        return self.intrinsic("smax", self.binary("sub", stop, start), i64(0))
 
     def offset(self, pointer: Value, element: str, index: Value) -> Value:
         if index.name == "0":

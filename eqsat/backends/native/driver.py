@@ -14,7 +14,7 @@ import numpy as np
 
 from eqsat.backends.native.jit import Library
 from eqsat.backends.native.module import Module, Slot
-from eqsat.backends.native.nests import Weights, aligned_array
+from eqsat.backends.native.panels import Panels, aligned_array
 from eqsat.ir import sizes
 from eqsat.ir.calling import Computation
 from eqsat.ir.interpreter import compute
@@ -29,6 +29,10 @@ from eqsat.planner.plan import Plan
 _HEADER = 3
 _LARGEST = 1 << 48
 _BYTE = np.dtype(np.uint8)
+# numpy's C ABI puts an array's data pointer just after the object header. Reading it there is
+# five times quicker than `array.ctypes.data`, which is most of a small call.
+_DATA_OFFSET = object.__basicsize__
+_word_at = ctypes.c_int64.from_address
 _pools: dict[int, int] = {}
 os.register_at_fork(after_in_child=_pools.clear)
 
@@ -115,14 +119,14 @@ class NativeBody:
 
     def _constants(self) -> dict[Slot, Array]:
         sources = {
-            slot: slot.access.buffer.tensor if isinstance(slot, Weights) else slot.tensor
+            slot: slot.factor.detail.buffer.tensor if isinstance(slot, Panels) else slot.tensor
             for slot in self.slots
-            if isinstance(slot, Weights) or (isinstance(slot, Buffer) and slot.role == "constant")
+            if isinstance(slot, Panels) or (isinstance(slot, Buffer) and slot.role == "constant")
         }
         return {
-            slot: slot.pack(value)
-            if isinstance(slot, Weights)
-            else np.require(value, requirements="CA")
+            slot: slot.pack_constant(value)
+            if isinstance(slot, Panels)
+            else np.require(value, requirements=["C", "A"])
             for slot, value in zip(sources, compute(list(sources.values())))
         }
 
@@ -139,10 +143,10 @@ class NativeBody:
             flags = array.flags
             if not (flags.c_contiguous and flags.aligned):
                 held.append(array := np.array(array, order="C"))
-            frame[slot] = array.ctypes.data
+            frame[slot] = _word_at(id(array) + _DATA_OFFSET).value
         results = [np.empty(shape, dtype) for shape, dtype in space.results]
         for slot, result in enumerate(results, _HEADER):
-            frame[slot] = result.ctypes.data
+            frame[slot] = _word_at(id(result) + _DATA_OFFSET).value
         code = self.run(_pools.get(self.threads) or _pool(self.threads), space.steps, frame)
         self.idle.append(space)
         if code:

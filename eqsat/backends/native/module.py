@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 from eqsat.backends.native.builder import Builder, Value, i64
-from eqsat.backends.native.nests import PANEL, NestFunction, Weights
+from eqsat.backends.native.nests import PANEL, NestFunction
+from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.tiles import host, panel_sizes
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size, Symbol
@@ -14,7 +15,7 @@ from eqsat.planner.memory import ALIGNMENT
 from eqsat.planner.nest import Buffer
 from eqsat.planner.plan import Plan
 
-Slot: TypeAlias = "Buffer | Weights | Symbol"
+Slot: TypeAlias = "Buffer | Panels | Symbol"
 """Something that a call's frame holds: an address, or a dynamic size."""
 
 

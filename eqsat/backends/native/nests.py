@@ -2,67 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import reduce
 
-import numpy as np
-
-from eqsat.backends.native.builder import Builder, Value, i64, memory_type, number
+from eqsat.backends.native.builder import Builder, Value, i64
+from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.points import Point, PointEmitter
 from eqsat.backends.native.tables import tabulate
-from eqsat.backends.native.tiles import Tile, choose_tile
+from eqsat.backends.native.tiles import choose_tile
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Symbol
-from eqsat.ir.types import Array
 from eqsat.planner.kernel import Grid, cell_start
 from eqsat.planner.layout import is_weight
-from eqsat.planner.nest import Access, Buffer, Nest, points
+from eqsat.planner.nest import Buffer, Nest, extent, loops_of
 
 PANEL = "panel"
 """The argument that points at a thread's space for packing."""
-
-
-class Weights:
-    """A constant factor, laid out as the panels that a tile reads."""
-
-    def __init__(self, access: Access, outer: Sequence[Symbol], tile: Tile) -> None:
-        assert tile.vector and tile.fold
-        self.access, self.tile = access, tile
-        self.loops = [*outer, tile.vector, *tile.fold.detail.loops]
-        self.outer = len(outer)
-
-    def pack(self, source: Array) -> Array:
-        address, span = self.access.address, self.tile.span
-        start = sizes.substitute(address, {v: v.range[0] for v in self.loops})
-        shape = [sizes.estimate(v.extent) for v in self.loops]
-        steps = [
-            sizes.estimate(sizes.stride(address, v) or 0) * source.itemsize for v in self.loops
-        ]
-        flat = np.ascontiguousarray(source).reshape(-1)
-        view = (
-            np.ndarray(
-                shape, flat.dtype, flat.view("u1"), sizes.estimate(start) * flat.itemsize, steps
-            )
-            if all(shape)
-            else np.empty(shape, flat.dtype)
-        )
-        view = np.moveaxis(view, self.outer, -1)
-        panels = -(-shape[self.outer] // span)
-        packed = aligned_array(
-            [*shape[: self.outer], panels, *shape[self.outer + 1 :], span], flat.dtype
-        )
-        for k, panel in enumerate(np.moveaxis(packed, self.outer, 0)):
-            columns = view[..., k * span : (k + 1) * span]
-            panel[..., : columns.shape[-1]] = columns
-        return packed
-
-
-def aligned_array(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
-    """Zeros that start on a cache line."""
-    size = int(np.prod(shape, dtype=object)) * dtype.itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 class NestFunction:
@@ -77,7 +35,8 @@ class NestFunction:
         self.b = b = Builder(declarations)
         self.nest = nest = replace(nest, value=tabulate(nest.value))
         self.tile = choose_tile(nest)
-        self.arguments: dict[Buffer | Weights | Symbol | str, Value] = {}
+        self.panels: Panels | None = None
+        self.arguments: dict[Buffer | Panels | Symbol | str, Value] = {}
         self.emitter = PointEmitter(b, self.argument, codes)
         self.grid = {loop.name: (loop, block) for loop, block in grid}
         starts = {cell_start(loop).name: Value(f"%{loop.name}.start", "i64") for loop, _ in grid}
@@ -102,7 +61,7 @@ class NestFunction:
         parameters += [f"i64 %{name}.{end}" for name in self.grid for end in ("start", "stop")]
         self.text = f"({', '.join(parameters)}) #0 {{\n{b.body}\n}}"
 
-    def argument(self, key: Buffer | Weights | Symbol | str) -> Value:
+    def argument(self, key: Buffer | Panels | Symbol | str) -> Value:
         element = "i64" if isinstance(key, Symbol) else "ptr"
         return self.arguments.setdefault(key, Value(f"%a{len(self.arguments)}", element))
 
@@ -143,8 +102,10 @@ class NestFunction:
         """For each panel of columns: pack it, and then run tiles down the rows."""
         b, tile = self.b, self.tile
         vector, span = tile.vector, tile.span
-        assert vector and tile.fold
+        assert vector
         outer = [v for v in self.nest.loops if v is not vector and v not in tile.rows]
+        if tile.packed:
+            self.panels = Panels(tile, [v for v in outer if v in loops_of(tile.packed)])
         base, end = (b.size(n, self.origin.names) for n in vector.range)
         # A panel belongs to the cell that holds its first column.
         first, last = (self.round_up(edge, base, span) for edge in self.bounds(vector))
@@ -154,127 +115,52 @@ class NestFunction:
             p = self.enter(stack, outer)
             column = stack.enter_context(b.loop(first, last, span))
             p = replace(p.at({vector.name: column}), vector=vector, lanes=tile.lanes)
-            shifts = range(0, span, tile.lanes)
-            if rest is None or not sizes.at_most(vector.extent, span - 1):
+            columns = [replace(p, shift=k) for k in range(0, span, tile.lanes)]
+            if not sizes.at_most(vector.extent, span - 1):
                 with b.when(b.binary("icmp slt", column, whole)):
-                    self.panel([replace(p, shift=k) for k in shifts], outer, base)
+                    self.down_rows(columns)
             if rest != 0:
                 with b.when(b.binary("icmp sge", column, whole)):
                     left = b.binary("sub", end, column) if rest is None else i64(rest)
-                    masks = {
-                        k: self.emitter.first_lanes(b.binary("sub", left, i64(k)), tile.lanes)
-                        for k in shifts
-                        if rest is None or k < rest
-                    }
-                    self.panel(
-                        [replace(p, shift=k, mask=mask) for k, mask in masks.items()], outer, base
-                    )
+                    self.down_rows([self.cut(p, left) for p in columns if p.shift < (rest or span)])
+
+    def cut(self, p: Point, left: Value) -> Point:
+        count = self.b.binary("sub", left, i64(p.shift))
+        return replace(p, mask=self.emitter.first_lanes(count, p.lanes))
 
     def round_up(self, edge: Value, base: Value, span: int) -> Value:
         b = self.b
-        ahead = b.intrinsic("smax", b.binary("sub", edge, base), i64(0))
-        return b.binary(
-            "add", base, b.binary("and", b.binary("add", ahead, i64(span - 1)), i64(-span))
-        )
+        ahead = b.binary("add", b.length(base, edge), i64(span - 1))
+        return b.binary("add", base, b.binary("and", ahead, i64(-span)))
 
-    def panel(self, columns: list[Point], outer: Sequence[Symbol], base: Value) -> None:
-        b, tile = self.b, self.tile
+    def down_rows(self, columns: list[Point]) -> None:
+        b, tile, panels = self.b, self.tile, self.panels
         assert tile.fold
-        panel = self.packed_panel(columns, outer, base) if tile.packed else None
-        ranges = [self.bounds(v) for v in tile.rows]
-        lengths = [
-            b.intrinsic("smax", b.binary("sub", stop, start), i64(0)) for start, stop in ranges
-        ]
-        count = i64(1)
-        for length in lengths:
-            count = b.binary("mul", count, length)
+        is_constant = panels is not None and is_weight(panels.factor)
+        if panels and is_constant:
+            panel = panels.find_constant(b, self.argument(panels), columns[0])
+        elif panels:
+            panels.pack(self.emitter, panel := self.argument(PANEL), columns)
+        blocks = (self.grid.get(v.name, (v, extent(v)))[1] for v in tile.rows)
+        usual_rows = math.prod(min(block, extent(v)) for block, v in zip(blocks, tile.rows))
+
+        def preload(at: Sequence[Point]) -> list[Point]:
+            if panels and is_constant and usual_rows > tile.height:
+                panels.prefetch_next(b, panel, at[0].names, top, usual_rows)
+            return [panels.read(b, panel, p) if panels else p for p in at]
+
+        self.emitter.preloads[tile.fold] = preload
+        ranges = [(start, b.length(start, stop)) for start, stop in map(self.bounds, tile.rows)]
+        count = reduce(lambda a, n: b.binary("mul", a, n), (n for _, n in ranges), i64(1))
+        last = b.binary("sub", count, i64(1))
         with b.loop(i64(0), count, tile.height) as top:
             at = []
             for k in range(tile.height):
                 # Rows past the end repeat the last one, so that one tile shape serves every count.
-                row = b.intrinsic(
-                    "smin", b.binary("add", top, i64(k)), b.binary("sub", count, i64(1))
-                )
-                names = {}
-                for v, (start, _), length in reversed(list(zip(tile.rows, ranges, lengths))):
+                row, names = b.intrinsic("smin", b.binary("add", top, i64(k)), last), {}
+                for v, (start, length) in reversed(list(zip(tile.rows, ranges))):
                     digit = row if v is tile.rows[0] else b.binary("urem", row, length)
                     names[v.name] = b.binary("add", start, digit)
-                    row = row if v is tile.rows[0] else b.binary("udiv", row, length)
+                    row = b.binary("udiv", row, length)
                 at += [p.at(names) for p in columns]
-            self.emitter.preloads[tile.fold] = lambda inner: self.from_panel(inner, panel, top)
             self.write(at)
-
-    def packed_panel(self, columns: list[Point], outer: Sequence[Symbol], base: Value) -> Value:
-        b, tile, p = self.b, self.tile, columns[0]
-        assert tile.packed and tile.fold and tile.vector
-        element = memory_type(tile.packed.dtype)
-        if is_weight(tile.packed):
-            used = [v for v in outer if v in sizes.loops(tile.packed.detail.address)]
-            weights = next((a for a in self.arguments if isinstance(a, Weights)), None) or Weights(
-                tile.packed.detail, used, tile
-            )
-            panels = sizes.ceildiv(tile.vector.extent, tile.span)
-            before = b.binary(
-                "udiv", b.binary("sub", p.names[tile.vector.name], base), i64(tile.span)
-            )
-            index = b.binary("add", b.size(_flat(used) * panels, p.names), before)
-            return b.offset(
-                self.argument(weights),
-                element,
-                b.binary("mul", index, b.size(tile.panel_size, p.names)),
-            )
-        panel = self.argument(PANEL)
-        with self.emitter.loops(tile.fold.detail.loops, p) as names:
-            at = [column.at(names) for column in columns]
-            for column, value in zip(at, self.emitter.values(tile.packed, at)):
-                b.do(f"store {b.splat(value, tile.lanes)}, {self.in_panel(panel, column)}, align 1")
-        return panel
-
-    def in_panel(self, panel: Value, p: Point) -> Value:
-        assert self.tile.fold and self.tile.packed
-        element = memory_type(self.tile.packed.dtype)
-        step = self.b.size(_flat(self.tile.fold.detail.loops) * self.tile.span, p.names)
-        return self.b.offset(self.b.offset(panel, element, step), element, i64(p.shift))
-
-    def from_panel(self, at: Sequence[Point], panel: Value | None, top: Value) -> list[Point]:
-        b, tile = self.b, self.tile
-        if panel is None:
-            return list(at)
-        assert tile.packed and tile.fold
-        vector = Value("", memory_type(tile.packed.dtype), tile.lanes)
-        if is_weight(tile.packed) and points(tile.rows) > tile.height:
-            self.prefetch_next_panel(panel, at[0].names, top)
-        loaded = (
-            b.pure(
-                f"load {vector.type}, {self.in_panel(panel, p)}, align 1",
-                vector.element,
-                tile.lanes,
-            )
-            for p in at
-        )
-        return [replace(p, given={tile.packed: value}) for p, value in zip(at, loaded)]
-
-    def prefetch_next_panel(self, panel: Value, names: Mapping[str, Value], top: Value) -> None:
-        """Weights come from memory, so each row of tiles fetches its share of the next panel."""
-        b, tile = self.b, self.tile
-        assert tile.packed and tile.fold
-        loops, line = tile.fold.detail.loops, tile.span * tile.packed.dtype.bytes
-        _, block = self.grid.get(tile.rows[0].name, (None, points(tile.rows[:1])))
-        tiles = -(-min(block, points(tile.rows[:1])) * points(tile.rows[1:]) // tile.height)
-        share = 1 << (-(-line // tiles) - 1).bit_length()
-        done = b.binary("mul", b.binary("udiv", top, i64(tile.height)), i64(points(loops) * share))
-        start = b.offset(
-            panel,
-            "i8",
-            b.binary(
-                "add",
-                b.intrinsic("smin", done, i64(points(loops) * line)),
-                i64(points(loops) * line),
-            ),
-        )
-        ahead = b.offset(start, "i8", b.size(_flat(loops) * share, names))
-        b.call("llvm.prefetch.p0", None, [ahead, *(number(n, "i32") for n in (0, 2, 1))])
-
-
-def _flat(loops: Sequence[Symbol]) -> sizes.Size:
-    return sizes.linearize([v.expr - v.range[0] for v in loops], [v.extent for v in loops])

@@ -10,6 +10,7 @@ from eqsat.backends.native import arithmetic
 from eqsat.backends.native.builder import (
     Builder,
     Value,
+    counting_numbers,
     i64,
     literal,
     memory_type,
@@ -25,7 +26,7 @@ from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.types import DType
-from eqsat.planner.nest import Access, Buffer, expressions, extent, fold_terms, points
+from eqsat.planner.nest import Access, Buffer, expressions, extent, fold_terms
 
 _EXACT_STEPS = 512
 """An f32 accumulator that would take more steps than this is kept in f64."""
@@ -71,7 +72,7 @@ class PointEmitter:
 
         found: dict[Scalar, list[Value]] = {}
         order = postorder([root], needs)
-        # Folds carry all the points together. The rest goes a few points at a time, to spare registers.
+        # Folds carry all the points together. The rest goes two at a time, to spare registers.
         for fold in (s for s in order if s.op == "fold"):
             if any(self.key(fold, p) not in self.b.known for p in at):
                 starts = [self.values(a, at) for a in needs(fold)]
@@ -237,9 +238,7 @@ class PointEmitter:
         for count in dict.fromkeys([width, 1]):
             if count == width or rest is None or rest >= lanes:
                 step = lanes * count
-                whole = b.binary(
-                    "and", b.intrinsic("smax", b.binary("sub", stop, start), i64(0)), i64(-step)
-                )
+                whole = b.binary("and", b.length(start, stop), i64(-step))
                 end = b.binary("add", start, whole)
                 with b.loop(start, end, step) as index:
                     here = replace(p.at({loop.name: index}), vector=loop, lanes=lanes)
@@ -252,35 +251,17 @@ class PointEmitter:
                 yield [replace(p.at({loop.name: start}), vector=loop, lanes=lanes, mask=mask)]
 
     def first_lanes(self, count: Value, lanes: int) -> Value:
-        steps = Value(f"<{', '.join(f'i32 {k}' for k in range(lanes))}>", "i32", lanes)
+        steps = counting_numbers(lanes, "i32")
         return self.b.binary("icmp slt", steps, self.b.cast("trunc", count, "i32"))
 
     def fold(self, fold: Scalar, starts: list[list[Value]], at: Sequence[Point]) -> list[Value]:
         b, loops, combiner = self.b, fold.detail.loops, fold.detail.combiner
         if combiner is None:
-            cells = [
-                [b.variable(b.splat(x, p.lanes)) for x, p in zip(column, at)] for column in starts
-            ]
-            carried = [
-                scalar.node("carried", (), s.dtype, k) for k, s in enumerate(fold_terms(fold))
-            ]
-            with self.loops(loops, at[0]) as names:
-                inner = [
-                    replace(
-                        p.at(names),
-                        given={c: b.read(column[k]) for c, column in zip(carried, cells)},
-                    )
-                    for k, p in enumerate(at)
-                ]
-                for column, values in [
-                    (c, self.values(s, inner)) for c, s in zip(cells, fold_terms(fold))
-                ]:
-                    for cell, value in zip(column, values):
-                        b.write(cell, value)
-            return [b.read(cell) for cell in cells[fold.detail.result]]
+            return self.fold_in_order(fold, starts, at)
         if at[0].vector is None and loops and extent(loops[-1]) >= 4:
             return [self.fold_across_lanes(fold, start, p) for start, p in zip(starts[0], at)]
-        dtype = self.accumulator_type(fold, 1 if fold not in self.preloads else 1 << 10)
+        # A product's tile has no registers to spare for wider accumulators.
+        dtype = fold.dtype if fold in self.preloads else self.accumulator_type(fold, 1)
         cells = [
             b.variable(b.splat(self.widened(x, dtype), p.lanes)) for x, p in zip(starts[0], at)
         ]
@@ -288,6 +269,27 @@ class PointEmitter:
             inner = [p.at(names) for p in at]
             self.accumulate(fold, cells, dtype, self.preloads.get(fold, list)(inner))
         return [b.cast("fptrunc", b.read(cell), register_type(fold.dtype)) for cell in cells]
+
+    def fold_in_order(
+        self, fold: Scalar, starts: list[list[Value]], at: Sequence[Point]
+    ) -> list[Value]:
+        b, loops = self.b, fold.detail.loops
+        cells = [[b.variable(b.splat(x, p.lanes)) for x, p in zip(column, at)] for column in starts]
+        carried = [scalar.node("carried", (), s.dtype, k) for k, s in enumerate(fold_terms(fold))]
+        with self.loops(loops, at[0]) as names:
+            inner = [
+                replace(
+                    p.at(names),
+                    given={c: b.read(column[k]) for c, column in zip(carried, cells)},
+                )
+                for k, p in enumerate(at)
+            ]
+            for column, values in [
+                (c, self.values(s, inner)) for c, s in zip(cells, fold_terms(fold))
+            ]:
+                for cell, value in zip(column, values):
+                    b.write(cell, value)
+        return [b.read(cell) for cell in cells[fold.detail.result]]
 
     def fold_across_lanes(self, fold: Scalar, start: Value, p: Point) -> Value:
         b, (*outer, last) = self.b, fold.detail.loops
@@ -337,8 +339,7 @@ class PointEmitter:
 
     @staticmethod
     def accumulator_type(fold: Scalar, parallel: int) -> DType:
-        loops = fold.detail.loops
-        steps = sizes.interval(sizes.product(v.extent for v in loops))[1]
-        is_long = (steps if parallel < 1 << 10 else points(loops)) > _EXACT_STEPS * parallel
+        most_steps = sizes.interval(sizes.product(v.extent for v in fold.detail.loops))[1]
+        is_long = most_steps > _EXACT_STEPS * parallel
         is_sum = fold.detail.combiner in ("addf", "dot") and fold.dtype is DType.f32
         return DType.f64 if is_sum and is_long else fold.dtype

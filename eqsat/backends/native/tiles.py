@@ -63,7 +63,7 @@ def choose_tile(nest: Nest) -> Tile:
     lanes = host().vector_bits // 32
     if vector is None or vector.extent == 1:
         return Tile(None, 1)
-    product = product_along(nest, vector.name)
+    product = product_along(nest, vector.name, guards=True)
     if product:
         lanes = host().vector_bits // max(32, product.fold.dtype.bits)
     while lanes > 4 and isinstance(vector.extent, int) and vector.extent <= lanes // 2:
@@ -80,7 +80,12 @@ def choose_tile(nest: Nest) -> Tile:
     is_load = factor.op == "load" and not factor.args
     is_dense = is_load and sizes.stride(factor.detail.address, vector) == 1
     is_simple = not any(sizes.loops(v.extent) for v in product.fold.detail.loops)
-    packs = is_simple and (is_weight(factor) or rows > (4 * height if is_dense else 1))
+    is_guarded = is_load and factor.detail.guards
+    packs = (
+        is_simple
+        and not is_guarded
+        and (is_weight(factor) or rows > (4 * height if is_dense else 1))
+    )
     return Tile(
         vector,
         lanes,
