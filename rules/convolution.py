@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eqsat.dsl import *
-from eqsat_rules.variables import mapping, padding, value, x
+
+from .variables import mapping, padding, value, x
 
 ENOUGH_CHANNELS = 8
 """With fewer, a transform costs more than the products that it saves."""

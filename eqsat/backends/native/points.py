@@ -207,7 +207,8 @@ class PointEmitter:
         if p.mask is None and pointer.lanes == 1:
             b.do(f"store {value}, {pointer}, align 1")
         else:
-            name = f"llvm.masked.{'store' if pointer.lanes == 1 else 'scatter'}.{value.suffix}.{pointer.suffix}"
+            kind = "store" if pointer.lanes == 1 else "scatter"
+            name = f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}"
             active = b.splat(p.mask or Value("true", "i1"), p.lanes)
             b.call(name, None, [value, pointer, number(dtype.bytes, "i32"), active])
 
