@@ -100,6 +100,13 @@ def test_a_product_and_its_epilogue_are_one_kernel(spec, i, j, k, bound):
     check(result, arrays, abs(np.einsum(spec, a.astype(np.float64), b)))
 
 
+def test_three_vectors_of_columns_are_all_computed():
+    x, w = arrays = draw((50,), (50, 25))
+    check(optimized(lambda x, w: einsum("k,kj->j", x, w), arrays), arrays, x.astype(np.float64) @ w)
+    total = optimized(lambda w: reduce("addf", w, (0,), fill(0, F32, (25,))), [w])
+    check(total, [w], w.sum(0, dtype=np.float64))
+
+
 def test_softmax_is_one_kernel_with_no_temporary():
     arrays = draw((301, 203))
     result = optimized(softmax, arrays)

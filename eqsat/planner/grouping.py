@@ -10,8 +10,8 @@ from eqsat.ir import sizes
 from eqsat.ir.graph import postorder
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.planner.fusion import LAUNCH_WORK
-from eqsat.planner.layout import Product, product_along
-from eqsat.planner.nest import Buffer, Nest, loops_of, points
+from eqsat.planner.layout import Product, numbered, product_along
+from eqsat.planner.nest import Buffer, Nest, loops_of, names, points
 
 _MANY_ROWS = 8
 _ROW_BYTES = 2 << 20
@@ -42,10 +42,11 @@ def group(nests: Sequence[Nest]) -> list[Group]:
         large = [a.buffer for a in nest.loads if sizes.loops(a.address) >= set(nest.loops)]
         siblings = [] if _matrix_product(nest) else [g for b in large for g in readers[b][-2:]]
         for candidate in sorted({*needs, *siblings}, key=groups.index, reverse=True):
-            shared = _shared_loops(candidate, nest)
+            member = _aligned(nest, candidate.nests[0].loops[: candidate.shared])
+            shared = _shared_loops(candidate, member)
             others = [g for g in needs if g is not candidate]
             if shared and candidate not in postorder(others, lambda g: g.needs):
-                candidate.nests.append(nest)
+                candidate.nests.append(member)
                 candidate.shared = shared
                 candidate.needs |= dict.fromkeys(others)
                 break
@@ -86,6 +87,21 @@ def _can_share(nest: Nest, count: int) -> bool:
         return True
     reread = points(vectors - shared) * product.fold.dtype.bytes
     return reread <= _REREAD_BYTES and points({*product.rows, *shared}) >= _TALL
+
+
+def _aligned(nest: Nest, loops: Sequence[Symbol]) -> Nest:
+    """`nest` with its outer loops regrouped as `loops` are, as for heads that share their keys."""
+    for own, theirs in ((2, 1), (1, 2)):
+        old, new = (
+            nest.loops[:own],
+            [sizes.loop(f"j{k}", v.extent) for k, v in enumerate(loops[:theirs])],
+        )
+        before, after = ([v.extent for v in side] for side in (old, new))
+        fits = (len(old), len(new)) == (own, theirs) and nest.vector not in names(old)
+        if fits and sizes.product(before) == sizes.product(after):
+            digits = sizes.delinearize(sizes.linearize([v.expr for v in new], after), before)
+            return numbered(nest.substitute(dict(zip(old, digits)), [*new, *nest.loops[own:]]))
+    return nest
 
 
 def _shared_loops(group: Group, nest: Nest) -> int:

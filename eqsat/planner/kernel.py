@@ -122,6 +122,21 @@ def _even_block(loop: Symbol, wanted: int, multiple: int = 1) -> int:
     return max(1, -(-block // multiple)) * multiple
 
 
+def _balanced_block(loops: tuple[Symbol, ...], wanted: int, multiple: int) -> int:
+    """A block of the last loop, near `wanted`, that shares out well though the cells are few."""
+    length, others = extent(loops[-1]), points(loops[:-1])
+
+    def longest_share(block: int) -> int:
+        shares = [0] * 4
+        for start in [*range(0, length, block)] * others:
+            shares[shares.index(min(shares))] += min(block, length - start)
+        return max(shares)
+
+    even = _even_block(loops[-1], wanted, multiple)
+    options = [even, *(max(1, wanted * k // 4 // multiple) * multiple for k in (4, 5, 6))]
+    return min(options, key=longest_share) if others * length < 2 * _CELLS * wanted else even
+
+
 def _cell_count(grid: Grid) -> int:
     return math.prod(-(-extent(loop) // block) for loop, block in grid)
 
@@ -176,7 +191,7 @@ def _shared_grid(members: list[Nest], shared: tuple[Symbol, ...]) -> Grid:
         packs = not all(is_weight(p.vectors) for p in products)
         wanted = max((128 if packs else 24) // per_step, _CACHE_BYTES // max(1, row_bytes))
         wanted = min(wanted, max(most, 24 // per_step))
-        block = _even_block(last, wanted, 6 if per_step == 1 else 1)
+        block = _balanced_block(shared, wanted, 6 if per_step == 1 else 1)
     else:
         # A nest with one value for each row runs across rows, so short rows go eight at a time.
         wanted = min(max(8, most), _CACHE_BYTES // 16 // max(1, row_bytes))

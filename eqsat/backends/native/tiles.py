@@ -64,6 +64,9 @@ def choose_tile(nest: Nest) -> Tile:
     if vector is None or vector.extent == 1:
         return Tile(None, 1)
     product = product_along(nest, vector.name, guards=True)
+    bounds = {v for fold in nest.folds for r in fold.detail.loops for v in sizes.loops(r.extent)}
+    if product and not bounds.isdisjoint(product.rows):
+        product = None  # The rows of a tile share the loops of its folds.
     if product:
         lanes = host().vector_bits // max(32, product.fold.dtype.bits)
     while lanes > 4 and isinstance(vector.extent, int) and vector.extent <= lanes // 2:
@@ -72,9 +75,9 @@ def choose_tile(nest: Nest) -> Tile:
     if not product:
         # Several vectors at once hide the latency of a fold, or of a long chain of ops.
         wanted = 4 if nest.folds and len(nest.scalars) < 16 else 2 if len(nest.scalars) < 64 else 1
-        return Tile(vector, lanes, max(1, min(wanted, extent(vector) // lanes)))
+        return Tile(vector, lanes, _power_of_two(min(wanted, extent(vector) // lanes)))
     rows, factor = points(product.rows), product.vectors
-    width = max(1, min(vectors, 2 if rows > 2 else 4))
+    width = _power_of_two(min(vectors, 2 if rows > 2 else 4))
     most = min(12, (host().registers - width - 2) // width)
     height = min(range(most, max(0, most - 3), -1), key=lambda h: -(-rows // h) * (h + 0.5))
     is_load = factor.op == "load" and not factor.args
@@ -95,6 +98,10 @@ def choose_tile(nest: Nest) -> Tile:
         factor if packs else None,
         product.fold,
     )
+
+
+def _power_of_two(at_most: int) -> int:
+    return 1 << (max(1, at_most).bit_length() - 1)
 
 
 def panel_sizes(nests: tuple[Nest, ...]) -> Shape:
