@@ -98,6 +98,17 @@ class Engine:
             tuple(self.growth), self.statistics,
         )  # fmt: skip
 
+    def source_for(self, order: list[Tensor]) -> list[str]:
+        """The egglog that one round of every rule on these tensors needs."""
+        self.load(order)
+        self.compile_rules()
+        _running[self.serial] = self
+        try:
+            self.match(self.parse("(run-schedule (run explore) (run tidy))"))
+        finally:
+            del _running[self.serial]
+        return self.source
+
     def load(self, order: list[Tensor]) -> None:
         number = {x: k for k, x in enumerate(order)}
         for x in order:
@@ -141,14 +152,7 @@ class Engine:
     def step(self, match: list[Any], apply: list[Any]) -> bool:
         """One iteration. Whether it found anything new."""
         self.compile_rules()
-        try:
-            outputs: list[Any] = self.egglog.run_program(*match)
-        except Exception:
-            if self.failure is None:
-                raise
-        if self.failure is not None and not isinstance(self.failure, _Stop):
-            raise self.failure
-        if self.failure is None and not any(output.report.updated for output in outputs):
+        if not self.match(match):
             return False
         self.flush()
         self.egglog.run_program(*apply)
@@ -156,6 +160,17 @@ class Engine:
         if self.failure is not None:
             raise self.failure
         return True
+
+    def match(self, schedule: list[Any]) -> bool:
+        """Whether anything new matched. What matched before a limit was reached still counts."""
+        try:
+            outputs: list[Any] = self.egglog.run_program(*schedule)
+        except Exception:
+            if self.failure is None:
+                raise
+        if self.failure is not None and not isinstance(self.failure, _Stop):
+            raise self.failure
+        return self.failure is not None or any(output.report.updated for output in outputs)
 
     def size(self) -> int:
         [output] = self.execute("(print-size)")

@@ -152,6 +152,30 @@ def variables(pattern: Any) -> set[str]:
     return {p.name for p in parts(pattern) if isinstance(p, Variable | Named)} - {"_"}
 
 
+def describe(pattern: Any) -> str:
+    """A pattern as short text."""
+    match pattern:
+        case Variable(name, _):
+            return name
+        case Named(name, inner):
+            return f"{name}: {describe(inner)}"
+        case Either(options):
+            is_commuted = all(getattr(o, "op", None) is Generic for o in options) and (
+                len({o.fields[0] for o in options}) == 1  # type: ignore[attr-defined]
+            )
+            return " | ".join(map(describe, options[:1] if is_commuted else options))
+        case OpPattern(_, (SingleOp(op, _), tuple(operands))):
+            return f"{op}({', '.join(map(describe, operands))})"
+        case OpPattern(op, fields):
+            is_bare = all(field is _ANY for field in fields)
+            return op.__name__ + ("" if is_bare else f"({', '.join(map(describe, fields))})")
+        case Each(inner) | Some(inner):
+            return f"{type(pattern).__name__.lower()}({describe(inner)})"
+        case tuple():
+            return f"({', '.join(map(describe, pattern))})"
+    return repr(pattern)
+
+
 def match(pattern: Any, value: Any, bound: Bindings) -> Iterator[Bindings]:
     """Every way in which `value` is an instance of `pattern`."""
     match pattern:

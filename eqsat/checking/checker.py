@@ -1,0 +1,196 @@
+"""Tests a rule on generated instances of its pattern."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import CodeType
+
+from eqsat.checking.counterexample import Counterexample
+from eqsat.checking.draws import Draws, Record, shrink, vary
+from eqsat.checking.equality import Equation, Inconclusive
+from eqsat.checking.instances import Instance, draw_instance
+from eqsat.checking.samples import EVERY_KIND, FINITE, samples
+from eqsat.errors import Error
+from eqsat.ir.tensor import Tensor
+from eqsat.rewrite.rule import Case, Declined, Rule
+
+DEFAULT_INSTANCES = 300
+_DRAWS_PER_INSTANCE = 12
+_LEAST_DRAWS = 5000
+"""How long the search for the first few instances goes on, however few are asked for."""
+_FEW = 5
+_LARGE = 10_000
+"""Instances of more elements than this are rationed, so that no rule takes long."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rule: Rule
+    instances: int
+    """How many different instances the rule fired on, with both sides evaluated."""
+    problem: str | None = None
+    counterexample: Counterexample | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.problem is None
+
+
+def check_rule(rule: Rule, *, instances: int = DEFAULT_INSTANCES, seed: int = 0) -> Verdict:
+    """Look for values on which the rule is wrong. A case that never fires is a failure too."""
+    checked = 0
+    for case in rule.cases:
+        search, count = Search(rule, case, seed), 0
+        for firing in search.firings(instances):
+            try:
+                found = search.test(firing, rounds=1)
+            except Inconclusive:
+                continue
+            if found:
+                found = search.shrunk(firing, found)
+                return Verdict(rule, checked + count, found.problem, found)
+            count += 1
+        if not count:
+            return Verdict(rule, checked, search.why_it_never_fired())
+        checked += count
+    return Verdict(rule, checked)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An instance, and what the rule made of it: tensors, a guard's reason, or an error."""
+
+    record: Record
+    instance: Instance
+    outcome: tuple[Tensor, ...] | str | Error
+
+
+@dataclass
+class Search:
+    """Draws instances at random, and varies those that got further through the rule's guards."""
+
+    rule: Rule
+    case: Case
+    seed: int
+    declined: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self.numbers = sorted(_numbers_in(self.case.function.__code__, self.case))
+
+    def trial(self, preset: Record, rng: random.Random | None) -> Trial | None:
+        draws = Draws(preset, rng)
+        instance = draw_instance(self.case.patterns, draws, self.numbers)
+        if instance is None:
+            return None
+        outcome: tuple[Tensor, ...] | str | Error
+        try:
+            outcome = self.rule.apply(self.case, instance.roots)
+        except Declined as reason:
+            outcome = str(reason)
+        except Error as error:
+            outcome = error
+        changes = outcome != instance.roots
+        return Trial(draws.record, instance, outcome if changes else "it changes nothing")
+
+    def firings(self, wanted: int) -> Iterator[Trial]:
+        """Different instances that no guard declines."""
+        rng = random.Random(f"{self.rule.name} {self.seed}")
+        pools: dict[str | None, list[Record]] = {}
+        seen, work = set(), 0
+        for drawn in range(max(wanted * _DRAWS_PER_INSTANCE, _LEAST_DRAWS)):
+            fired = len(pools.get(None, ()))
+            if fired >= wanted or (fired >= _FEW and drawn > wanted * _DRAWS_PER_INSTANCE):
+                return
+            trial = self.trial(_starting_point(pools, rng), rng)
+            if trial is None or (key := _identity(trial.instance)) in seen:
+                continue
+            seen.add(key)
+            if isinstance(trial.outcome, str):
+                self.declined[trial.outcome] += 1
+                pools.setdefault(trial.outcome, []).append(trial.record)
+                continue
+            if trial.instance.work > _LARGE:
+                if work > wanted * _LARGE and fired >= _FEW:
+                    continue
+                work += trial.instance.work
+            pools.setdefault(None, []).append(trial.record)
+            yield trial
+
+    def test(self, trial: Trial, rounds: int) -> Counterexample | None:
+        """Raises `Inconclusive` where no values let the two sides be compared."""
+        instance, outcome = trial.instance, trial.outcome
+        if isinstance(outcome, str):
+            return None
+        if isinstance(outcome, Error):
+            inputs = next(samples(instance, FINITE, 0))
+            return Counterexample(str(outcome), instance.roots, (), inputs, instance.sizes)
+        equation = Equation(instance.roots, outcome, self.rule.numerics)
+        return refute(equation, instance, rounds, sum(trial.record.values()) + self.seed)
+
+    def shrunk(self, trial: Trial, found: Counterexample) -> Counterexample:
+        def still_fails(preset: Record) -> Record | None:
+            nonlocal found
+            simpler = self.trial(preset, None)
+            if simpler is None:
+                return None
+            try:
+                smaller = self.test(simpler, rounds=4 if simpler.instance.work < 1000 else 1)
+            except Inconclusive:
+                return None
+            found = smaller or found
+            return simpler.record if smaller else None
+
+        shrink(trial.record, still_fails, tries=600)
+        return found
+
+    def why_it_never_fired(self) -> str:
+        reasons = "; ".join(f"{why} ({count})" for why, count in self.declined.most_common(5))
+        cause = f"Its guards said: {reasons}" if reasons else "No instance could be made and run"
+        return f"{self.case.place}: it never fired, so nothing is known. {cause}"
+
+
+def refute(equation: Equation, instance: Instance, rounds: int, seed: int) -> Counterexample | None:
+    """Values on which the sides differ. Raises `Inconclusive` where none could be compared."""
+    # Overflow depends on a sum's order, which a rule is free to change.
+    kinds = FINITE if equation.fast else EVERY_KIND[:-1] if equation.has_sums else EVERY_KIND
+    compared = False
+    for inputs in samples(instance, kinds * rounds, abs(seed)):
+        try:
+            problem = equation.difference(inputs, instance.sizes)
+        except Inconclusive:
+            continue
+        if problem:
+            return Counterexample(problem, equation.before, equation.after, inputs, instance.sizes)
+        compared = True
+    if not compared:
+        raise Inconclusive
+    return None
+
+
+def _starting_point(pools: dict[str | None, list[Record]], rng: random.Random) -> Record:
+    """Nothing, or most of an earlier draw: one that fired, or that met a seldom-met guard."""
+    if not pools or rng.random() < 0.35:
+        return {}
+    if None in pools and rng.random() < 0.8:
+        return vary(rng.choice(pools[None]), rng)
+    [pool] = rng.choices(list(pools.values()), [1 / len(pool) for pool in pools.values()])
+    return vary(rng.choice(pool), rng)
+
+
+def _identity(instance: Instance) -> object:
+    return instance.roots, tuple(instance.sizes.items())
+
+
+def _numbers_in(code: CodeType, case: Case) -> set[float]:
+    """The numbers that a rule mentions, since its guards may turn on them."""
+    named = [case.function.__globals__.get(name) for name in code.co_names]
+    found: set[float] = set()
+    for value in (*code.co_consts, *named):
+        if isinstance(value, CodeType):
+            found |= _numbers_in(value, case)
+        elif type(value) in (int, float):
+            found.add(value)  # type: ignore[arg-type]
+    return found

@@ -1,0 +1,109 @@
+"""Whether the two sides of a rewrite give the same values, at a level of numerics."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from eqsat.compare import TOLERANCES
+from eqsat.ir import scalar
+from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.interpreter import compute
+from eqsat.ir.primitives import ProgramError
+from eqsat.ir.sources import Global
+from eqsat.ir.tensor import Sizes, Tensor, concrete, walk
+from eqsat.ir.types import Array, DType
+
+
+class Inconclusive(Exception):
+    """The left side fails on these values, or has no element to compare."""
+
+
+def evaluate(
+    roots: Sequence[Tensor], inputs: Mapping[Tensor, Array], sizes: Sizes | None = None
+) -> list[Array]:
+    """The values of tensors in the reference interpreter, given their parameters and sizes."""
+    given = dict(inputs)
+    held = {x.name: value for x, value in inputs.items() if isinstance(x, Global)}
+    for x in walk(roots) if held else ():
+        if isinstance(x, Global) and x.name in held:
+            given[x] = held[x.name].reshape(concrete(x.shape, sizes or {}))
+    return compute(roots, given, sizes)
+
+
+class Equation:
+    """Under `strict` the sides agree bit for bit, unless they hold sums that may be reordered."""
+
+    def __init__(self, before: Sequence[Tensor], after: Sequence[Tensor], numerics: str) -> None:
+        self.before, self.after, self.fast = tuple(before), tuple(after), numerics == "fast"
+
+    @cached_property
+    def has_sums(self) -> bool:
+        return any(map(_rounds_by_order, walk(self.before + self.after)))
+
+    @cached_property
+    def tolerance(self) -> float:
+        """That of the narrowest float type in use. Only `fast` may bring in a narrower one."""
+        types: set[DType] = set()
+        for x in walk(self.before + self.after * self.fast):
+            steps = scalar.walk(x.body.results) if isinstance(x, Generic | Reduce) else []
+            types |= {x.dtype, *(step.dtype for step in steps)}
+        return max(TOLERANCES.get(dtype, 0.0) for dtype in types)
+
+    def difference(self, inputs: Mapping[Tensor, Array], sizes: Sizes) -> str | None:
+        """How the sides differ on these values, if they do. Raises `Inconclusive`."""
+        try:
+            expected = evaluate(self.before, inputs, sizes)
+        except ProgramError:
+            raise Inconclusive from None
+        try:
+            actual = evaluate(self.after, inputs, sizes)
+        except (ProgramError, ValueError, IndexError, KeyError) as error:
+            return f"the result fails where the pattern does not: {error}"
+        for old, new in zip(expected, actual):
+            if old.shape != new.shape:
+                return f"the result has shape {new.shape}, not {old.shape}"
+            with np.errstate(all="ignore"):
+                wrong = _different_bits(old, new)
+                if wrong.any() and DType.of(old.dtype).is_float and (self.fast or self.has_sums):
+                    wrong &= self._beyond_rounding(old, new, inputs, sizes)
+            if wrong.any():
+                at = tuple(int(k) for k in np.argwhere(wrong)[0])
+                return f"element {list(at)} is {new[at]!s}, but should be {old[at]!s}"
+        if not any(x.size for x in expected) and not self._is_always_empty:
+            raise Inconclusive
+        return None
+
+    @property
+    def _is_always_empty(self) -> bool:
+        return any(0 in x.shape for x in self.before)
+
+    def _beyond_rounding(
+        self, old: Array, new: Array, inputs: Mapping[Tensor, Array], sizes: Sizes
+    ) -> Array:
+        # A small result may be the difference of large terms, whose errors it keeps.
+        floats = [x for x in walk(self.before) if x.dtype.is_float]
+        scale = max(_largest(value) for value in evaluate(floats, inputs, sizes))
+        a, b = old.astype(np.float64), new.astype(np.float64)
+        far: Array = ~(abs(a - b) <= self.tolerance * scale)
+        if self.fast:
+            return far & np.isfinite(a)
+        return far | ((a == 0) & (b == 0))
+
+
+def _rounds_by_order(x: Tensor) -> bool:
+    if isinstance(x, Reduce) and x.body.combiner:
+        return x.body.combiner[0] in ("addf", "mulf")
+    return isinstance(x, Contract) and x.dtype.is_float
+
+
+def _different_bits(a: Array, b: Array) -> Array:
+    bits = f"u{a.dtype.itemsize}"
+    return np.asarray((a.view(bits) != b.view(bits)) & ((a == a) | (b == b)))
+
+
+def _largest(x: Array) -> float:
+    wide = abs(x.astype(np.float64))
+    return float(np.where(np.isfinite(wide), wide, 0).max(initial=0))

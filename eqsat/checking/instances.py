@@ -1,0 +1,201 @@
+"""Draws instances of a pattern, from the root down, with parameters for its tensor variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eqsat.checking.bodies import DTYPES
+from eqsat.checking.drafts import DRAFTS, Drafter
+from eqsat.checking.draws import Draws
+from eqsat.checking.extents import Extents
+from eqsat.errors import IllTyped
+from eqsat.ir import sizes
+from eqsat.ir.attributes import Box, IndexMap, Spread
+from eqsat.ir.compute import Contract
+from eqsat.ir.movement import Gather
+from eqsat.ir.sources import Iota, Parameter
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.ir.types import DType, TensorType
+from eqsat.rewrite import patterns
+from eqsat.rewrite.patterns import ANY, Each, Either, Hole, Named, OpPattern, Some, Variable
+
+_MOST_ELEMENTS = 600_000
+_MOST_PRODUCTS = 20_000_000
+_RANKS = [1, 2, 0, 2, 2, 3, 3, 3, 4, 4, 5]
+
+
+@dataclass(frozen=True)
+class Instance:
+    roots: tuple[Tensor, ...]
+    sizes: dict[str, int]
+    """The value of each dynamic size."""
+
+    @property
+    def work(self) -> int:
+        """How many elements an evaluation touches."""
+        return sum(sizes.evaluate(x.type.size, self.sizes) for x in walk(self.roots))
+
+
+def draw_instance(roots: Sequence[Any], draws: Draws, numbers: Sequence[float]) -> Instance | None:
+    """Tensors that match the patterns, unless the choices turn out not to fit together."""
+    builder = _Builder(draws, numbers)
+    try:
+        tensors = tuple(builder.root(pattern, k) for k, pattern in enumerate(roots))
+    except IllTyped:
+        return None
+    if next(patterns.match(tuple(roots), tensors, {}), None) is None:
+        return None
+    return Instance(tensors, builder.extents.values)
+
+
+class _Builder:
+    def __init__(self, draws: Draws, numbers: Sequence[float]) -> None:
+        self.draws, self.numbers = draws, numbers
+        self.extents = Extents(draws, numbers)
+        self.bound: dict[str, Any] = {}
+        self.drafts: list[Tensor] = []
+        self.first_scope: dict[type[Tensor], str] = {}
+        self.unnamed = 0
+
+    def root(self, pattern: Any, number: int) -> Tensor:
+        draws = self.draws.within(f"type{number}", "type0" if number else None)
+        ranks = _RANKS[:-1] if self.extents.scale == "roomy" else _RANKS
+        shape = self.extents.shape(draws, draws.pick("rank", ranks))
+        dtype = draws.pick("dtype", DTYPES)
+        if any(isinstance(p, OpPattern) and p.op is Iota for p in patterns.parts(pattern)):
+            dtype = DType.index if draws.chance("index", 0.5) else dtype
+        return self.tensor(pattern, Hole(0, TensorType(shape, dtype)), _Place(f"root{number}"))
+
+    def tensor(self, pattern: Any, wanted: Tensor, place: _Place) -> Tensor:
+        """An instance of `pattern` with the type of `wanted`, and if it can, its attributes."""
+        match pattern:
+            case Variable("_", _):
+                self.unnamed += 1
+                return Parameter(f"t{self.unnamed}", wanted.type)
+            case Variable(name, _):
+                return self.bound.setdefault(
+                    name + place.suffix, Parameter(name + place.suffix, wanted.type)
+                )  # type: ignore[no-any-return]
+            case Named(name, inner):
+                if name + place.suffix not in self.bound:
+                    self.bound[name + place.suffix] = self.tensor(inner, wanted, place)
+                return self.bound[name + place.suffix]  # type: ignore[no-any-return]
+            case Either(options):
+                option = self.draws.within(place.path).pick("option", options)
+                return self.tensor(option, wanted, place.then("o"))
+            case OpPattern(op, fields) if op not in DRAFTS:
+                ops = [o for o in DRAFTS if issubclass(o, op)]
+                if not ops:
+                    raise IllTyped(f"{op.__name__} cannot be evaluated")
+                chosen = self.draws.within(place.path).pick("subclass", ops)
+                rest = (ANY,) * (len(chosen.field_names) - len(fields))
+                return self.tensor(OpPattern(chosen, fields + rest), wanted, place.then("s"))
+            case OpPattern():
+                return self.op(pattern, wanted, place)
+        return pattern  # type: ignore[no-any-return]
+
+    def op(self, pattern: OpPattern, wanted: Tensor, place: _Place) -> Tensor:
+        draft = self.draft(pattern, wanted, place)
+        self.drafts.append(draft)
+        fields = []
+        for name, kind, part, field in zip(
+            draft.field_names, draft.field_kinds, pattern.fields, draft.fields
+        ):
+            if kind == "one":
+                field = self.tensor(part, field, place.then(name))
+            elif kind == "many":
+                limits = draft.table.shape if isinstance(draft, Gather) else ()
+                field = self.operands(part, field, place.then(name), limits)
+            elif isinstance(part, Variable) and part.name != "_":
+                self.bound.setdefault(part.name + place.suffix, field)
+            fields.append(field)
+        return pattern.op(*fields)
+
+    def operands(
+        self, pattern: Any, wanted: Sequence[Tensor], place: _Place, limits: Sequence[sizes.Size]
+    ) -> tuple[Tensor, ...]:
+        chosen = self.draws.within(place.path).pick("which", range(len(wanted)))
+        found = []
+        for k, x in enumerate(wanted):
+            below = self.extents.value(limits[k]) if limits else place.below
+            inner = _Place(f"{place.path}.{k}", place.suffix, below)
+            part = pattern[k] if type(pattern) is tuple else ANY
+            if isinstance(pattern, Some) and k == chosen:
+                part = pattern.inner
+            elif isinstance(pattern, Each | Variable):
+                part = pattern.inner if isinstance(pattern, Each) else pattern
+                inner = _Place(inner.path, f"{place.suffix}_{k}", below)
+            found.append(self.tensor(part, x, inner))
+        return tuple(found)
+
+    def draft(self, pattern: OpPattern, wanted: Tensor, place: _Place) -> Tensor:
+        op, given = pattern.op, self.given(pattern, place)
+        own = self.draws.within(place.path)
+        if type(wanted) is op and _agrees(wanted, given) and not own.chance("afresh", 0.15):
+            return wanted
+        if place.path.count(".") == 0:
+            wanted = _with_fixed_shape(wanted, given)
+        twin = self.first_scope.get(op)
+        scope = f"{place.path}:{op.__name__}"
+        self.first_scope.setdefault(op, scope)
+        draws = self.draws.within(scope, twin if twin and not own.chance("unlike", 0.35) else None)
+        self.require_small(wanted)
+        draft = DRAFTS[op](
+            Drafter(draws, self.extents, self.numbers, self.drafts, given, wanted, place.below)
+        )
+        if type(draft) is not op or draft.type != wanted.type or not _agrees(draft, given):
+            raise IllTyped("the draft does not fit")
+        for operand in draft.operands:
+            self.require_small(operand)
+        if isinstance(draft, Contract):
+            products = self.extents.value(sizes.product(draft.extents))
+            draft.require(products <= _MOST_PRODUCTS, "it is too large")
+        return draft
+
+    def given(self, pattern: OpPattern, place: _Place) -> dict[str, Any]:
+        given = {}
+        for name, kind, part in zip(pattern.op.field_names, pattern.op.field_kinds, pattern.fields):
+            if kind == "many" and type(part) is tuple:
+                given[name] = len(part)
+            elif kind == "attribute" and isinstance(part, Variable):
+                if part.name + place.suffix in self.bound:
+                    given[name] = self.bound[part.name + place.suffix]
+            elif kind == "attribute" and not patterns.variables(part):
+                given[name] = part
+        return given
+
+    def require_small(self, x: Tensor) -> None:
+        extents = [self.extents.value(n) for n in x.shape]
+        if min(extents, default=0) < 0 or sizes.product(n or 1 for n in extents) > _MOST_ELEMENTS:  # type: ignore[operator]
+            raise IllTyped("it is too large")
+
+
+@dataclass(frozen=True)
+class _Place:
+    path: str
+    """Where in the pattern this is, which names its choices."""
+    suffix: str = ""
+    """Tells apart the copies of a variable under `each`."""
+    below: int | None = None
+
+    def then(self, step: str) -> _Place:
+        return _Place(f"{self.path}.{step}", self.suffix, self.below)
+
+
+def _agrees(draft: Tensor, given: dict[str, Any]) -> bool:
+    return all(
+        len(field) == given[name]
+        if kind == "many"
+        else next(patterns.match(given[name], field, {}), None) is not None
+        for name, kind, field in zip(draft.field_names, draft.field_kinds, draft.fields)
+        if name in given
+    )
+
+
+def _with_fixed_shape(wanted: Tensor, given: dict[str, Any]) -> Tensor:
+    """A root takes the shape that a literal attribute dictates."""
+    shapes = [x.shape for x in given.values() if isinstance(x, Box | Spread | IndexMap)]
+    shape = given.get("dims", shapes[0] if shapes else wanted.shape)
+    return Hole(0, TensorType(shape, wanted.dtype))

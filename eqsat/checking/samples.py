@@ -1,0 +1,66 @@
+"""Values for the parameters of an instance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import ml_dtypes
+import numpy as np
+
+from eqsat.checking.instances import Instance
+from eqsat.ir import sizes
+from eqsat.ir.movement import Gather
+from eqsat.ir.sources import Global, Parameter
+from eqsat.ir.tensor import Tensor, concrete, walk
+from eqsat.ir.types import Array, DType
+
+FINITE = ("counting", "signed", "positive")
+EVERY_KIND = ("counting", "signed", "zeros", "special", "extreme")
+
+
+def samples(instance: Instance, kinds: Sequence[str], seed: int) -> Iterator[dict[Tensor, Array]]:
+    order, rng = walk(instance.roots), np.random.default_rng(seed)
+    leaves = [x for x in order if isinstance(x, Parameter | Global)]
+    limits: dict[Tensor, int] = {}
+    for gather in (x for x in order if isinstance(x, Gather)):
+        for index, extent in zip(gather.indices, gather.table.shape):
+            limit = max(1, sizes.evaluate(extent, instance.sizes))
+            limits |= {x: min(limit, limits.get(x, limit)) for x in walk([index])}
+    for kind in kinds:
+        sample, first = {}, 1
+        for x in leaves:
+            shape = concrete(x.shape, instance.sizes)
+            count = int(np.prod(shape))
+            if x in limits and not x.dtype.is_float:
+                flat = rng.integers(0, limits[x], count)
+            elif kind == "counting":
+                flat = np.arange(first, first + count) % (2 if x.dtype is DType.i1 else 31)
+            else:
+                flat = (_floats if x.dtype.is_float else _integers)(kind, x.dtype, count, rng)
+            sample[x] = flat.astype(x.dtype.numpy).reshape(shape)
+            first += count
+        yield sample
+
+
+def _floats(kind: str, dtype: DType, count: int, rng: np.random.Generator) -> Array:
+    plain = rng.uniform(0.25, 2, count) * (1 if kind == "positive" else rng.choice([-1, 1], count))
+    if kind in FINITE:
+        return plain
+    if kind == "zeros":
+        return rng.choice([[-0.0], [0.0, -0.0], [0.0, -0.0, 1.0, -1.0]][rng.integers(3)], count)
+    limits = ml_dtypes.finfo(dtype.numpy)
+    large, small = float(limits.max), float(limits.smallest_subnormal)
+    corners = [np.nan, np.inf, -np.inf, 0.0, -0.0]
+    corners = corners if kind == "special" else [large, -large, small, -small, large**0.5]
+    return np.where(rng.random(count) < 0.4, rng.choice(corners, count), plain)
+
+
+def _integers(kind: str, dtype: DType, count: int, rng: np.random.Generator) -> Array:
+    if dtype is DType.i1 or kind == "zeros":
+        return rng.integers(0, 2, count)
+    plain = rng.integers(1, 20, count) * (1 if kind == "positive" else rng.choice([-1, 1], count))
+    limits = np.iinfo(dtype.numpy)
+    if kind == "extreme":
+        return rng.integers(limits.min, limits.max, count)
+    corners = rng.choice([limits.min, limits.max, -1, 1], count)
+    return np.where(rng.random(count) < 0.4, corners, plain) if kind == "special" else plain

@@ -1,0 +1,30 @@
+"""A reference page made from the rules themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from eqsat.rewrite.patterns import describe
+from eqsat.rewrite.rule import Rule
+
+_INTRODUCTION = """# Rule reference
+
+`eqsat rules list --markdown > docs/rule-reference.md` writes this page from the rules.
+
+Any set or rule name here works in `--rules`, `--add-rules` and `--skip-rules`. A `fast` rule runs
+only under `--numerics fast`. In a pattern, `_` is anything, `a | b` is either, and `name: p` names
+what `p` matched. [Writing rules](writing-rules.md) has the rest.
+"""
+
+
+def reference_page(rules: Sequence[Rule]) -> str:
+    lines = [_INTRODUCTION]
+    for name, members in groupby(rules, lambda rule: rule.set):
+        lines += [f"## {name}", "", "| Rule | Numerics | Says | Matches |", "|---|---|---|---|"]
+        for rule in members:
+            cases = (" and ".join(f"`{describe(p)}`" for p in case.patterns) for case in rule.cases)
+            cells = [f"`{rule.name}`", rule.numerics, rule.doc, "<br>".join(cases) or "raw egglog"]
+            lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+        lines.append("")
+    return "\n".join(lines)
