@@ -27,6 +27,7 @@ from eqsat.ir.compute import (
     reduce,
     reduction,
 )
+from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import (
     Broadcast,
     Concat,
@@ -41,16 +42,19 @@ from eqsat.ir.movement import (
     place,
     squeeze,
 )
+from eqsat.ir.primitives import ProgramError
 from eqsat.ir.scalar import Body, Scalar
+from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter, constant, fill, iota
 from eqsat.ir.tensor import Tensor
-from eqsat.ir.types import DType, TensorType
+from eqsat.ir.types import Array, DType, TensorType
 from eqsat.rewrite.patterns import ANY, any_of, each, named, some, var
 from eqsat.rewrite.rule import Rule, raw_rule, require, rule
 
 __all__ = [
     "ANY",
+    "Array",
     "Axes",
     "Body",
     "Box",
@@ -71,6 +75,7 @@ __all__ = [
     "Pad",
     "Padding",
     "Parameter",
+    "ProgramError",
     "Reduce",
     "Reshape",
     "Rule",
@@ -87,6 +92,7 @@ __all__ = [
     "Window",
     "any_of",
     "cast",
+    "compute",
     "constant",
     "each",
     "element",
@@ -96,6 +102,7 @@ __all__ = [
     "inverse",
     "iota",
     "named",
+    "neutral",
     "omit",
     "pick",
     "place",

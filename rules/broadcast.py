@@ -1,7 +1,8 @@
 """Broadcast late, so that repeated values are neither computed nor stored."""
 
 from eqsat.dsl import *
-from eqsat_rules.variables import box, inner_spread, order, shape, spread, x
+
+from .variables import box, inner_spread, order, shape, spread, x
 
 
 def view_of(source: Tensor) -> Tensor:
@@ -9,13 +10,13 @@ def view_of(source: Tensor) -> Tensor:
     return any_of(*(view(source, ANY) for view in views))
 
 
-@rule(view_of(var("source", Fill)))
+@rule(view_of(var("source", Fill)), tidies=True)
 def view_of_fill(it: View, source: Fill) -> Tensor:
     """A slice, reshape, transpose or broadcast of a fill is a fill."""
     return Fill(source.value, it.shape)
 
 
-@rule(view_of(var("source", Iota)))
+@rule(view_of(var("source", Iota)), tidies=True)
 def view_of_iota(it: View, source: Iota) -> Tensor:
     """A slice, reshape, transpose or broadcast of indices is other indices."""
     index = source.mapping.at(it.index_map.index)
@@ -69,7 +70,7 @@ def generic_of_broadcasts(it: Generic, x: tuple[Tensor, ...], spread: tuple[Spre
     return Broadcast(Generic(it.body, operands), Spread(it.shape, kept))
 
 
-@rule(Generic(ANY, some(var("source", Fill))))
+@rule(Generic(ANY, some(var("source", Fill))), tidies=True)
 def generic_of_fill(it: Generic, source: Fill) -> Tensor:
     """A fill operand is a literal in the body."""
     [value] = it.body(*(source.value if x is source else element(x) for x in it.xs))

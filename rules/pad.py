@@ -1,7 +1,8 @@
 """Move pads across reshapes and slices, and merge them."""
 
 from eqsat.dsl import *
-from eqsat_rules.variables import box, inner_padding, padding, shape, value, x
+
+from .variables import box, inner_padding, padding, shape, value, x
 
 
 def carried(padding: Padding, before: Shape, after: Shape) -> Padding:

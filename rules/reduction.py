@@ -1,1 +1,90 @@
-"""Split reductions."""
+"""Split and merge reductions, and find the contractions among them."""
+
+import math
+
+from eqsat.dsl import *
+
+from .broadcast import contraction_of_broadcast  # noqa: F401
+from .variables import order, x, y
+
+_LONG = 2048
+"""A reduction over fewer elements is not worth a second pass."""
+_ENOUGH_ROWS = 8
+"""This many independent results keep the cores busy without a split."""
+
+
+def combiner_of(op: Reduce) -> str:
+    require(op.body.combiner, "its body must run in order")
+    assert op.body.combiner
+    return op.body.combiner[0]
+
+
+def require_wide(op: Reduce) -> None:
+    narrow = op.dtype.is_float and op.dtype.bits < 32
+    require(not narrow, "partial results would round to a narrow float")
+
+
+@rule(any_of(Reduce))
+def split_reduction(it: Reduce) -> Tensor:
+    """Reduce parts of a long axis side by side, then combine them with the initial value."""
+    op, shape, axis = combiner_of(it), it.xs[0].shape, it.axes[0]
+    require_wide(it)
+    require(sizes.at_most(it.type.size, _ENOUGH_ROWS - 1), "it has enough rows already")
+    require(sizes.at_most(_LONG, sizes.product(pick(shape, it.axes))), "it is short")
+    length = shape[axis]
+    divisors = range(min(math.isqrt(length), 64), 0, -1) if isinstance(length, int) else ()
+    parts = next((n for n in divisors if length % n == 0), 1)
+    # The parts are rows of the first pass, and the second is short, so neither splits again.
+    require(parts >= _ENOUGH_ROWS, "its first axis does not divide into enough parts")
+    split = replaced(shape, axis, parts, length // parts)
+    axes = tuple(a + 1 for a in it.axes)
+    start = fill(neutral(op, it.dtype), it.dtype, omit(split, axes))
+    partial = Reduce(it.body, axes, tuple(Reshape(x, split) for x in it.xs), (start,))
+    return reduce(op, partial, (axis,), it.inits[0])
+
+
+@rule(any_of(Reduce), tidies=True)
+def reduction_of_nothing(it: Reduce) -> Tensor:
+    """A reduction over no elements is its initial value."""
+    require(0 in pick(it.xs[0].shape, it.axes), "it has elements")
+    return it.inits[it.result]
+
+
+@rule(
+    Reduce(ANY, ANY, (named("inner", Reduce(ANY, ANY, ANY, (var("start", Fill),), ANY)),), ANY, ANY)
+)
+def reduction_of_reduction(it: Reduce, inner: Reduce, start: Fill) -> Tensor:
+    """Two reductions by one combiner are one, where the first starts from its neutral value."""
+    op = combiner_of(inner)
+    require_wide(it)
+    require(
+        it.body.combiner == (op, scalar.arg(0, it.dtype)), "the second is not the same combiner"
+    )
+    require(start.value is scalar.const(neutral(op, it.dtype), it.dtype), "the first has a start")
+    axes = tuple(sorted(inner.axes + pick(inner.kept_axes, it.axes)))
+    return Reduce(inner.body, axes, inner.xs, it.inits)
+
+
+@rule(Reduce(ANY, ANY, each(Transpose(x, order)), ANY, ANY))
+def reduction_of_transposes(it: Reduce, x: tuple[Tensor, ...], order: tuple[Axes, ...]) -> Tensor:
+    """Reduce the sources, then transpose the smaller result."""
+    require(len(set(order)) == 1, "the operands' orders differ")
+    axes = pick(order[0], it.axes)
+    if list(axes) != sorted(axes):
+        combiner_of(it)
+    back = inverse(pick(order[0], it.kept_axes))
+    inits = tuple(Transpose(init, back) for init in it.inits)
+    return Transpose(Reduce(it.body, tuple(sorted(axes)), x, inits, it.result), inverse(back))
+
+
+@rule(Reduce(ANY, ANY, (Broadcast(x, ANY) * Broadcast(y, ANY),), ANY, ANY))
+def sum_of_products(it: Reduce) -> Tensor:
+    """A sum over a product of broadcasts is a contraction, spelled another way."""
+    [product] = it.xs
+    is_sum = it.body.combiner in [(op, scalar.arg(0, it.dtype)) for op in ("addf", "addi")]
+    require(is_sum, "it is not a plain sum")
+    left, right = product.operands
+    spreads = [t.spread for t in (left, right) if isinstance(t, Broadcast)]
+    require(all(set(it.axes) <= set(s.source_axes) for s in spreads), "a summed dim is repeated")
+    loops = range(product.rank)
+    return Contract(left, right, it.inits[0], Einsum(loops, loops, it.kept_axes))

@@ -3,9 +3,9 @@
 from eqsat.dsl import *
 
 # Indexing maps, `linalg.index` and fills are spelled with these, so a slice must cross them too.
-from eqsat_rules.broadcast import slice_of_broadcast, view_of_fill, view_of_iota  # noqa: F401
-from eqsat_rules.unit_dims import reshape_of_reshape  # noqa: F401
-from eqsat_rules.variables import box, dest, inner_box, mapping, order, shape, x
+from .broadcast import slice_of_broadcast, view_of_fill, view_of_iota  # noqa: F401
+from .unit_dims import reshape_of_reshape  # noqa: F401
+from .variables import box, dest, inner_box, mapping, order, shape, x
 
 
 @rule(Slice(var("op", Generic), box))
@@ -47,6 +47,26 @@ def slice_of_insert(x: Tensor, dest: Tensor, inner_box: Box, box: Box) -> Tensor
     if 0 in inside.shape:
         return Slice(dest, box)
     return Insert(Slice(x, inside), Slice(dest, box), where)
+
+
+@rule(Slice(var("op", Concat), box))
+def slice_of_concat(op: Concat, box: Box) -> Tensor:
+    """Slice each operand, and leave out those that the slice misses."""
+    require(0 not in box.shape, "the slice is empty")
+    spans = [box[op.axis].overlap(at, x.shape[op.axis])[1] for at, x in zip(op.starts, op.xs)]
+    kept = [(x, span) for x, span in zip(op.xs, spans) if span.size != 0]
+    require(
+        sizes.total(span.size for _, span in kept) == box[op.axis].size
+        and not any(sizes.calls(span.start) or sizes.calls(span.size) for _, span in kept),
+        "which operands it meets depends on a dynamic size",
+    )
+    return Concat(tuple(Slice(x, box.replace(op.axis, span)) for x, span in kept), op.axis)
+
+
+@rule(Slice(var("op", Gather), box))
+def slice_of_gather(op: Gather, box: Box) -> Tensor:
+    """Look up only the indices that are kept."""
+    return Gather(op.table, tuple(Slice(index, box) for index in op.indices))
 
 
 @rule(Slice(Reshape(x, shape), box))

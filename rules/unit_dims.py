@@ -5,8 +5,9 @@ an op's own shape rule forces it, and the call checks that.
 """
 
 from eqsat.dsl import *
-from eqsat_rules.broadcast import view_of_fill, view_of_iota  # noqa: F401
-from eqsat_rules.variables import shape, x
+
+from .broadcast import view_of_fill, view_of_iota  # noqa: F401
+from .variables import shape, x
 
 
 def units(shape: Shape) -> Axes:

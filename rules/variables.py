@@ -2,9 +2,9 @@
 
 from eqsat.dsl import Box, IndexMap, Padding, Spread, Tensor, var
 
-x, y, value, dest = (var(name, Tensor) for name in ("x", "y", "value", "dest"))
+x, y, a, b, value, dest = (var(name, Tensor) for name in ("x", "y", "a", "b", "value", "dest"))
 box, inner_box = var("box", Box), var("inner_box", Box)
 spread, inner_spread = var("spread", Spread), var("inner_spread", Spread)
 padding, inner_padding = var("padding", Padding), var("inner_padding", Padding)
 mapping = var("mapping", IndexMap)
-shape, order = var("shape", tuple), var("order", tuple)
+shape, order, inner_order = var("shape", tuple), var("order", tuple), var("inner_order", tuple)
