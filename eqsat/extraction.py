@@ -1,20 +1,34 @@
-"""What the author of a cost model or an extractor needs."""
+"""What the author of a cost model, an extractor or an experiment needs."""
 
+from eqsat.errors import import_extra
+from eqsat.files import write_atomically
 from eqsat.planner.kernel import Kernel
 from eqsat.planner.plan import Plan
 from eqsat.planner.work import Work
-from eqsat.selection.cost import CostModel
+from eqsat.selection.cost import CostModel, cost_model
+from eqsat.selection.gym import Serialized, read_egraph
 from eqsat.selection.improve import improve
+from eqsat.selection.judge import Candidate
+from eqsat.selection.pricing import serialize
 from eqsat.selection.problem import Extractor, Node, Problem, Solution
+from eqsat.selection.solve import solve
 
 __all__ = [
+    "Candidate",
     "CostModel",
     "Extractor",
     "Kernel",
     "Node",
     "Plan",
     "Problem",
+    "Serialized",
     "Solution",
     "Work",
+    "cost_model",
+    "import_extra",
     "improve",
+    "read_egraph",
+    "serialize",
+    "solve",
+    "write_atomically",
 ]

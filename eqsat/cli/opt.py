@@ -2,19 +2,30 @@
 
 import argparse
 
+import eqsat
 from eqsat.cli import common
-from eqsat.files import write_atomically
+from eqsat.cli.saturate import saturated, write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_program_arguments(parser)
     parser.add_argument("-o", "--output", metavar="OUT.mlir", help="default: standard output")
+    parser.add_argument(
+        "--choices",
+        metavar="CHOICES.json",
+        help="take an outside extractor's answer for what `eqsat saturate` wrote with these options",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    text = common.optimize(common.load(options), options).program.to_mlir()
-    if options.output in (None, "-"):
-        print(text, end="")
-    else:
-        write_atomically(options.output, text)
+    result = _chosen(options) if options.choices else common.optimize(common.load(options), options)
+    write(options.output, result.program.to_mlir())
     return 0
+
+
+def _chosen(options: argparse.Namespace) -> "eqsat.Result":
+    from eqsat.selection.pricing import serialize
+
+    egraph = saturated(options)
+    answer = serialize(egraph, options.cost).read_choices(options.choices)
+    return eqsat.extract(egraph, options.cost, lambda problem, time_limit: answer, fallback=False)

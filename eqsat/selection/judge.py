@@ -2,74 +2,123 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from eqsat.errors import Error
+from eqsat.ir.calling import close
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor
 from eqsat.planner.plan import Plan, make_plan
 from eqsat.selection import ties
-from eqsat.selection.cost import CostModel
+from eqsat.selection.cost import CostModel, checked
 from eqsat.selection.pricing import Priced
+from eqsat.selection.problem import InvalidChoices
 
-_SWAP_BUDGET = 1500
-"""How many ops may be planned, over all the swaps tried. It is no time, so results repeat."""
+# These count work and not time, so that results repeat.
+_SEARCHED_OPS = 80
+"""In a larger program, planning the whole again for one change is not worth its time."""
+_PLANNED_OPS = 800
+_SWAPS = 600
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    program: Program
-    plan: Plan
-    cost: float
-    ties: tuple[int, ...]
-    choices: Mapping[int, int] | None = None
+    """A program that equals the input, with its plan."""
 
-    @property
+    program: Program
+    whole_plan: Plan
+    """The plan of every function at once, which is what `cost` prices."""
+    cost: float
+    choices: Mapping[int, int] | None
+    """None for the input."""
+    stored: frozenset[Tensor]
+    """What the planner was told to store, besides what it would by itself."""
+
+    @cached_property
     def rank(self) -> tuple[float, tuple[int, ...]]:
         # Sums of the same prices in another order must tie.
-        return float(f"{self.cost:.9e}"), self.ties
+        return float(f"{self.cost:.9e}"), ties.measure(self.program.roots)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The plan that runs: the entry function's, with its globals resolved."""
+        program, entry = self.program, self.program.entry
+        if len(program.functions) == 1 and not program.globals:
+            return self.whole_plan
+        # Riding along as effects, the stored tensors have their globals resolved too.
+        functions = list(program.functions)
+        functions[program.entry_index] = replace(entry, effects=(*entry.effects, *self.stored))
+        closed, count = (
+            close(replace(program, functions=tuple(functions))).results,
+            len(entry.roots),
+        )
+        return make_plan(closed[:count], frozenset(closed[count:]))
 
 
-def assess(
-    program: Program, model: CostModel, choices: Mapping[int, int] | None = None
-) -> Candidate:
-    plan = make_plan(program.roots)
-    return Candidate(
-        program, plan, float(model.plan_cost(plan)), ties.measure(program.roots), choices
-    )
+class Judge:
+    def __init__(self, given: Program, priced: Priced, model: CostModel) -> None:
+        self.given, self.priced, self.model = given, priced, model
+        self.seen: dict[tuple[tuple[Tensor, ...], frozenset[Tensor]], Candidate] = {}
+        self.original = self._planned(given.roots, None, frozenset())
 
+    def assess(self, choices: Mapping[int, int], *, as_stored: bool = False) -> Candidate:
+        """The chosen program. The planner decides what is stored, or `as_stored` the choices too."""
+        built = self.priced.build(choices)
+        roots = tuple(built[root] for root in self.priced.problem.roots)
+        stored = self.priced.stored(built).difference(roots) if as_stored else frozenset()
+        return self._planned(roots, choices, stored)
 
-def candidates(
-    given: Program, priced: Priced, choices: Mapping[int, int], model: CostModel, deadline: float
-) -> list[Candidate]:
-    """The extractor's answer, and then others that differ from the best so far in one class."""
-    problem = priced.problem
+    def ranked(self) -> list[Candidate]:
+        """All that were assessed, best first. The input wins a tie."""
+        return sorted(self.seen.values(), key=lambda candidate: candidate.rank)
 
-    def roots_of(choices: Mapping[int, int]) -> Sequence[Tensor]:
-        built = priced.build(choices)
-        return tuple(built[root] for root in problem.roots)
+    def search_around(self, choices: Mapping[int, int], deadline: float) -> None:
+        """Assess programs that differ from the best so far in one class, likeliest first."""
+        best, problem = self.assess(choices), self.priced.problem
+        if best.whole_plan.ops > _SEARCHED_OPS or time.monotonic() > deadline:
+            return
+        self.assess(choices, as_stored=True)
+        current = problem.cheapest_trees(choices[c] for c in problem.needed(choices))
+        ops_left, swaps_left = _PLANNED_OPS, _SWAPS
+        while swaps_left > 0:
+            swaps = [
+                k for c in problem.needed(current) for k in problem.members[c] if k != current[c]
+            ][-swaps_left:]
+            swaps_left -= len(swaps)
+            priced = sorted((self._additive_cost(current, k), k) for k in swaps)
+            for k in (k for cost, k in priced if cost < math.inf):
+                if ops_left <= 0 or time.monotonic() > deadline:
+                    return
+                known, swapped = len(self.seen), {**current, problem.nodes[k].eclass: k}
+                candidate = self.assess(swapped)
+                ops_left -= candidate.whole_plan.ops * (len(self.seen) - known)
+                if candidate.rank < best.rank:
+                    best, current = candidate, swapped
+                    break
+            else:
+                return
 
-    best = assess(given.with_roots(roots_of(choices)), model, choices)
-    found, seen, budget = [best], {best.program.roots}, _SWAP_BUDGET
-    if best.plan.ops * 10 > budget:
-        return found
-    current = problem.cheapest_trees(choices[c] for c in problem.needed(choices))
-    pending = [k for eclass in problem.needed(current) for k in problem.members[eclass]]
-    tried = 0
-    while pending and budget > 0 and tried < _SWAP_BUDGET and time.monotonic() < deadline:
-        k, tried = pending.pop(), tried + 1
-        swapped = {**current, problem.nodes[k].eclass: k}
+    def _additive_cost(self, current: dict[int, int], k: int) -> float:
+        eclass = self.priced.problem.nodes[k].eclass
+        old, current[eclass] = current[eclass], k
         try:
-            roots = roots_of(swapped)
-        except Error:
-            continue  # The swap closes a cycle.
-        if roots not in seen:
-            seen.add(tuple(roots))
-            found.append(assess(given.with_roots(roots), model, swapped))
-            budget -= found[-1].plan.ops
-            if found[-1].rank < best.rank:
-                best, current = found[-1], swapped
-                pending = [k for eclass in problem.needed(current) for k in problem.members[eclass]]
-    return found
+            return self.priced.problem.cost(current)
+        except InvalidChoices:
+            return math.inf
+        finally:
+            current[eclass] = old
+
+    def _planned(
+        self,
+        roots: tuple[Tensor, ...],
+        choices: Mapping[int, int] | None,
+        stored: frozenset[Tensor],
+    ) -> Candidate:
+        if (roots, stored) not in self.seen:
+            plan, program = make_plan(roots, stored), self.given.with_roots(roots)
+            cost = checked(self.model.plan_cost, plan)
+            self.seen[roots, stored] = Candidate(program, plan, cost, choices, stored)
+        return self.seen[roots, stored]

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import math
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from eqsat.errors import Error
 from eqsat.ir import sizes
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.movement import Broadcast, Gather, Reshape, View, Window
 from eqsat.ir.sizes import estimate
 from eqsat.ir.sources import Empty, Fill, Iota
 from eqsat.ir.tensor import Tensor
-from eqsat.planner.plan import is_known
+from eqsat.planner.plan import is_external, is_known
 from eqsat.planner.work import Work
 from eqsat.rewrite.egraph import EGraph, ENode
-from eqsat.selection.cost import CostModel
+from eqsat.selection.cost import CostModel, checked, cost_model
+from eqsat.selection.gym import Serialized
 from eqsat.selection.problem import Node, Problem
 from eqsat.selection.ties import loop_shape, unit_loops
 
@@ -40,6 +40,15 @@ class Priced:
             built[eclass] = enode.head.with_operands(operands) if enode else operands[0]
         return built
 
+    @staticmethod
+    def stored(built: Mapping[int, Tensor]) -> frozenset[Tensor]:
+        """The tensors that the choices compute into memory. A stored view or fill takes none."""
+        return frozenset(
+            x
+            for eclass, x in built.items()
+            if eclass % 2 == STORED and x.operands and not isinstance(x, View)
+        )
+
     def chosen(self, choices: Mapping[int, int]) -> list[ENode]:
         found = (self.enodes[choices[eclass]] for eclass in self.problem.needed(choices))
         return list(dict.fromkeys(enode for enode in found if enode))
@@ -48,12 +57,11 @@ class Priced:
 def price(egraph: EGraph, model: CostModel) -> Priced:
     @cache
     def cost(work: Work) -> float:
-        value = float(model.cost(work))
-        if not 0 <= value < math.inf:
-            raise Error(
-                f"the cost model priced {work} at {value}. Costs are finite and not negative"
-            )
-        return value
+        return checked(model.cost, work)
+
+    @cache
+    def load_cost(size: int) -> float:
+        return cost(Work(bytes_read=size))
 
     @cache
     def options(head: Tensor, known: bool) -> list[tuple[int, tuple[int, ...], float, int]]:
@@ -66,20 +74,32 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
     enodes: list[ENode | None] = []
     for eclass, members in enumerate(egraph.classes):
         for enode in members:
-            if is_known(enode.head, known.issuperset(enode.children)):
+            if known.issuperset(enode.children) and is_known(enode.head, True):
                 known.add(eclass)
     for eclass, members in enumerate(egraph.classes):
         for enode in members:
             ahead = eclass in known and known.issuperset(enode.children)
             for mode, modes, own, tie in options(enode.head, ahead):
-                children = tuple(2 * child + m for child, m in zip(enode.children, modes))
+                children = tuple([2 * child + m for child, m in zip(enode.children, modes)])
                 nodes.append(Node(2 * eclass + mode, children, own, tie))
                 enodes.append(enode)
-        read = Work(bytes_read=members[0].head.type.estimated_bytes)
-        nodes.append(Node(2 * eclass + FUSED, (2 * eclass + STORED,), cost(read)))
+        load = load_cost(members[0].head.type.estimated_bytes)
+        nodes.append(Node(2 * eclass + FUSED, (2 * eclass + STORED,), load))
         enodes.append(None)
     roots = tuple(2 * root + STORED for root in egraph.roots)
     return Priced(Problem(nodes, 2 * len(egraph.classes), roots), enodes)
+
+
+def serialize(egraph: EGraph, cost: str | CostModel = "roofline") -> Serialized:
+    """The problem that extractors get, with ids that depend on the e-graph but not on costs."""
+    priced = price(egraph, cost_model(cost))
+    problem, ops, node_ids = priced.problem, [], []
+    class_ids = [f"{c // 2}.{('stored', 'fused')[c % 2]}" for c in range(problem.class_count)]
+    for k, (node, enode) in enumerate(zip(problem.nodes, priced.enodes)):
+        ops.append(f"{enode.head.label} : {enode.head.type}" if enode else "Load")
+        check = zlib.crc32(f"{ops[-1]} {node.children}".encode())
+        node_ids.append(f"{k}.{check:08x}")
+    return Serialized(problem, class_ids, node_ids, ops)
 
 
 def _ways(x: Tensor, known: bool) -> Iterator[tuple[int, tuple[int, ...], Work]]:
@@ -95,7 +115,7 @@ def _ways(x: Tensor, known: bool) -> Iterator[tuple[int, tuple[int, ...], Work]]
     if isinstance(x, Fill | Iota | Empty):
         yield from [(STORED, (), one), (FUSED, (), one)]
         return
-    if known or not x.operands:
+    if known or not x.operands or is_external(x):
         yield STORED, stored, one
         return
     modes, work = fused, one

@@ -21,6 +21,15 @@ class Node(NamedTuple):
     """Among choices of one cost, a smaller sum of these is better."""
 
 
+class InvalidChoices(Error):
+    def __init__(self, fault: str, eclass: int) -> None:
+        super().__init__(fault, eclass)
+        self.fault, self.eclass = fault, eclass
+
+    def __str__(self) -> str:
+        return f"{self.fault} {self.eclass}"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
     """Classes are numbered from 0, and nodes by their position. Costs are not negative."""
@@ -28,6 +37,15 @@ class Problem:
     nodes: Sequence[Node]
     class_count: int
     roots: tuple[int, ...]
+
+    @cached_property
+    def root_set(self) -> frozenset[int]:
+        return frozenset(self.roots)
+
+    @cached_property
+    def children(self) -> list[list[int]]:
+        """The classes that each class's nodes use."""
+        return [[c for k in ks for c in self.nodes[k].children] for ks in self.members]
 
     @cached_property
     def members(self) -> list[list[int]]:
@@ -49,9 +67,8 @@ class Problem:
     @cached_property
     def components(self) -> list[int]:
         """Each class's strongly connected component. A cycle stays within one."""
-        children = [[c for k in ks for c in self.nodes[k].children] for ks in self.members]
         component = [-1] * self.class_count
-        for start in reversed(postorder(range(self.class_count), children.__getitem__)):
+        for start in reversed(postorder(range(self.class_count), self.children.__getitem__)):
             pending = [start]
             while pending:
                 if component[c := pending.pop()] < 0:
@@ -65,19 +82,37 @@ class Problem:
         def children(eclass: int) -> tuple[int, ...]:
             k = choices.get(eclass)
             if k is None or not 0 <= k < len(self.nodes) or self.nodes[k].eclass != eclass:
-                raise Error(f"the choices have no node of class {eclass}, which the roots need")
+                raise InvalidChoices("the choices have no node of the needed e-class", eclass)
             return self.nodes[k].children
 
         order = postorder(self.roots, children)
         position = {eclass: k for k, eclass in enumerate(order)}
         for eclass in order:
             if any(position[child] >= position[eclass] for child in children(eclass)):
-                raise Error(f"the choices have a cycle through class {eclass}")
+                raise InvalidChoices("the choices have a cycle through e-class", eclass)
         return order
 
     def cost(self, choices: Mapping[int, int]) -> float:
         """The cost with each needed class counted once."""
         return sum(self.nodes[choices[eclass]].cost for eclass in self.needed(choices))
+
+    def grounded(self, allows: Callable[[Node], bool]) -> dict[int, int]:
+        """A node for each class that has a finite term of allowed nodes, children first."""
+        nodes, waiting = self.nodes, list(self._child_counts)
+        ready = [k for k, count in enumerate(waiting) if not count]
+        choices: dict[int, int] = {}
+        for k in ready:
+            if (eclass := nodes[k].eclass) not in choices and allows(nodes[k]):
+                choices[eclass] = k
+                for user in self.users[eclass]:
+                    waiting[user] -= 1
+                    if not waiting[user]:
+                        ready.append(user)
+        return choices
+
+    @cached_property
+    def _child_counts(self) -> list[int]:
+        return [len(set(node.children)) for node in self.nodes]
 
     def bottom_up(
         self,
@@ -90,7 +125,7 @@ class Problem:
         `price` is asked about a node once all its children are settled, and `settle` is told each
         node that wins. The nodes in `given` win at no cost.
         """
-        waiting = [len(set(node.children)) for node in self.nodes]
+        waiting = list(self._child_counts)
         ready = [((-1.0, 0.0), k) for k in given]
         ready += [(price(k), k) for k, count in enumerate(waiting) if not count]
         heapq.heapify(ready)

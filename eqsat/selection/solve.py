@@ -1,0 +1,44 @@
+"""Finds an extractor, runs it, and checks its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from eqsat import plugins
+from eqsat.errors import Error
+from eqsat.selection.cost import call_plugin
+from eqsat.selection.problem import Extractor, InvalidChoices, Problem, Solution
+
+DEFAULT_TIME_LIMIT = 60.0
+
+
+def seconds_allowed(time_limit: float | None) -> float:
+    if time_limit is None:
+        return DEFAULT_TIME_LIMIT
+    if not isinstance(time_limit, int | float) or not time_limit >= 0:
+        raise Error(f"the time limit is a number of seconds, 0 or more, not {time_limit!r}")
+    return time_limit
+
+
+def find_extractor(extractor: str | Extractor) -> Extractor:
+    is_name = isinstance(extractor, str)
+    found: Extractor = (
+        plugins.find("extractors", str(extractor), "extractor") if is_name else extractor
+    )
+    if not callable(found):
+        raise Error(f"{extractor}: an extractor is a function of a problem and a time limit")
+    return found
+
+
+def solve(
+    problem: Problem, extractor: str | Extractor = "auto", time_limit: float | None = None
+) -> Solution:
+    """An extractor's answer, which is certain to be complete and to have no cycle."""
+    solution = call_plugin(find_extractor(extractor), problem, seconds_allowed(time_limit))
+    if not isinstance(solution, Solution) or not isinstance(solution.choices, Mapping):
+        raise Error("an extractor must return a Solution, whose choices map classes to nodes")
+    try:
+        problem.needed(solution.choices)
+    except InvalidChoices as error:
+        raise Error(f"the extractor's answer is not valid: {error}") from None
+    return solution
