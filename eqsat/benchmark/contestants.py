@@ -1,0 +1,283 @@
+"""The contestants: eqsat at three settings, and its peers at their best ones.
+
+Each `prepare` function runs in the contestant's own process, and imports its framework there.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import eqsat
+from eqsat.benchmark.artefacts import Artefacts, Compilation, Stopwatch
+from eqsat.benchmark.cases import Case
+from eqsat.compare import as_tuple
+from eqsat.errors import Error
+from eqsat.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Conditions:
+    cpus: tuple[int, ...]
+    artefacts: Artefacts
+
+
+@dataclass(frozen=True)
+class Prepared:
+    call: Callable[[], Any]
+    """Runs to the end on resident inputs, and leaves the results in the framework's own form."""
+    results: tuple[Array, ...]
+    compilation: Compilation | None = None
+    plan: dict[str, int | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    """`family`, or `family:setting`."""
+    prepare: Callable[[Case, Conditions], Prepared]
+    sources: tuple[str, ...]
+    """The kinds of case and the tables of twins that it can run."""
+    packages: tuple[str, ...] = ()
+    keeps_process: bool = False
+    """It is so slow to import that one process serves every case."""
+
+    def can_run(self, case: Case) -> bool:
+        return not {case.kind, *case.twins}.isdisjoint(self.sources)
+
+
+def family(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def versions(packages: Iterable[str]) -> dict[str, str | None]:
+    """The version of each package, or None where it is not installed."""
+    found: dict[str, str | None] = {}
+    for package in packages:
+        try:
+            found[package] = version(package)
+        except PackageNotFoundError:
+            found[package] = None
+    return found
+
+
+def _eqsat(rules: str, numerics: str, case: Case, conditions: Conditions) -> Prepared:
+    with tempfile.TemporaryDirectory() as cold:
+        os.environ["EQSAT_CACHE_DIR"] = cold
+        plan: dict[str, int | None] = {}
+        if case.kind == "function":
+            plain, watch = case.function(), Stopwatch()
+            function: Callable[..., Any] = eqsat.jit(plain, rules=rules, numerics=numerics)
+        else:
+            watch = Stopwatch()
+            program = eqsat.load(case.path)
+            if case.weights:
+                program = program.bind(dict(enumerate(case.weights, case.weights_from)))
+            result = eqsat.optimize(program, rules, numerics)
+            function = result.compile("native", threads=len(conditions.cpus))
+            plan = {
+                "kernels": len(result.plan.kernels),
+                "written_flops": result.report.before.contraction_flops,
+                "bytes_moved": result.report.after.bytes_moved,
+                "temporary_bytes": result.report.after.temporary_bytes,
+            }
+        call = partial(function, *case.inputs)
+        return Prepared(call, as_tuple(call()), watch.read(), plan)
+
+
+def _numpy(case: Case, conditions: Conditions) -> Prepared:
+    call = partial(case.twin("NUMPY") if "NUMPY" in case.twins else case.function(), *case.args)
+    return Prepared(call, as_tuple(call()))
+
+
+def _xla(case: Case, conditions: Conditions) -> Prepared:
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    if "JAX" in case.twins:
+        function = case.twin("JAX")
+    else:
+        function = case.function()
+        function.__globals__["np"] = jax.numpy
+    # Weights and bare numbers are constants to XLA.
+    traced = [
+        k for k, x in enumerate(case.inputs) if isinstance(x, np.ndarray) and k not in case.scalars
+    ]
+
+    def bound(*values: Any) -> Any:
+        given = dict(zip(traced, values))
+        return function(*(given.get(k, x) for k, x in enumerate(case.args)))
+
+    resident = [jax.device_put(case.args[k]) for k in traced]
+    watch = Stopwatch()
+    compiled = jax.jit(bound)
+    first, compilation = jax.block_until_ready(compiled(*resident)), watch.read()
+    if isinstance(first, jax.Array):  # The method is quicker than the walk over a tree.
+        return Prepared(
+            lambda: compiled(*resident).block_until_ready(), as_tuple(first), compilation
+        )
+    return Prepared(
+        lambda: jax.block_until_ready(compiled(*resident)), as_tuple(tuple(first)), compilation
+    )
+
+
+def _iree(flags: Sequence[str], case: Case, conditions: Conditions) -> Prepared:
+    from iree import runtime
+
+    flags = [
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        "--iree-llvmcpu-target-cpu=host",
+        "--iree-input-demote-f64-to-f32=false",
+        *flags,
+    ]
+    key = [case.digest, version("iree-base-compiler"), *flags]
+    path, compilation = conditions.artefacts.file(key, ".vmfb", partial(_iree_compile, case, flags))
+    runtime.flags.parse_flags(f"--task_topology_cpu_ids={','.join(map(str, conditions.cpus))}")
+    config = runtime.Config("local-task")
+    module = runtime.VmModule.mmap(config.vm_instance, str(path))
+    context = runtime.VmContext(config.vm_instance, [*config.default_vm_modules, module])
+    function = module.lookup_function(case.entry or module.function_names[0])
+    resident = runtime.VmVariantList(len(case.args))
+    for k, x in enumerate(case.args):
+        if k in case.scalars:
+            (resident.push_float if x.dtype.kind == "f" else resident.push_int)(x.item())
+        else:
+            resident.push_ref(runtime.asdevicearray(config.device, x)._buffer_view)
+
+    def call() -> Any:  # This skips the Python wrapper, which costs more than a small kernel.
+        results = runtime.VmVariantList(len(case.expected))
+        context.invoke(function, resident, results)
+        return results
+
+    def to_host(value: Any, like: Array) -> Array:
+        if not isinstance(value, runtime.VmRef):
+            return np.asarray(value, like.dtype)
+        view = value.deref(runtime.HalBufferView)
+        return np.array(runtime.DeviceArray(config.device, view).to_host())
+
+    first = call()
+    results = tuple(to_host(first.get_variant(k), x) for k, x in enumerate(case.expected))
+    return Prepared(call, results, compilation)
+
+
+def _iree_compile(case: Case, flags: list[str]) -> bytes:
+    from iree.compiler import compile_file
+
+    with tempfile.TemporaryDirectory() as folder:
+        source = str(case.path)
+        if case.kind == "onnx":
+            from iree.compiler.tools.import_onnx import __main__ as importer
+
+            source = str(Path(folder) / "model.mlir")
+            arguments = [str(case.path), "--opset-version", "17", "-o", source]
+            importer.main(importer.parse_arguments(arguments))
+        return bytes(compile_file(source, extra_args=flags))
+
+
+def _torch_twin(case: Case, conditions: Conditions) -> tuple[Any, list[Any]]:
+    import torch
+
+    torch.set_num_threads(len(conditions.cpus))
+    torch.set_grad_enabled(False)
+    module = case.twin("TORCH")(*map(torch.from_numpy, case.weights))
+    return module.eval(), [torch.from_numpy(x) for x in case.inputs]
+
+
+def _eager(case: Case, conditions: Conditions) -> Prepared:
+    import torch
+
+    module, inputs = _torch_twin(case, conditions)
+    call = torch.inference_mode()(partial(module, *inputs))
+    return Prepared(call, as_tuple(call()))
+
+
+def _inductor(case: Case, conditions: Conditions) -> Prepared:
+    artefacts = conditions.artefacts
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(artefacts.path(["inductor"], ".inductor"))
+    os.environ["TORCHINDUCTOR_FORCE_DISABLE_CACHES"] = str(int(artefacts.recompile))
+    os.environ["TORCHINDUCTOR_FREEZING"] = "1"
+    import torch
+
+    torch.compiler.reset()
+    module, inputs = _torch_twin(case, conditions)
+    watch = Stopwatch()
+    call = partial(torch.compile(module, dynamic=False), *inputs)
+    results, key = as_tuple(call()), [case.digest, "inductor", version("torch")]
+    return Prepared(call, results, artefacts.recorded(key) or artefacts.record(key, watch.read()))
+
+
+def _onnxruntime(case: Case, conditions: Conditions) -> Prepared:
+    import onnxruntime
+
+    path, args = case.path, case.args
+    if case.kind != "onnx":
+        key = [case.digest, case.twins["TORCH"].read_text(), version("torch")]
+        path, _ = conditions.artefacts.file(key, ".onnx", partial(_export, case, conditions))
+        args = case.inputs
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(conditions.cpus)
+    watch = Stopwatch()
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    used = [i.name for i in session.get_inputs()]
+    # The exporter drops the inputs that nothing reads.
+    names = used if case.kind == "onnx" else [f"arg{k}" for k in range(len(args))]
+    call = partial(session.run, None, {n: x for n, x in zip(names, args) if n in used})
+    return Prepared(call, tuple(call()), watch.read())
+
+
+def _export(case: Case, conditions: Conditions) -> bytes:
+    import torch
+
+    module, inputs = _torch_twin(case, conditions)
+    names, file = [f"arg{k}" for k in range(len(inputs))], io.BytesIO()
+    torch.onnx.export(module, tuple(inputs), file, input_names=names, dynamo=False)
+    return file.getvalue()
+
+
+_ANY = ("mlir", "onnx", "function")
+_IREE_SETTINGS = {
+    "default": [],
+    "O3": ["--iree-opt-level=O3"],
+    "data-tiling": ["--iree-opt-level=O3", "--iree-opt-data-tiling"],
+}
+CONTESTANTS = (
+    Contestant("eqsat:strict", partial(_eqsat, "default", "strict"), _ANY),
+    Contestant("eqsat:fast", partial(_eqsat, "default", "fast"), _ANY),
+    Contestant("eqsat:no-rules", partial(_eqsat, "none", "strict"), _ANY),
+    Contestant("numpy", _numpy, ("NUMPY", "function"), ("numpy",)),
+    Contestant("xla", _xla, ("JAX", "function"), ("jax",)),
+    *(
+        Contestant(f"iree:{name}", partial(_iree, flags), ("mlir", "onnx"), ("iree-base-runtime",))
+        for name, flags in _IREE_SETTINGS.items()
+    ),
+    Contestant("onnxruntime", _onnxruntime, ("TORCH", "onnx"), ("onnxruntime",)),
+    Contestant("torch", _eager, ("TORCH",), ("torch",), keeps_process=True),
+    Contestant("inductor", _inductor, ("TORCH",), ("torch",), keeps_process=True),
+)
+
+
+def select(only: Sequence[str], skip: Sequence[str]) -> list[Contestant]:
+    """The contestants that are named, or whose family is."""
+    known = dict.fromkeys(name for c in CONTESTANTS for name in (family(c.name), c.name))
+    for name in (*only, *skip):
+        if name not in known:
+            raise Error(f"there is no contestant called {name!r}. Use: {', '.join(known)}")
+
+    def among(contestant: Contestant, names: Sequence[str]) -> bool:
+        return contestant.name in names or family(contestant.name) in names
+
+    chosen = [c for c in CONTESTANTS if (not only or among(c, only)) and not among(c, skip)]
+    if not chosen:
+        raise Error("--only and --skip leave no contestant")
+    return chosen

@@ -1,0 +1,162 @@
+"""Shows results as tables, and as a plot."""
+
+from __future__ import annotations
+
+import io
+import statistics
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from eqsat.benchmark.artefacts import Compilation
+from eqsat.benchmark.contestants import family
+from eqsat.benchmark.results import FASTEST, Entry, Mean, Race, Results
+from eqsat.errors import Error, import_extra
+from eqsat.files import write_atomically
+from eqsat.report import quantity
+
+_NOTE_WIDTH = 200
+
+
+def tables(results: Results) -> str:
+    text = io.StringIO()
+    console = Console(file=text, width=200, markup=False, highlight=False, emoji=False)
+    console.print(_machine(results))
+    for race in results.races:
+        console.print()
+        console.print(_race_table(race))
+        for entry in race.entries:
+            if entry.note:
+                note = textwrap.shorten(entry.note, _NOTE_WIDTH, placeholder=" ...")
+                console.print(f"{entry.contestant}, {entry.status}: {note}", soft_wrap=True)
+    if any(results.means(name) for name in results.ours):
+        console.print()
+        console.print(_means_table(results))
+    console.print()
+    for line in _footnotes(results):
+        console.print(line, soft_wrap=True)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _machine(results: Results) -> str:
+    line = f"{results.processor}, {results.threads} thread{'s' * (results.threads != 1)}"
+    rates = [(r.copy_rate, r.matmul_rate) for r in results.races if r.copy_rate]
+    if not rates:
+        return line
+    copy, matmul = map(statistics.median, zip(*rates))
+    return f"{line}: copies at {quantity(copy, 'B/s')}, f32 matmul at {quantity(matmul, 'flop/s')}"
+
+
+def _table(label: str, columns: Sequence[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(label, min_width=23)
+    for column in columns:
+        table.add_column(column, justify="right")
+    return table
+
+
+def _race_table(race: Race) -> Table:
+    limit = race.limit()
+    share = f"of {limit[1]} rate" if limit else "of limit"
+    table = _table(race.name, ["median", "spread", "speed", share, "compile", "memory", "check"])
+    for entry in race.entries:
+        table.add_row(
+            entry.contestant,
+            quantity(entry.median, "s") if entry.seconds else "",
+            f"±{entry.spread:.0%}" if len(entry.seconds) > 1 else "",
+            _formatted(race.speedup(entry), "{:.2f}x"),
+            _formatted(race.share(entry), "{:.0%}"),
+            _compile_time([entry.compilation] if entry.compilation else []),
+            quantity(entry.peak_bytes, "B") if entry.peak_bytes else "",
+            entry.status if entry.is_right else entry.status.upper(),
+        )
+    return table
+
+
+def _means_table(results: Results) -> Table:
+    means = [results.means(name) for name in results.ours]
+    table = _table("geometric mean", results.ours)
+
+    def cell(mean: Mean | None, form: str) -> str:
+        if not mean:
+            return ""
+        return f"{form.format(mean.value)} (least {form.format(mean.least)}, of {mean.cases})"
+
+    for peer in (FASTEST, *results.peers):
+        table.add_row(f"speed over {peer}", *(cell(m.get(peer), "{:.2f}x") for m in means))
+    table.add_row("share of the limit", *(cell(m.get("limit"), "{:.0%}") for m in means))
+    return table
+
+
+def _footnotes(results: Results) -> Iterator[str]:
+    totals = []
+    for name in dict.fromkeys(e.contestant for e in results.entries if e.compilation):
+        compilations = [e.compilation for _, e in results.of(name) if e.compilation]
+        totals.append(f"{name} {_compile_time(compilations)} for {len(compilations)}")
+    if totals and len(results.races) > 1:
+        yield f"Compile time in all: {', '.join(totals)}."
+    yield "Speed is over the fastest peer that is right. Memory is the whole process's."
+    if any(e.compilation and e.compilation.earlier for e in results.entries):
+        yield "* Compiled and timed by an earlier run; --recompile does it again."
+    if results.not_installed:
+        yield f"Skipped, as not installed: {', '.join(results.not_installed)}."
+
+
+def _formatted(value: float | None, form: str) -> str:
+    return "" if value is None else form.format(value)
+
+
+def _compile_time(compilations: Sequence[Compilation]) -> str:
+    if not compilations:
+        return ""
+    seconds = sum(c.seconds for c in compilations)
+    return f"{seconds:.2f} s" + "*" * any(c.earlier for c in compilations)
+
+
+def new_figure(path: Path) -> Any:
+    """An empty figure. Make it first: a run should not end in a plot that cannot be saved."""
+    figure = import_extra("matplotlib.figure", "plot").Figure(layout="constrained")
+    formats = figure.canvas.get_supported_filetypes()
+    if path.suffix[1:].lower() not in formats:
+        raise Error(f"{path}: a plot's name must end in one of .{', .'.join(formats)}")
+    return figure
+
+
+def plot(results: Results, figure: Any, path: Path) -> None:
+    """A row for each case, and in it a mark for each contestant's speed over the fastest peer."""
+    axes = figure.subplots()
+    figure.set_size_inches(9, 1.8 + 0.5 * len(results.races))
+    names = [*results.ours, *results.peers]
+    for k, name in enumerate(names):
+        marks = [
+            (row + 0.7 * ((k + 0.5) / len(names) - 0.5), speed, speed * entry.spread)
+            for row, race in enumerate(results.races)
+            if (entry := _shown(race, name)) and (speed := race.speedup(entry))
+        ]
+        if marks:
+            rows, speeds, spreads = zip(*marks)
+            shape = "D" if family(name) == "eqsat" else "o"
+            axes.errorbar(speeds, rows, xerr=spreads, fmt=shape, markersize=5, label=name)
+    for row in range(0, len(results.races), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
+    axes.axvline(1, color="0.4", linewidth=0.8, zorder=1)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:.2g}x")
+    axes.set_yticks(range(len(results.races)), [race.name for race in results.races])
+    axes.set_ylim(len(results.races) - 0.5, -0.5)
+    axes.set_xlabel("speed over the fastest peer (further right is faster)")
+    axes.set_title(_machine(results), fontsize="medium")
+    if axes.containers:
+        figure.legend(loc="outside lower center", ncols=min(len(names), 5), frameon=False)
+    image = io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
+    write_atomically(path, image.getvalue())
+
+
+def _shown(race: Race, name: str) -> Entry | None:
+    return race.best(name) or next((e for e in race.entries if e.contestant == name), None)

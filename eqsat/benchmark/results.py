@@ -1,0 +1,187 @@
+"""What a run measured, the figures that follow from it, and its JSON form."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from eqsat.benchmark.artefacts import Compilation
+from eqsat.benchmark.contestants import family
+from eqsat.errors import Error
+from eqsat.files import read_bytes
+
+FORMAT_VERSION = 1
+FASTEST = "fastest peer"
+Status = Literal["ok", "rounding", "wrong", "failed"]
+
+
+@dataclass
+class Entry:
+    """One contestant on one case."""
+
+    contestant: str
+    status: Status
+    note: str = ""
+    compilation: Compilation | None = None
+    plan: dict[str, int | None] = field(default_factory=dict)
+    seconds: list[float] = field(default_factory=list)
+    """A call's time in each round."""
+    peak_bytes: int | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        return family(self.contestant) == "eqsat"
+
+    @property
+    def is_right(self) -> bool:
+        return self.status in ("ok", "rounding")
+
+    @property
+    def counts(self) -> bool:
+        return self.is_right and bool(self.seconds)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    @property
+    def spread(self) -> float:
+        """Half the interquartile range, as a share of the median."""
+        low, high = np.percentile(self.seconds, [25, 75])
+        return float(high - low) / 2 / self.median
+
+
+@dataclass
+class Race:
+    """Every contestant on one case, with the machine's rates at that time."""
+
+    name: str
+    entries: list[Entry]
+    data_bytes: int
+    """Of the arguments and results."""
+    copy_rate: float | None = None
+    matmul_rate: float | None = None
+
+    def best(self, peer: str = FASTEST) -> Entry | None:
+        """A peer at its fastest right setting."""
+        peers = [e for e in self.entries if e.counts and not e.is_ours]
+        settings = [e for e in peers if peer in (FASTEST, family(e.contestant))]
+        return min(settings, key=lambda e: e.median, default=None)
+
+    def speedup(self, entry: Entry, peer: str = FASTEST) -> float | None:
+        best = self.best(peer)
+        return best.median / entry.median if best and entry.counts else None
+
+    def limit(self) -> tuple[float, str] | None:
+        """The seconds that the machine needs for the program as written, and what binds it."""
+        plans = [e.plan for e in self.entries if e.plan]
+        flops = [n for plan in plans if (n := plan["written_flops"]) is not None]
+        if not (flops and self.copy_rate and self.matmul_rate):
+            return None
+        # A program may need only a part of its arguments.
+        moved = min([self.data_bytes, *(plan["bytes_moved"] or 0 for plan in plans)])
+        return max((moved / self.copy_rate, "copy"), (max(flops) / self.matmul_rate, "matmul"))
+
+    def share(self, entry: Entry) -> float | None:
+        limit = self.limit()
+        return limit[0] / entry.median if limit and entry.counts else None
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A geometric mean over the cases that have the figure."""
+
+    value: float
+    least: float
+    cases: int
+
+    @staticmethod
+    def of(values: Iterable[float | None]) -> Mean | None:
+        known = [value for value in values if value]
+        return Mean(statistics.geometric_mean(known), min(known), len(known)) if known else None
+
+
+@dataclass
+class Results:
+    processor: str
+    threads: int
+    versions: dict[str, str | None]
+    races: list[Race] = field(default_factory=list)
+    not_installed: list[str] = field(default_factory=list)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for race in self.races for entry in race.entries]
+
+    @property
+    def ours(self) -> list[str]:
+        return list(dict.fromkeys(e.contestant for e in self.entries if e.is_ours))
+
+    @property
+    def peers(self) -> list[str]:
+        return list(dict.fromkeys(family(e.contestant) for e in self.entries if not e.is_ours))
+
+    def of(self, contestant: str) -> list[tuple[Race, Entry]]:
+        return [(r, e) for r in self.races for e in r.entries if e.contestant == contestant]
+
+    def means(self, contestant: str) -> dict[str, Mean]:
+        """Its speed over each peer's, and its share of the machine's limit."""
+        runs = self.of(contestant)
+        found = {p: Mean.of(r.speedup(e, p) for r, e in runs) for p in (FASTEST, *self.peers)}
+        found["limit"] = Mean.of(race.share(entry) for race, entry in runs)
+        return {name: mean for name, mean in found.items() if mean}
+
+    def to_json(self) -> str:
+        data = {"version": FORMAT_VERSION, **asdict(self)}
+        for race, written in zip(self.races, data["races"]):
+            best = race.best()
+            written["fastest_peer"] = best and best.contestant
+            for entry, figures in zip(race.entries, written["entries"]):
+                figures["median"] = entry.median if entry.seconds else None
+                figures["spread"] = entry.spread if entry.seconds else None
+                figures["speedup"] = race.speedup(entry)
+                figures["share_of_limit"] = race.share(entry)
+        data["geometric_means"] = {
+            name: {over: asdict(mean) for over, mean in self.means(name).items()}
+            for name in self.ours
+        }
+        return json.dumps(data, indent=1)
+
+
+def read_results(paths: Sequence[Path]) -> Results:
+    """Saved runs as one. Each ratio still compares contestants of one run."""
+    first, *others = parts = [_read(path) for path in paths]
+    for path, other in zip(paths[1:], others):
+        if (other.processor, other.threads) != (first.processor, first.threads):
+            raise Error(f"{path} and {paths[0]} differ in their processor or thread count")
+    return replace(
+        first,
+        versions={name: number for part in parts for name, number in part.versions.items()},
+        races=[race for part in parts for race in part.races],
+        not_installed=sorted({name for part in parts for name in part.not_installed}),
+    )
+
+
+def _read(path: Path) -> Results:
+    def build(kind: Any, data: dict[str, Any]) -> Any:
+        return kind(**{f.name: data[f.name] for f in fields(kind)})
+
+    def entry(data: dict[str, Any]) -> Any:
+        compilation = data["compilation"] and build(Compilation, data["compilation"])
+        return build(Entry, data | {"compilation": compilation})
+
+    try:
+        data = json.loads(read_bytes(path))
+        if data["version"] != FORMAT_VERSION:
+            raise Error(f"{path} has version {data['version']}; this eqsat reads {FORMAT_VERSION}")
+        races = [build(Race, r | {"entries": [*map(entry, r["entries"])]}) for r in data["races"]]
+        results: Results = build(Results, data | {"races": races})
+    except (ValueError, KeyError, TypeError) as error:
+        raise Error(f"{path} is not what `eqsat bench -o` saves: {error!r}") from None
+    return results

@@ -1,0 +1,122 @@
+"""Time programs beside the peers that are installed."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eqsat.errors import Error
+from eqsat.files import write_atomically
+
+if TYPE_CHECKING:
+    from eqsat.benchmark.results import Results
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "files",
+        metavar="FILE",
+        nargs="*",
+        type=Path,
+        help="an MLIR or ONNX program, or a .py file of numpy FUNCTIONS (default, in a clone of "
+        "eqsat: the programs in examples/)",
+    )
+    add("--inputs", metavar="IN.npz|SPEC.json", type=Path, help="default: the .json beside FILE")
+    add(
+        "--twins",
+        metavar="TWINS.py",
+        type=Path,
+        action="append",
+        help="the programs in numpy, JAX or PyTorch (default, in a clone: benchmarks/*twins.py)",
+    )
+    add(
+        "--only",
+        metavar="LIST",
+        type=_names,
+        default=[],
+        help="from eqsat (or eqsat:strict, eqsat:fast, eqsat:no-rules), numpy, xla, iree (or "
+        "iree:default, iree:O3, iree:data-tiling), onnxruntime, torch and inductor",
+    )
+    add("--skip", metavar="LIST", type=_names, default=[], help="contestants to leave out")
+    add("--rounds", metavar="N", type=int, default=7, help="default 7; 0 only compiles and checks")
+    add("--threads", metavar="N", type=int, help="default: every CPU that the process may use")
+    add("--peer-cache", metavar="DIR", type=Path, help="for what peers compile (default: in ours)")
+    add("--recompile", action="store_true", help="compile the peers again, to time that too")
+    add("--json", action="store_true", help="print JSON, not tables")
+    add("-o", "--output", metavar="OUT.json", type=Path, help="save the JSON as well")
+    add("--plot", metavar="OUT.svg", type=Path, help="save a plot, as SVG, PNG or PDF")
+    add("--show", action="store_true", help="time nothing: each FILE is the JSON of an earlier run")
+
+
+def run(options: argparse.Namespace) -> int:
+    from eqsat.benchmark import display
+    from eqsat.benchmark.results import read_results
+
+    for path in (options.output, options.plot):
+        if path and not path.parent.is_dir():
+            raise Error(f"cannot write {path}: there is no folder {path.parent}")
+    if options.show and not options.files:
+        raise Error("--show needs the JSON files that `eqsat bench -o` saved")
+    figure = options.plot and display.new_figure(options.plot)
+    results = read_results(options.files) if options.show else _measure(options)
+    print(results.to_json() if options.json else display.tables(results))
+    if options.output:
+        write_atomically(options.output, results.to_json() + "\n")
+    if figure:
+        display.plot(results, figure, options.plot)
+    return int(any(entry.is_ours and not entry.is_right for entry in results.entries))
+
+
+def _measure(options: argparse.Namespace) -> Results:
+    from eqsat import cache
+    from eqsat.benchmark.artefacts import Artefacts
+    from eqsat.benchmark.cases import find_cases
+    from eqsat.benchmark.contestants import Conditions, select
+    from eqsat.benchmark.process import usable_cpus
+    from eqsat.benchmark.race import Referee
+
+    cpus = usable_cpus()
+    if options.threads is not None and not 1 <= options.threads <= len(cpus):
+        raise Error(f"--threads must be from 1 to {len(cpus)} here, not {options.threads}")
+    if options.rounds < 0:
+        raise Error(f"--rounds cannot be {options.rounds}")
+    contestants = select(options.only, options.skip)
+    core, twins = _clone_files()
+    if not (options.files or core):
+        raise Error(
+            "name the programs to time, as in `eqsat bench model.mlir`, or run this in a clone "
+            "of eqsat, which has the core programs in examples/"
+        )
+    cases = list(find_cases(options.files or core, options.twins or twins, options.inputs))
+    artefacts = Artefacts(options.peer_cache or cache.directory() / "peers", options.recompile)
+    conditions = Conditions(tuple(cpus[: options.threads]), artefacts)
+    started = time.monotonic()
+
+    def say(case: str, step: str) -> None:
+        print(f"{time.monotonic() - started:5.0f} s  {case}: {step}", file=sys.stderr)
+
+    with Referee(contestants, conditions, options.rounds) as referee:
+        for k, (name, build) in enumerate(cases, 1):
+            progress = partial(say, f"[{k}/{len(cases)}] {name}")
+            progress("finding the inputs and the right results")
+            referee.run(build(), progress)
+    return referee.results
+
+
+def _clone_files() -> tuple[list[Path], list[Path]]:
+    """The core programs and the twins files, if the working directory is in a clone."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / "eqsat/cli/bench.py").is_file():
+            programs = sorted(folder.glob("examples/*.mlir"))
+            core = [path for path in programs if path.with_suffix(".json").exists()]
+            return core, sorted(folder.glob("benchmarks/*twins.py"))
+    return [], []
+
+
+def _names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
