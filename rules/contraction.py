@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from eqsat.dsl import *
 
-from .simplify import by_literal
+from .simplify import LARGEST_FOLD, by_literal
 from .variables import a, b, order, spread, x
 
 _THIN = 4
 """An operand is thin where the other has this many times its elements."""
+_CLEAR_GAIN = 0.5
 
 
 class Factor(NamedTuple):
@@ -75,6 +76,8 @@ def merge_siblings(
     require(own, "the weights have no dim of their own to be joined along")
     axis, loop = own[0], it.einsum.rhs[own[0]]
     require(omit(a.shape, [axis]) == omit(b.shape, [axis]), "the weights' other dims differ")
+    would_fold = isinstance(a, Constant) and elements(a) + elements(b) <= LARGEST_FOLD
+    require(not would_fold, "the joined weights would be a constant, to be merged again")
     copied = sum(elements(w) for w in (a, b) if isinstance(w, Parameter))
     require(copied <= elements(x), "joining the weights in every call costs more than it saves")
     wide = Contract(x, Concat((a, b), axis), Concat((it.init, other.init), loop), it.einsum)
@@ -112,8 +115,11 @@ def reassociated(op: Contract, side: int, inner: Contract, init: Tensor) -> Tens
         second = [product, last] if side else [last, product]
         is_constant = all(isinstance(f.tensor, Constant) for f in first)
         after = steps(second, extents) + (0 if is_constant else steps(first, extents))
-        options.append((after, contract(second, op.einsum.out, init)))
-    require(any(after <= before for after, _ in options), "every other order does more arithmetic")
+        # Exchanging factors for no clear gain would list every permutation of them.
+        keeps_order = partner is pair[1 - side]
+        if after <= before * (1 if keeps_order else _CLEAR_GAIN):
+            options.append((after, contract(second, op.einsum.out, init)))
+    require(options, "no other order saves arithmetic")
     return min(options, key=lambda option: option[0])[1]
 
 

@@ -46,11 +46,10 @@ def gather_as_window(it: Gather, x: Tensor) -> Tensor:
     return Window(x, IndexMap(it.shape, index))
 
 
-@rule(Window(x, mapping))
-def window_as_slice(it: Window, x: Tensor, mapping: IndexMap) -> Tensor:
-    """A map in which each source dim follows one loop forward is a slice, placed in the result."""
+def as_slice(x: Tensor, mapping: IndexMap) -> Tensor:
+    """A map in which each source dim follows one loop forward, as a slice placed in the result."""
     require_in_bounds(mapping.index, x.shape)
-    positions = sizes.positions(it.shape)
+    positions = sizes.positions(mapping.shape)
     spans, axes, fixed = [], [], []
     for source_axis, index in enumerate(mapping.index):
         loops = sizes.loops(index)
@@ -64,7 +63,22 @@ def window_as_slice(it: Window, x: Tensor, mapping: IndexMap) -> Tensor:
             spans.append(Span(index - step * loop.expr, loop.extent, step))
             axes.append(positions.index(loop.expr))
     require(len(set(axes)) == len(axes), "it reads a diagonal")
-    return place(squeeze(Slice(x, Box(spans)), fixed), axes, it.shape)
+    return place(squeeze(Slice(x, Box(spans)), fixed), axes, mapping.shape)
+
+
+@rule(Gather(x, each(any_of(Iota, Fill))), tidies=True)
+def gather_as_slice(it: Gather, x: Tensor) -> Tensor:
+    """A gather whose indices rise in even steps is a slice."""
+    return as_slice(x, IndexMap(it.shape, tuple(map(formula, it.indices))))
+
+
+@rule(Window(x, mapping))
+def window_as_slice(x: Tensor, mapping: IndexMap) -> Tensor:
+    """A map that only shifts, permutes and repeats dims is a slice."""
+    steps = {sizes.stride(index, loop) for index in mapping.index for loop in sizes.loops(index)}
+    # A strided 1x1 convolution would send a slice up the whole network, for nothing.
+    require(steps <= {1}, "it is strided")
+    return as_slice(x, mapping)
 
 
 @rule(Window(x, mapping))

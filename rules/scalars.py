@@ -45,10 +45,8 @@ def exact(s: Scalar) -> Scalar:
             narrow = scalar.convert(k, x.args[0].dtype)
             if scalar.convert(narrow, k.dtype) is k:
                 return scalar.apply(op, x.args[0], narrow)
-        case "powf" | "fpowi", (x, k) if k.op == "const" and k.value in (2, 3):
-            # Two roundings stay within the 4 ulp that a math function is allowed.
-            square = scalar.apply("mulf", x, x)
-            return square if k.value == 2 else scalar.apply("mulf", square, x)
+        case "powf" | "fpowi", (x, k) if k.op == "const" and k.value == 2:
+            return scalar.apply("mulf", x, x)
     return s
 
 
@@ -59,6 +57,8 @@ def real(s: Scalar) -> Scalar:
             return x
         case "divf", (x, k) if k.op == "const" and s.dtype.bits >= 32:
             return _times_reciprocal(x, k) or s
+        case "powf" | "fpowi", (x, k) if k.op == "const" and k.value == 3:
+            return scalar.apply("mulf", scalar.apply("mulf", x, x), x)
     return s
 
 

@@ -6,7 +6,7 @@ from . import scalars
 from .indices import formula_of
 from .variables import a, b, spread, x, y
 
-_LARGEST_FOLD = 4096
+LARGEST_FOLD = 4096
 """Larger constants are left to the planner, which computes them once, ahead of any call."""
 
 literal = var("literal", Constant)
@@ -15,7 +15,7 @@ literal = var("literal", Constant)
 def folded(x: Tensor) -> Tensor:
     """The value of a tensor that has no free operand."""
     require(not any(t.symbols for t in (x, *x.operands)), "it depends on a dynamic size")
-    require(sizes.at_most(x.type.size, _LARGEST_FOLD), "the result is too large to fold")
+    require(sizes.at_most(x.type.size, LARGEST_FOLD), "the result is too large to fold")
     try:
         [array] = compute([x])
     except ProgramError:
@@ -44,7 +44,7 @@ def folded(x: Tensor) -> Tensor:
 )
 def fold_constants(it: Tensor) -> Tensor:
     """An op on small constants is a constant."""
-    small = (sizes.at_most(x.type.size, _LARGEST_FOLD) for x in it.operands)
+    small = (sizes.at_most(x.type.size, LARGEST_FOLD) for x in it.operands)
     require(all(small), "an operand is too large to fold")
     return folded(it)
 
