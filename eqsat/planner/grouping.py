@@ -11,7 +11,7 @@ from eqsat.ir.graph import postorder
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.planner.fusion import LAUNCH_WORK
 from eqsat.planner.layout import Product, numbered, product_along
-from eqsat.planner.nest import Buffer, Nest, loops_of, names, points
+from eqsat.planner.nest import Buffer, Nest, names, points
 
 _MANY_ROWS = 8
 _ROW_BYTES = 2 << 20
@@ -80,7 +80,7 @@ def _can_share(nest: Nest, count: int) -> bool:
         return False  # A product's columns go by whole panels.
     if not (product := _matrix_product(nest)):
         return True
-    scalars, vectors = (loops_of(x, guards=False) for x in (product.scalars, product.vectors))
+    scalars, vectors = (nest.factor_loops[x] for x in (product.scalars, product.vectors))
     if not shared <= scalars:
         return False
     if shared.isdisjoint(product.rows):

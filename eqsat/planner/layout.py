@@ -26,13 +26,11 @@ class Product(NamedTuple):
 
 
 def product_along(nest: Nest, name: str | None, *, guards: bool = False) -> Product | None:
-    dots = [fold for fold in nest.folds if fold.detail.combiner == "dot"]
     column = next((loop for loop in nest.loops if loop.name == name), None)
-    if not dots or column is None:
+    if (fold := nest.main_dot) is None or column is None:
         return None
-    fold = max(dots, key=lambda dot: points(dot.detail.loops))
     for a, b in (fold.args[1:], fold.args[:0:-1]):
-        in_a, in_b = loops_of(a, guards=guards), loops_of(b, guards=guards)
+        in_a, in_b = (loops_of(x) if guards else nest.factor_loops[x] for x in (a, b))
         if column in in_b and column not in in_a:
             return Product(fold, a, b, tuple(v for v in nest.loops if v in in_a and v not in in_b))
     return None

@@ -94,6 +94,18 @@ class Nest:
     def points(self) -> int:
         return points(self.loops)
 
+    @cached_property
+    def main_dot(self) -> Scalar | None:
+        dots = (fold for fold in self.folds if fold.detail.combiner == "dot")
+        return max(dots, key=lambda dot: points(dot.detail.loops), default=None)
+
+    @cached_property
+    def factor_loops(self) -> dict[Scalar, frozenset[Symbol]]:
+        """What each factor of the main dot will vary with, once the regions are cut."""
+        return {
+            x: loops_of(x, guards=False) for x in (self.main_dot.args[1:] if self.main_dot else ())
+        }
+
     def substitute(self, values: Mapping[Symbol, Size], loops: Iterable[Symbol]) -> Nest:
         store = self.store._replace(address=_moved(self.store.address, values))
         return replace(self, loops=tuple(loops), store=store, value=substitute(self.value, values))

@@ -1,13 +1,10 @@
-"""Runs a compiled plan: frames, arenas, constants and the thread pool."""
+"""Runs a compiled plan: its constants, and the memory of each call."""
 
 from __future__ import annotations
 
 import ctypes
-import os
-import platform
-from collections.abc import Sequence
-from functools import cache
-from importlib.resources import files
+from collections.abc import Callable, Sequence
+from ctypes import addressof
 from typing import Any
 
 import numpy as np
@@ -15,8 +12,9 @@ import numpy as np
 from eqsat.backends.native.jit import Library
 from eqsat.backends.native.module import Module, Slot
 from eqsat.backends.native.panels import Panels, aligned_array
+from eqsat.backends.native.runtime import runtime
 from eqsat.ir import sizes
-from eqsat.ir.calling import Computation
+from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.interpreter import compute
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.sizes import Size, Symbol
@@ -29,41 +27,13 @@ from eqsat.planner.plan import Plan
 _HEADER = 3
 _LARGEST = 1 << 48
 _BYTE = np.dtype(np.uint8)
-# numpy's C ABI puts an array's data pointer just after the object header. Reading it there is
-# five times quicker than `array.ctypes.data`, which is most of a small call.
-_DATA_OFFSET = object.__basicsize__
-_word_at = ctypes.c_int64.from_address
-_pools: dict[int, int] = {}
-os.register_at_fork(after_in_child=_pools.clear)
-
-
-@cache
-def _runtime() -> tuple[Library, Any, Any]:
-    is_x86 = platform.machine() in ("x86_64", "AMD64")
-    text = files(__package__).joinpath("runtime.ll").read_text()
-    text = text.replace("PAUSE", "call void @llvm.x86.sse2.pause()" * is_x86)
-    library = Library(text + "declare void @llvm.x86.sse2.pause()\n" * is_x86)
-    pointer, word = ctypes.c_void_p, ctypes.c_int64
-    start = ctypes.CFUNCTYPE(None, pointer, word)(library.address("start_pool"))
-    run = ctypes.CFUNCTYPE(word, pointer, pointer, pointer)(library.address("run_plan"))
-    # Workers outlive the interpreter's shutdown, so their code is never unloaded.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
-    return library, start, run
-
-
-def _pool(threads: int) -> int:
-    if threads not in _pools:
-        memory = aligned_array([1024], _BYTE)
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
-        _runtime()[1](memory.ctypes.data, threads)
-        _pools[threads] = memory.ctypes.data
-    return _pools[threads]
+_REFUSED = -1
 
 
 class _Workspace:
     """The memory of one call at one set of sizes. Calls that overlap each have their own."""
 
-    def __init__(self, body: NativeBody, values: Sizes, spare: Array | None) -> None:
+    def __init__(self, body: NativeBody, values: Sizes, spare: Array | None = None) -> None:
         def number(size: Size) -> int:
             return max(0, int(sizes.evaluate(size, values)))
 
@@ -95,7 +65,19 @@ class _Workspace:
             (body.library.address(launch.function), table.ctypes.data, number(launch.cells))
             for launch, table in zip(launches, body.tables)
         ]
-        self.steps = (ctypes.c_int64 * (3 * len(steps) + 1))(*(n for step in steps for n in step))
+        self.steps = _words([*(n for step in steps for n in step), 0])
+        parameters = body.computation.parameters
+        arrays = [(concrete(x.shape, values), x.dtype.numpy) for x in parameters] + self.results
+        self.shapes = [_words(shape) for shape, _ in arrays]
+        call = [addressof(self.steps), addressof(self.frame), id(np.ndarray), len(arrays)]
+        for buffer, (shape, dtype), words in zip(body.arrays, arrays, self.shapes):
+            place = addressof(self.frame) + 8 * body.slots[buffer]
+            call += [place, id(dtype), len(shape), addressof(words)]
+        self.call = _words(call)
+
+
+def _words(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
+    return (ctypes.c_int64 * len(values))(*values)
 
 
 class NativeBody:
@@ -103,18 +85,16 @@ class NativeBody:
         self.computation, self.plan, self.threads = computation, plan, threads
         self.module = module = Module(plan)
         self.library = Library(module.text)
-        self.run = _runtime()[2]
+        self.runtime = runtime()
+        self.arrays = [plan.inputs.get(x) or Buffer("argument", x) for x in computation.parameters]
+        self.arrays += plan.results
         self.slots: dict[Slot, int] = {}
-        for slot in [*plan.results, *(s for launch in module.launches for s in launch.slots)]:
+        for slot in [*self.arrays, *(s for launch in module.launches for s in launch.slots)]:
             self.slots.setdefault(slot, _HEADER + len(self.slots))
         self.tables = [
             np.array([self.slots[s] for s in launch.slots], np.int64) for launch in module.launches
         ]
         self.constants = self._constants()
-        buffers = (plan.inputs.get(x) for x in computation.parameters)
-        self.arguments = [
-            (k, self.slots[b]) for k, b in enumerate(buffers) if b and b in self.slots
-        ]
         self.idle: list[_Workspace] = []
 
     def _constants(self) -> dict[Slot, Array]:
@@ -131,24 +111,49 @@ class NativeBody:
         }
 
     def __call__(self, values: Sizes, arrays: Sequence[Array]) -> list[Array]:
+        plain = (
+            np.require(array, requirements=["C", "A", "E"]).view(x.dtype.numpy)
+            for array, x in zip(arrays, self.computation.parameters)
+        )
+        results = self.run(values, tuple(arrays))
+        results = self.run(values, tuple(plain)) if results is None else results
+        assert results is not None
+        return results
+
+    def run(self, values: Sizes, args: tuple[Any, ...]) -> list[Array] | None:
+        """The results, or None unless each argument is just the plain array that is expected."""
         try:
             space = self.idle.pop()
         except IndexError:
-            space = _Workspace(self, values, None)
+            space = _Workspace(self, values)
         if space.values != values:
             space = _Workspace(self, values, space.memory)
-        frame, held = space.frame, []
-        for k, slot in self.arguments:
-            array = arrays[k]
-            flags = array.flags
-            if not (flags.c_contiguous and flags.aligned):
-                held.append(array := np.array(array, order="C"))
-            frame[slot] = _word_at(id(array) + _DATA_OFFSET).value
         results = [np.empty(shape, dtype) for shape, dtype in space.results]
-        for slot, result in enumerate(results, _HEADER):
-            frame[slot] = _word_at(id(result) + _DATA_OFFSET).value
-        code = self.run(_pools.get(self.threads) or _pool(self.threads), space.steps, frame)
+        runtime = self.runtime
+        code = runtime.run_on_arrays(runtime.pool(self.threads), space.call, (*args, *results))
         self.idle.append(space)
-        if code:
+        if code > 0:
             raise ProgramError(list(self.module.codes)[code - 1])
-        return results
+        return None if code == _REFUSED else results
+
+
+def native_function(computation: Computation, plan: Plan, threads: int) -> Callable[..., Any]:
+    body = NativeBody(computation, plan, threads)
+    general, function = Executable(computation, body), computation.function
+    ports, count = function.inputs + function.outputs, len(function.outputs)
+    is_plain = all(port.type.is_static and not (port.scalar or port.unsigned) for port in ports)
+    if not is_plain or function.checks or computation.state:
+        return general
+    no_sizes: Sizes = {}
+
+    def call(*args: Any) -> Any:
+        # Checking arguments in Python would be most of a small call, so the runtime does it.
+        try:
+            results = body.run(no_sizes, args)
+        except (ProgramError, MemoryError):
+            results = None  # The general path says what went wrong.
+        if results is None:
+            return general(*args)
+        return results[0] if count == 1 else tuple(results[:count])
+
+    return call

@@ -222,3 +222,79 @@ release:
 done:
   ret i64 %failure
 }
+
+; A Python tuple and a numpy array, as far as their C ABIs fix them. HEAD is the object header.
+%Tuple = type { [HEAD x i8], i64 }
+%Array = type { [HEAD x i8], ptr, i32, ptr, ptr, ptr, ptr, i32 }
+; 1 data, 2 rank, 3 shape, 6 dtype, 7 flags
+%Call = type { ptr, ptr, ptr, i64, [0 x %Expected] }
+; steps, frame, the ndarray type, how many arrays, and what each must be
+%Expected = type { ptr, ptr, i64, ptr }
+; its place in the frame, dtype, rank, shape
+
+declare i32 @memcmp(ptr, ptr, i64)
+
+; Checks a tuple of arguments and results, puts their addresses in the frame, and runs the plan.
+; Gives -1 if one is not exactly the aligned, row-major array expected.
+define i64 @run_on_arrays(ptr %pool, ptr %call, ptr %tuple) {
+entry:
+  %ndarray.at = getelementptr %Call, ptr %call, i32 0, i32 2
+  %ndarray = load ptr, ptr %ndarray.at
+  %count.at = getelementptr %Call, ptr %call, i32 0, i32 3
+  %count = load i64, ptr %count.at
+  %length.at = getelementptr %Tuple, ptr %tuple, i32 0, i32 1
+  %length = load i64, ptr %length.at
+  %items = getelementptr i8, ptr %tuple, i64 ITEMS
+  %counts.agree = icmp eq i64 %count, %length
+  br i1 %counts.agree, label %check, label %refuse
+check:
+  %k = phi i64 [ 0, %entry ], [ %next, %accept ]
+  %more = icmp slt i64 %k, %count
+  br i1 %more, label %check.type, label %run
+check.type:
+  %array.at = getelementptr ptr, ptr %items, i64 %k
+  %array = load ptr, ptr %array.at
+  %data.at = getelementptr %Array, ptr %array, i32 0, i32 1
+  %type.at = getelementptr ptr, ptr %data.at, i64 -1
+  %type = load ptr, ptr %type.at
+  %is.array = icmp eq ptr %type, %ndarray
+  br i1 %is.array, label %check.fields, label %refuse
+check.fields:
+  %expected.at = getelementptr %Call, ptr %call, i32 0, i32 4, i64 %k
+  %expected = load %Expected, ptr %expected.at
+  %fields = load %Array, ptr %array
+  %dtype = extractvalue %Array %fields, 6
+  %dtype.wanted = extractvalue %Expected %expected, 1
+  %dtype.ok = icmp eq ptr %dtype, %dtype.wanted
+  %rank.narrow = extractvalue %Array %fields, 2
+  %rank = sext i32 %rank.narrow to i64
+  %rank.wanted = extractvalue %Expected %expected, 2
+  %rank.ok = icmp eq i64 %rank, %rank.wanted
+  %flags = extractvalue %Array %fields, 7
+  %layout = and i32 %flags, 257 ; NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
+  %layout.ok = icmp eq i32 %layout, 257
+  %type.ok = and i1 %dtype.ok, %rank.ok
+  %ok = and i1 %type.ok, %layout.ok
+  br i1 %ok, label %check.shape, label %refuse
+check.shape:
+  %shape = extractvalue %Array %fields, 3
+  %shape.wanted = extractvalue %Expected %expected, 3
+  %bytes = mul i64 %rank, 8
+  %difference = call i32 @memcmp(ptr %shape, ptr %shape.wanted, i64 %bytes)
+  %shape.ok = icmp eq i32 %difference, 0
+  br i1 %shape.ok, label %accept, label %refuse
+accept:
+  %place = extractvalue %Expected %expected, 0
+  %data = load ptr, ptr %data.at
+  store ptr %data, ptr %place
+  %next = add i64 %k, 1
+  br label %check
+run:
+  %steps = load ptr, ptr %call
+  %frame.at = getelementptr %Call, ptr %call, i32 0, i32 1
+  %frame = load ptr, ptr %frame.at
+  %failure = call i64 @run_plan(ptr %pool, ptr %steps, ptr %frame)
+  ret i64 %failure
+refuse:
+  ret i64 -1
+}

@@ -1,0 +1,47 @@
+"""Loads `runtime.ll`, and owns the thread pools."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+from functools import cache
+from importlib.resources import files
+from typing import TypeVar
+
+from eqsat.backends.native.jit import Library
+
+T = TypeVar("T")
+_POOL_BYTES = 1024
+
+
+class Runtime:
+    def __init__(self) -> None:
+        is_x86 = platform.machine() == "x86_64"
+        text = files(__package__).joinpath("runtime.ll").read_text()
+        text += "declare void @llvm.x86.sse2.pause()\n" * is_x86
+        text = text.replace("PAUSE", "call void @llvm.x86.sse2.pause()" * is_x86)
+        text = text.replace("HEAD", str(object.__basicsize__))
+        library = _immortal(Library(text.replace("ITEMS", str(tuple.__basicsize__))))
+        pointer, word = ctypes.c_void_p, ctypes.c_int64
+        self._start_pool = ctypes.CFUNCTYPE(None, pointer, word)(library.address("start_pool"))
+        run = ctypes.CFUNCTYPE(word, pointer, pointer, ctypes.py_object)
+        self.run_on_arrays = run(library.address("run_on_arrays"))
+        self._pools: dict[int, int] = {}
+        os.register_at_fork(after_in_child=self._pools.clear)
+
+    def pool(self, threads: int) -> int:
+        if threads not in self._pools:
+            address = ctypes.addressof(_immortal((ctypes.c_int64 * (_POOL_BYTES // 8))()))
+            self._start_pool(address, threads)
+            self._pools[threads] = address
+        return self._pools[threads]
+
+
+runtime = cache(Runtime)
+
+
+def _immortal(value: T) -> T:
+    """Workers outlive the interpreter's shutdown, so what they touch is never freed."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
