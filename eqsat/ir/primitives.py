@@ -98,6 +98,8 @@ def to_float(x: Any, dtype: Any) -> Any:
     """Round once. A cast to a 16-bit float through f32 would round twice."""
     if np.dtype(dtype).itemsize > 2 or (x.dtype.kind == "f" and x.dtype.itemsize <= 4):
         return x.astype(dtype)
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:  # Keep a trace of the bits that f64 drops.
+        x = np.where(abs(wide(x)) < 2.0**53, x, (x | ((x & 2047) + 2047)) >> 11 << 11)
     x = wide(x)
     near = x.astype("float32")
     odd = (near.view("int32") - (abs(wide(near)) > abs(x)).astype("int32")) | 1
@@ -118,14 +120,35 @@ def erfc(x: Any) -> Any:
 
 
 def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c` in f64, with the rounding errors of both steps added back."""
-    a, b, c = wide(a), wide(b), wide(c)
-    product = a * b
+    """`a * b + c`, rounded once."""
+    dtype = a.dtype
+    if dtype.itemsize == 8:
+        return np.vectorize(exact_multiply_add, ["float64"])(a, b, c)
+    product, c = wide(a) * wide(b), wide(c)
     total = product + c
-    a1, b1 = (x * 134217729.0 - (x * 134217729.0 - x) for x in (a, b))
-    lost = (a1 * b1 - product) + a1 * (b - b1) + (a - a1) * b1 + (a - a1) * (b - b1)
-    lost = lost + ((product - (total - (total - product))) + (c - (total - product)))
-    return np.where(np.isfinite(lost) & (lost != 0), total + lost, total)
+    lost = (product - (total - (total - product))) + (c - (total - product))
+    # Round to odd, which a second rounding cannot spoil.
+    odd = (total.view("int64") - (lost * total < 0).astype("int64")) | 1
+    return to_float(np.where(abs(lost) > 0, odd.view("float64"), total), dtype)
+
+
+def exact_multiply_add(a: float, b: float, c: float) -> float:
+    if not (a and b and math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    (p, q), (r, s), (t, u) = (x.as_integer_ratio() for x in (a, b, c))
+    numerator = p * r * u + t * q * s
+    try:
+        return numerator / (q * s * u)
+    except OverflowError:
+        return math.inf if numerator > 0 else -math.inf
+
+
+def whole_power(base: Any, exponent: Any) -> Any:
+    """The sign is set apart, since an f64 may not hold the exponent's last bit."""
+    size = np.float_power(abs(wide(base)), wide(exponent))
+    return np.where(signed(exponent) & 1, np.copysign(size, wide(base)), size)
 
 
 def integer_power(base: Any, exponent: Any) -> Any:

@@ -84,7 +84,7 @@ def _define_float_ops() -> None:
     _define("math.round", "f", "same", "round_half_away(wide({0})).astype({t})", 4)
     _define("math.sqrt", "f", "same", "np.sqrt({0})", 8)
     _define("math.copysign", "ff", "same", "np.copysign({0}, {1})")
-    _define("math.fma", "fff", "same", "fused_multiply_add({0}, {1}, {2}).astype({t})")
+    _define("math.fma", "fff", "same", "fused_multiply_add({0}, {1}, {2})")
     _define("math.clampf", "fff", "same", "maximum(minimum({0}, {2}), {1})", 6)
     for name in ("isnan", "isinf", "isfinite"):
         _define(f"math.{name}", "f", "bool", f"np.{name}({{0}})")
@@ -102,13 +102,10 @@ def _define_math_functions() -> None:
     for name, function in functions.items():
         source = f"({function}(wide({{0}}))).astype({{t}})"
         _define(f"math.{name}", "f", "same", source, TRANSCENDENTAL_WORK)
-    for name, operands, function in [
-        ("powf", "ff", "np.float_power"),
-        ("fpowi", "fi", "np.float_power"),
-        ("atan2", "ff", "np.arctan2"),
-    ]:
+    for name, function in [("powf", "np.float_power"), ("atan2", "np.arctan2")]:
         source = f"{function}(wide({{0}}), wide({{1}})).astype({{t}})"
-        _define(f"math.{name}", operands, "same", source, TRANSCENDENTAL_WORK)
+        _define(f"math.{name}", "ff", "same", source, TRANSCENDENTAL_WORK)
+    _define("math.fpowi", "fi", "same", "whole_power({0}, {1}).astype({t})", TRANSCENDENTAL_WORK)
 
 
 def _define_integer_ops() -> None:

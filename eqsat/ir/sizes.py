@@ -484,6 +484,9 @@ def _extreme_atom(atom: Atom, highest: bool) -> Size | None:
     if atom.kind in ("floordiv", "mod") and loops(atom.right):
         return None
     if atom.kind == "mod":
+        most = extreme(atom.left, True) if highest and at_most(0, atom.left) else None
+        if most is not None and isinstance(atom.right, int):
+            return minimum(most, atom.right - 1)
         return atom.right - 1 if highest else 0
     left, right = extreme(atom.left, highest), extreme(atom.right, highest)
     return None if left is None or right is None else _SYMBOLIC[atom.kind](left, right)

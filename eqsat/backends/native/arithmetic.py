@@ -39,19 +39,7 @@ def emit(b: Builder, op: str, args: Sequence[Value], source: DType, result: DTyp
         return _float_op(b, op, [_widen(b, x, source) for x in args], result)
     x = args[0]
     if op in ("sitofp", "uitofp"):
-        return _round(
-            b,
-            b.cast(
-                op,
-                x,
-                "double"
-                if result.bits == 16 and source.bits > 16
-                else to
-                if result.bits > 16
-                else "float",
-            ),
-            result,
-        )
+        return _to_float(b, op, x, source, result)
     if op.startswith(("ext", "trunc", "index_cast")):
         return b.cast(
             "trunc" if result.bits < source.bits else "zext" if op.endswith("ui") else "sext", x, to
@@ -95,6 +83,18 @@ def _float_op(b: Builder, op: str, xs: list[Value], result: DType) -> Value:
     else:
         value = _library_call(b, _LIBM.get(op, op), xs)
     return _round(b, value, result)
+
+
+def _to_float(b: Builder, op: str, x: Value, source: DType, result: DType) -> Value:
+    if result.bits > 16:
+        return b.cast(op, x, register_type(result))
+    if source.bits == 64:  # Keep a trace of the bits that a double drops, so as to round once.
+        low = number(2047, "i64")
+        sticky = b.binary("or", x, b.binary("add", b.binary("and", x, low), low))
+        size = b.intrinsic("abs", x, flags=[Value("false", "i1")]) if op == "sitofp" else x
+        fits = b.binary("icmp ult", size, number(1 << 53, "i64"))
+        x = b.select(fits, x, b.binary("and", sticky, number(-2048, "i64")))
+    return _round(b, b.cast(op, x, "double" if source.bits > 16 else "float"), result)
 
 
 def _to_integer(b: Builder, op: str, x: Value, whole: Value) -> Value:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache, lru_cache
+from fractions import Fraction
+from functools import cache, lru_cache, reduce
 
 import ml_dtypes
 import numpy as np
@@ -37,6 +38,9 @@ class Number:
 
     def unless(self, condition: Scalar, other: Number | float) -> Number:
         return Number(apply("select", condition, self.like(other), self.value))
+
+    def to(self, dtype: DType) -> Number:
+        return Number(convert(self.value, dtype))
 
     def clamped(self, low: float, high: float) -> Number:
         """NaN stays NaN."""
@@ -116,6 +120,14 @@ def _exp(x: Number) -> Number:
     return small.op("fma", scale, scale) * x.power_of_two(x.on_bits("subi", n, half))
 
 
+def _expm1(x: Number) -> Number:
+    small, n = _reduced_exp(x.clamped(-40, (x.info.maxexp + 0.25) * math.log(2)))
+    # The largest results need an exponent that does not fit, so compute half.
+    scale = x.power_of_two(x.on_bits("subi", n, 1))
+    result = small.op("fma", scale, scale - 0.5) * 2
+    return result.unless(x.op("absf").test("olt", float(x.info.eps) / 2), x)
+
+
 def _tanh(x: Number) -> Number:
     size = x.op("absf")
     small, n = _reduced_exp(size.unless(size.test("ogt", 20), 20) * 2)
@@ -159,6 +171,68 @@ def _log(x: Number) -> Number:
     return result.unless(x.test("oeq", math.inf), math.inf)
 
 
+def _log1p(x: Number) -> Number:
+    whole = x + 1
+    lost = (x - (whole - 1)) / whole
+    result = _log(whole) + lost.unless(lost.test("uno", 0), 0)
+    return result.unless(whole.test("oeq", 1), x)
+
+
+_TWO_OVER_PI = Fraction(0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163ABDEBB, 1 << 240)
+
+
+def _quarter_turns(size: Number) -> tuple[Number, Scalar]:
+    """`r` and the low bits of `n`, where the f32 `size` is `n pi/2 + r`."""
+    x = size.to(DType.f64)
+
+    def in_two_parts(factor: Fraction) -> tuple[float, float]:
+        return float(factor), float(factor - Fraction(float(factor)))
+
+    high, low = (Number(x.like(part)) for part in in_two_parts(_TWO_OVER_PI))
+    for exponent in range(48, 128, 22):
+        # From here up, the leading bits of 2/pi add only whole turns.
+        parts = in_two_parts(_TWO_OVER_PI % Fraction(1, 1 << (exponent - 25)))
+        is_large = x.test("oge", 2.0**exponent)
+        high, low = high.unless(is_large, parts[0]), low.unless(is_large, parts[1])
+    magic = 1.5 * 2.0**52
+    shifted = x.op("fma", high, magic)
+    rest = x.op("fma", low, x.op("fma", high, (shifted - magic).op("negf")))
+    return (rest * (math.pi / 2)).to(DType.f32), convert(shifted.bits, DType.i32)
+
+
+def _sine(x: Number, quarters: int) -> Number:
+    """The sine of `abs(x)` plus some quarter turns."""
+    r, n = _quarter_turns(x.op("absf"))
+    n, square = x.on_bits("addi", n, quarters), r * r
+    odd = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(3, 11, 2))
+    even = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(0, 12, 2))
+    sine = (square.polynomial(odd) * square).op("fma", r, r)
+    value = sine.unless(convert(n, DType.i1), square.polynomial(even))
+    return value.unless(convert(x.on_bits("shrui", n, 1), DType.i1), value.op("negf"))
+
+
+def _narrow_power(x: Number, y: Number) -> Number:
+    """For f64 operands, to the accuracy that an f32 result needs."""
+    size = x.op("absf")
+    result = _exp(y * _log(size)).unless(size.test("oeq", 1), 1)
+    is_whole = y.test("oeq", y.op("floor"))
+    is_odd = apply("andi", is_whole, (y * 0.5).test("one", (y * 0.5).op("floor")))
+    is_negative = apply("andi", x.test("olt", 0), x.test("ogt", -math.inf))
+    result = result.unless(is_odd, result.op("copysign", x))
+    result = result.unless(is_negative, Number(x.like(math.nan)).unless(is_whole, result))
+    return result.unless(y.test("oeq", 0), 1)
+
+
+def _narrow_fma(a: Number, b: Number, c: Number) -> Number:
+    """For f64 operands whose product is exact. It rounds to odd, to be rounded again."""
+    product = a * b
+    total = product + c
+    lost = (product - (total - (total - product))) + (c - (total - product))
+    down = apply("extsi", (lost * total).test("olt", 0), to=DType.i64)
+    odd = a.from_bits(a.on_bits("ori", a.on_bits("addi", total.bits, down), 1))
+    return total.unless(lost.test("one", 0), odd)
+
+
 def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
     zero, one = const(0, base.dtype), const(1, base.dtype)
     vanishes = apply(
@@ -176,16 +250,33 @@ def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
 
 def _power(op: str, x: Number, exponent: Scalar) -> Scalar | None:
     if exponent.op == "const" and float(exponent.value) in (1, 2, 3, 4):
-        return math.prod([x] * (int(exponent.value) - 1), start=x).value  # type: ignore[call-overload,no-any-return]
-    if op == "powf":
+        return reduce(Number.__mul__, [x] * int(exponent.value)).value
+    y = Number(convert(exponent, DType.f64))
+    if x.dtype is not DType.f64:
+        result = _narrow_power(x.to(DType.f64), y).to(x.dtype)
+    elif op == "fpowi":
+        result = x.op("powf", y)
+    else:
         return None
-    return convert(
-        apply("powf", convert(x.value, DType.f64), convert(exponent, DType.f64)), x.dtype
-    )
+    if op == "fpowi":  # An f64 may not hold the exponent's last bit.
+        size = result.op("absf")
+        result = size.unless(convert(exponent, DType.i1), size.op("copysign", x))
+    return result.value
 
 
-_FUNCTIONS: dict[str, Callable[[Number], Number]] = {"exp": _exp, "tanh": _tanh, "log": _log}
-_FUNCTIONS["rsqrt"] = lambda x: 1 / x.op("sqrt")
+_FUNCTIONS: dict[str, Callable[[Number], Number]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "log": _log,
+    "log1p": _log1p,
+    "rsqrt": lambda x: 1 / x.op("sqrt"),
+    "tanh": _tanh,
+}
+_F32_FUNCTIONS: dict[str, Callable[[Number], Number]] = {
+    "cos": lambda x: _sine(x, 1),
+    "erf": _erf,
+    "sin": lambda x: _sine(x, 0) * Number(x.like(1)).op("copysign", x),
+}
 
 
 @lru_cache(4096)
@@ -205,11 +296,10 @@ def expand(op: str, args: tuple[Scalar, ...]) -> Scalar | None:
         return apply(
             "andi", size.test("olt", math.inf), size.test("oge", float(x.info.smallest_normal))
         )
-    if x.dtype.bits == 16 and op in ("powf", "fpowi", "fma"):
-        wide = (convert(a, DType.f64) for a in args)
-        return convert(apply("fma" if op == "fma" else "powf", *wide), x.dtype)
+    if op == "fma" and x.dtype.bits == 16:
+        return _narrow_fma(*(Number(a).to(DType.f64) for a in args)).to(x.dtype).value
     if op in ("powf", "fpowi"):
         return _power(op, x, args[1])
-    if op == "erf" and x.dtype is DType.f32:
-        return _erf(x).value
+    if op in _F32_FUNCTIONS and x.dtype is DType.f32:
+        return _F32_FUNCTIONS[op](x).value
     return _FUNCTIONS[op](x).value if op in _FUNCTIONS and x.dtype.bits > 16 else None

@@ -1,0 +1,308 @@
+"""Writes a function as MLIR text, and keeps each value's numpy array beside it."""
+
+import math
+import re
+from dataclasses import dataclass, field, replace
+from itertools import count
+from textwrap import indent
+from typing import NamedTuple
+
+import numpy as np
+
+from .scalars import FLOATS, NUMPY, edge_values, narrow
+
+
+class Retry(Exception):
+    """The step that was drawn has no single right answer on these values, or is too large."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    extents: tuple[int, ...]
+    ranks: tuple[int, ...]
+    elements: int
+    """The most in one tensor."""
+    points: int
+    """The most in one op's loops."""
+    steps: int
+    heavy: int
+    """The weight of contractions, convolutions and row-wise blocks among the steps."""
+
+
+PROFILES = {
+    "small": Profile((1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 9), (2, 2, 3, 3, 1, 4, 0), 600, 4000, 8, 1),
+    "medium": Profile(
+        (1, 2, 3, 4, 7, 8, 16, 17, 24, 33, 48, 64, 70, 100, 129, 200, 256, 515, 1030, 9000, 70001),
+        (2, 2, 2, 3, 3, 1, 4),
+        150_000,
+        1_500_000,
+        5,
+        3,
+    ),
+}
+
+
+class Size(NamedTuple):
+    """A number, and how the program spells it: as a literal, or as the name of an index."""
+
+    n: int
+    text: str
+
+    @property
+    def is_dynamic(self):
+        return self.text.startswith("%")
+
+
+def static(*ns):
+    return tuple(Size(n, str(n)) for n in ns)
+
+
+def numbers(sizes):
+    return tuple(size.n for size in sizes)
+
+
+def listed(sizes):
+    return f"[{', '.join(size.text for size in sizes)}]"
+
+
+def dynamic_ones(sizes):
+    return ", ".join(size.text for size in sizes if size.is_dynamic)
+
+
+def tensor_type(sizes, dtype):
+    return f"tensor<{''.join(('?' if s.is_dynamic else s.text) + 'x' for s in sizes)}{dtype}>"
+
+
+def literal(x, dtype):
+    x = np.asarray(x, NUMPY[dtype])
+    if dtype in FLOATS:
+        return f"0x{int(x.view(f'u{x.itemsize}')):0{2 * x.itemsize}X}"
+    return str(x.item()).lower()
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    name: str
+    dtype: str
+    array: np.ndarray
+    sizes: tuple[Size, ...] | None = None
+    """None for a scalar."""
+    ulps: float = 0
+    slack: float = 0
+    """A result may be off by `ulps` and this much. Such values are only moved, never computed on."""
+
+    @property
+    def type(self):
+        return self.dtype if self.sizes is None else tensor_type(self.sizes, self.dtype)
+
+    @property
+    def shape(self):
+        return self.array.shape
+
+    @property
+    def is_exact(self):
+        return not (self.ulps or self.slack)
+
+
+class Case(NamedTuple):
+    text: str
+    arguments: list[np.ndarray]
+    results: list[Value]
+    is_real: bool
+    """No op rounded or met an infinity, so identities of real arithmetic hold."""
+
+    def __repr__(self):
+        return self.text
+
+
+@dataclass
+class Builder:
+    random: object
+    profile: Profile
+    statements: dict[str, str] = field(default_factory=dict)
+    globals: dict[str, str] = field(default_factory=dict)
+    arguments: list[Value] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)
+    unreal: set[str] = field(default_factory=set)
+
+    def __post_init__(self):
+        self.counter = count()
+        self.choice, self.between = self.random.choice, self.random.randint
+        self.data = np.random.default_rng(self.between(0, 1 << 30))
+        self.main_dtype = self.choice(["f32"] * 6 + ["i32"] + list(NUMPY))
+        self.dynamism = self.choice([0, 0, 0, 0.3, 0.8])
+        self.wildness = self.choice([0, 0, 0.3])
+        self.has_empties = self.chance(0.08)
+
+    def chance(self, p):
+        return self.between(0, 99) >= 100 - 100 * p
+
+    def shuffled(self, items):
+        items = list(items)
+        return [items.pop(self.between(0, len(items) - 1)) for _ in range(len(items))]
+
+    def dtype(self):
+        return self.choice(list(NUMPY)) if self.chance(0.2) else self.main_dtype
+
+    def extent(self, most):
+        if self.has_empties and self.chance(0.2):
+            return 0
+        return self.choice([n for n in self.profile.extents if n <= max(1, most)])
+
+    def shape(self, rank=None):
+        extents = []
+        for _ in range(self.choice(self.profile.ranks) if rank is None else rank):
+            extents.append(self.extent(self.profile.elements // max(1, math.prod(extents))))
+        return tuple(self.shuffled(extents))
+
+    def fresh(self):
+        return f"%v{next(self.counter)}"
+
+    def emit(self, text):
+        name = self.fresh()
+        self.statements[name] = f"{name} = {text}"
+        return name
+
+    def index(self, size):
+        return size.text if size.is_dynamic else self.emit(f"arith.constant {size.n} : index")
+
+    def arithmetic(self, op, a, b):
+        n = {"addi": a.n + b.n, "subi": a.n - b.n, "muli": a.n * b.n}.get(op)
+        n = -(-a.n // b.n) if op == "ceildivsi" else a.n // b.n if op == "floordivsi" else n
+        if not (a.is_dynamic or b.is_dynamic):
+            return static(n)[0]
+        return Size(n, self.emit(f"arith.{op} {self.index(a)}, {self.index(b)} : index"))
+
+    def number(self, n):
+        """A literal, or sometimes an argument."""
+        if not self.chance(self.dynamism / 3):
+            return static(n)[0]
+        self.arguments.append(Value(self.fresh(), "index", np.array(n, np.int64)))
+        return Size(n, self.arguments[-1].name)
+
+    def tensor(self, name, dtype, array, is_dynamic, **error):
+        array = np.asarray(array)
+        assert array.dtype == NUMPY[dtype] and array.ndim == len(is_dynamic)
+        if array.size > 2 * self.profile.elements:
+            raise Retry
+        sizes = [Size(n, "%" if d else str(n)) for n, d in zip(array.shape, is_dynamic)]
+        kind = tensor_type(sizes, dtype)
+        for axis, n in enumerate(array.shape):
+            if is_dynamic[axis]:
+                at = self.index(*static(axis))
+                sizes[axis] = Size(n, self.emit(f"tensor.dim {name}, {at} : {kind}"))
+        if dtype in FLOATS and not np.isfinite(array).all():
+            self.unreal.add(name)
+        return Value(name, dtype, array, tuple(sizes), **error)
+
+    def define(self, text, dtype, array, sizes, sources=(), **error):
+        """A new tensor. In `text`, `$` stands for its type."""
+        assert np.shape(array) == numbers(sizes), text
+        name = self.emit(text.replace("$", tensor_type(sizes, dtype)))
+        error = {k: max([0, *(getattr(x, k) for x in sources)]) for k in ("ulps", "slack")} | error
+        self.values.append(self.tensor(name, dtype, array, [s.is_dynamic for s in sizes], **error))
+        return self.values[-1]
+
+    def draw(self, shape, dtype):
+        """Mostly small whole numbers, whose sums are exact in any order."""
+        if math.prod(shape) > 2 * self.profile.elements:
+            raise Retry
+        array = narrow(self.data.integers(-3, 5, shape), dtype)
+        if dtype in FLOATS and self.chance(self.wildness):
+            array = narrow(self.data.normal(size=shape), dtype)
+        if self.chance(self.wildness):
+            edges = edge_values(dtype)
+            odd = self.data.random(shape) < 3 / max(6, array.size)
+            array = np.where(odd, edges[self.data.integers(0, len(edges), shape)], array)
+        return np.asarray(array)
+
+    def literal(self, dtype, value=None):
+        if value is None:
+            is_plain = not self.chance(self.wildness + 0.05)
+            value = self.choice([0, 0, 1, 2, -1, 3] if is_plain else list(edge_values(dtype)))
+        array = narrow(value, dtype)
+        name = self.emit(
+            f"arith.constant {literal(array, dtype)}" + f" : {dtype}" * (dtype != "i1")
+        )
+        if dtype in FLOATS and not 0.1 < abs(float(array) or 1) < 300:
+            self.unreal.add(name)
+        return Value(name, dtype, array)
+
+    def scalar(self, dtype):
+        if not self.chance(0.15):
+            return self.literal(dtype)
+        x = self.argument((), dtype)
+        return Value(self.emit(f"tensor.extract {x.name}[] : {x.type}"), dtype, x.array)
+
+    def argument(self, shape, dtype, array=None):
+        array = self.draw(shape, dtype) if array is None else array
+        is_dynamic = [self.chance(self.dynamism) for _ in shape]
+        self.arguments.append(self.tensor(self.fresh(), dtype, array, is_dynamic))
+        self.values.append(self.arguments[-1])
+        return self.arguments[-1]
+
+    def constant(self, shape, dtype, array=None):
+        array = self.draw(shape, dtype) if array is None else array
+        if not array.size or (dtype == "i1" and array.size > 600):
+            return self.argument(shape, dtype, array)
+        data = f'"0x{array.tobytes().hex()}"'
+        data = str(array.tolist()).lower() if dtype == "i1" else data
+        if not self.chance(0.2):
+            return self.define(f"arith.constant dense<{data}> : $", dtype, array, static(*shape))
+        name, kind = f"@g{next(self.counter)}", tensor_type(static(*shape), dtype)
+        self.globals[name] = f"util.global private {name} = dense<{data}> : {kind}"
+        return self.define(f"util.global.load {name} : $", dtype, array, static(*shape))
+
+    def empty(self, sizes, dtype):
+        name = self.emit(f"tensor.empty({dynamic_ones(sizes)}) : {tensor_type(sizes, dtype)}")
+        return Value(name, dtype, np.zeros(numbers(sizes), NUMPY[dtype]), tuple(sizes))
+
+    def fill(self, sizes, x):
+        if math.prod(numbers(sizes)) > 2 * self.profile.elements:
+            raise Retry
+        out = self.empty(sizes, x.dtype)
+        text = f"linalg.fill ins({x.name} : {x.dtype}) outs({out.name} : $) -> $"
+        if self.chance(0.2):
+            dynamic = f"[{dynamic_ones(sizes)}]" if dynamic_ones(sizes) else ""
+            text = f"tensor.splat {x.name}{dynamic} : $"
+        return self.define(text, x.dtype, np.broadcast_to(x.array, out.shape), sizes)
+
+    def cast(self, x, is_dynamic):
+        """`x` with just these axes dynamic in its type."""
+        if list(is_dynamic) == [s.is_dynamic for s in x.sizes]:
+            return x
+        sizes = [Size(n, "%" if d else str(n)) for n, d in zip(x.shape, is_dynamic)]
+        return self.define(f"tensor.cast {x.name} : {x.type} to $", x.dtype, x.array, sizes, [x])
+
+    def pick(self, wanted=lambda x: True, exact=True):
+        """An earlier value, most often the latest, or else a new argument."""
+        found = [x for x in reversed(self.values) if wanted(x) and (x.is_exact or not exact)]
+        if found and not self.chance(0.05):
+            return self.choice(found) if self.chance(0.3) else found[0]
+        x = self.argument(self.shape(), self.dtype())
+        if not wanted(x):
+            raise Retry
+        return x
+
+    def needed_by(self, results):
+        live = {x.name.partition("#")[0] for x in results}
+        for name, text in reversed(self.statements.items()):
+            if name in live:
+                live |= set(re.findall(r"[%@][vg]\d+", text))
+        return live
+
+    def case(self, results):
+        """The function that returns `results`, without the statements that they do not need."""
+        live = self.needed_by(results)
+        lines = [indent(text, "  ") for name, text in self.statements.items() if name in live]
+        arguments = [x for x in self.arguments if x.name in live]
+        types = ", ".join(x.type for x in results)
+        lines = [
+            *(text for name, text in self.globals.items() if name in live),
+            f"func.func @main({', '.join(f'{x.name}: {x.type}' for x in arguments)}) -> ({types}) {{",
+            *lines,
+            f"  return {', '.join(x.name for x in results)} : {types}",
+            "}\n",
+        ]
+        results = [replace(x, array=np.array(x.array)) for x in results]
+        return Case("\n".join(lines), [x.array for x in arguments], results, not live & self.unreal)

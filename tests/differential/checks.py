@@ -1,0 +1,146 @@
+"""Compares what eqsat gives for a case with the case's own answer."""
+
+import ctypes
+import mmap
+from contextlib import contextmanager
+
+import ml_dtypes
+import numpy as np
+
+import eqsat
+from eqsat.compare import as_tuple
+from eqsat.ir.calling import argument_sizes
+from eqsat.ir.interpreter import compute
+from eqsat.ir.sources import Global
+from eqsat.rewrite.library import select_rules
+
+from .scalars import FLOATS, info, real, ulp
+
+EXTRACTORS = ["auto", "greedy", "ilp", "tree"]
+COSTS = ["roofline"] * 3 + ["ops", "flops", "bytes", "kernels", "memory"]
+LIMITS = {"node_limit": 2000, "time_limit": 10}
+
+
+@contextmanager
+def stage(name):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"in: {name}")
+        raise
+
+
+def identical(a, b):
+    """Where two arrays have the same bits, or are both NaN."""
+    return (a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")) | ((a != a) & (b != b))
+
+
+def assert_agrees(results, case, loosely=False):
+    for k, (actual, wanted) in enumerate(zip(as_tuple(results), case.results, strict=True)):
+        assert (actual.shape, actual.dtype) == (wanted.shape, wanted.array.dtype), f"result {k}"
+        with np.errstate(all="ignore"):
+            right = identical(actual, wanted.array)
+            if wanted.dtype in FLOATS and (loosely or not wanted.is_exact):
+                expected = real(wanted.array)
+                allowed = wanted.slack + wanted.ulps * ulp(expected, wanted.dtype)
+                if loosely:
+                    allowed += 64 * float(info(wanted.dtype).eps) * abs(expected).max(initial=1)
+                right |= abs(real(actual) - expected) <= allowed
+        if not right.all():
+            at = tuple(np.argwhere(~right)[0].tolist())
+            raise AssertionError(
+                f"result {k} differs in {np.count_nonzero(~right)} of {right.size} places. "
+                f"At {at} it is {actual[at]}, not {wanted.array[at]}"
+            )
+
+
+def fenced(array, at_end):
+    """A read-only copy next to a page that cannot be read, so that a stray access faults."""
+    page = mmap.PAGESIZE
+    room = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    start = page + (room - array.nbytes) * at_end
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    copy.flags.writeable = False
+    for offset, size, access in [(0, room + 2 * page, 0), (page, room, mmap.PROT_READ)]:
+        address = ctypes.c_void_p(memory.ctypes.data + offset)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(size), access) == 0
+    return copy
+
+
+def check(case, random, jax=False):
+    """Run one case through the reader, a choice of rules and extractors, and the back ends."""
+    with stage("reference"):
+        program = eqsat.parse(case.text)
+        assert_agrees(eqsat.evaluate(program, *case.arguments), case)
+    every = [rule.name for rule in select_rules("default")]
+    bits = random.getrandbits(len(every))
+    subset = [name for k, name in enumerate(every) if bits >> k & 1]
+    rules = random.choice(["default", "default", subset, "none"])
+    with stage(f"saturation with {rules if isinstance(rules, str) else 'some rules'}"):
+        egraph = eqsat.saturate(program, rules, **LIMITS)
+    with stage("e-classes"):
+        assert_classes_agree(egraph, case)
+    extractor, cost = random.choice(EXTRACTORS), random.choice(COSTS)
+    with stage(f"extraction by {extractor} under {cost}"):
+        result = eqsat.extract(
+            egraph, cost, extractor, time_limit=2, fallback=random.random() < 0.5
+        )
+        assert_agrees(eqsat.evaluate(result.program, *case.arguments), case)
+    with stage("round trip"):
+        written = eqsat.parse(result.program.to_mlir())
+        assert_agrees(eqsat.evaluate(written, *case.arguments), case)
+    with stage("numpy"):
+        assert_agrees(result.compile("numpy")(*case.arguments), case)
+    with stage("native"):
+        run = result.compile("native", threads=random.choice([1, 2, 3]))
+        for at_end in (True, False):
+            assert_agrees(run(*(fenced(x, at_end) for x in case.arguments)), case)
+    if case.is_real and random.random() < 0.3:
+        with stage("fast numerics"):
+            fast = eqsat.optimize(program, numerics="fast", **LIMITS)
+            assert_agrees(fast.compile("native")(*case.arguments), case, loosely=True)
+    if case.is_real and jax:
+        import jax
+
+        with stage("jax"), jax.enable_x64():
+            assert_agrees(result.compile("jax")(*case.arguments), case, loosely=True)
+
+
+def assert_classes_agree(egraph, case):
+    """Every e-node, run on the values of its children's classes, gives its own class's value."""
+    program = egraph.program
+    function, sizes = program.entry, {}
+    for port, parameter, array in zip(function.inputs, function.parameters, case.arguments):
+        sizes |= argument_sizes(port, parameter, array)
+    given = dict(zip(function.parameters, case.arguments))
+    held = {g.name: compute([g.initial])[0] for g in program.globals}
+    values = []
+
+    def evaluate(node):
+        if isinstance(node.head, Global):
+            return held[node.head.name].reshape(node.head.shape)
+        if node.head in given:
+            return given[node.head]
+        with np.errstate(all="ignore"):
+            return np.asarray(node.head.evaluate(sizes, *(values[k] for k in node.children)))
+
+    for nodes in egraph.classes:
+        values.append(evaluate(nodes[0]))
+    makers = {node: firing.rule for firing in egraph.firings for node in firing.made}
+    for first, nodes in zip(values, egraph.classes):
+        for node in nodes[1:]:
+            other = evaluate(node)
+            assert (other.shape, other.dtype) == (first.shape, first.dtype), makers.get(node)
+            with np.errstate(all="ignore"):
+                right = identical(first, other)
+                if first.dtype.kind in "fV" and not all(x.is_exact for x in case.results):
+                    scale = np.nan_to_num(abs(real(first)), posinf=0).max(initial=0)
+                    allowed = max(x.slack for x in case.results)
+                    allowed += 8 * scale * float(ml_dtypes.finfo(first.dtype).eps)
+                    right |= abs(real(first) - real(other)) <= allowed
+            assert right.all(), (
+                f"{node.head} by {makers.get(node)} differs from "
+                f"{nodes[0].head} by {makers.get(nodes[0])}"
+            )

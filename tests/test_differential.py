@@ -1,0 +1,56 @@
+"""Random programs against their own numpy answers. `python -m tests.differential` runs more."""
+
+from random import Random
+
+import numpy as np
+import pytest
+from differential.builder import PROFILES
+from differential.checks import assert_agrees, check
+from differential.steps import build
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+
+@st.composite
+def cases(draw, profile):
+    builder, results = build(draw(st.randoms(use_true_random=False)), PROFILES[profile])
+    return builder.case(results)
+
+
+def numbered(profile, number):
+    builder, results = build(Random(number), PROFILES[profile])
+    return builder.case(results)
+
+
+@settings(
+    max_examples=20,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate, Phase.shrink],
+    suppress_health_check=list(HealthCheck),
+)
+@given(cases("small"), st.integers(0, 1000))
+def test_a_drawn_program_keeps_its_answer(case, seed):
+    check(case, Random(seed))
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize("number", range(12))
+def test_a_numbered_program_keeps_its_answer(profile, number):
+    check(numbered(profile, number), Random(number))
+
+
+@pytest.mark.parametrize("number", range(12, 20))
+def test_jax_gives_the_answer_too(number):
+    pytest.importorskip("jax")
+    check(numbered("small", number), Random(number), jax=True)
+
+
+def test_the_comparison_sees_one_wrong_bit():
+    case = next(c for n in range(99) if (c := numbered("small", n)).results[0].array.size > 4)
+    results = [np.array(x.array) for x in case.results]
+    assert_agrees(tuple(results), case)
+    results[0].reshape(-1).view("u1")[-1] ^= 1
+    with pytest.raises(AssertionError, match="differs in 1 of"):
+        assert_agrees(tuple(results), case)
