@@ -3,23 +3,84 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
 
 from eqsat.errors import Error
 from eqsat.ir.program import Program
+from eqsat.mlir import limits
+
+_CHUNK = 1 << 24
 
 
-def load(path: str | os.PathLike[str], *, function: str | None = None) -> Program:
-    """Read an MLIR file, as text or bytecode. `function` names the entry point."""
+def load(
+    path: str | os.PathLike[str], *, function: str | None = None, section: int | None = None
+) -> Program:
+    """Read an `.onnx` file, or an MLIR file as text or bytecode.
+
+    `function` names the entry point. `section` picks one dump of a pass log, counting from 1.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"expected the path of a file, not {type(path).__name__}")
+    source = os.fspath(path)
     try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
-    return parse(data, function=function, source=os.fspath(path))
+        with open(source, "rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size, source)
+            if not source.lower().endswith(".onnx"):
+                return load_stream(file, source, function=function, section=section)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read {source}: {getattr(error, 'strerror', error)}") from None
+    from eqsat.mlir import onnx_import, reader
+
+    with _within_memory(source):
+        return reader.read(onnx_import.import_onnx(source), source, function)
 
 
-def parse(text: str | bytes, *, function: str | None = None, source: str = "<text>") -> Program:
-    """Read MLIR. `source` is what messages call it."""
-    from eqsat.mlir.reader import read
+def load_stream(
+    file: BinaryIO, source: str, *, function: str | None = None, section: int | None = None
+) -> Program:
+    """Read MLIR from a file that may be a pipe, and so of unknown length."""
+    with _within_memory(source):
+        chunks, size = [], 0
+        while chunk := file.read(_CHUNK):
+            chunks.append(chunk)
+            _check_size(size := size + len(chunk), source)
+        data = b"".join(chunks)
+        chunks.clear()
+    return parse(data, function=function, section=section, source=source)
 
-    return read(text, source, function)
+
+def parse(
+    text: str | bytes,
+    *,
+    function: str | None = None,
+    section: int | None = None,
+    source: str = "<text>",
+) -> Program:
+    """Read MLIR, as `load` does. `source` is what messages call it."""
+    from eqsat.mlir import reader
+
+    if not isinstance(text, str | bytes):
+        raise Error(f"expected MLIR as str or bytes, not {type(text).__name__}")
+    _check_size(len(text), source)
+    with _within_memory(source):
+        data = text.encode(errors="replace") if isinstance(text, str) else text
+        return reader.read(reader.parse(data, source, section), source, function)
+
+
+def _check_size(size: int, source: str) -> None:
+    if size > limits.FILE_BYTES:
+        raise Error(f"{source}: it is larger than the limit of {limits.FILE_BYTES >> 30} GiB")
+
+
+@contextmanager
+def _within_memory(source: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise Error(f"{source}: there is not enough memory to read it") from None
+    except RecursionError:
+        raise Error(f"{source}: it is nested too deeply to read") from None
+    except UnicodeDecodeError:
+        raise Error(f"{source}: a name or string in it is not UTF-8") from None

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from typing import TYPE_CHECKING
 
 import eqsat
-from eqsat.files import read_bytes
 
 if TYPE_CHECKING:
     from eqsat.rewrite.rule import Rule
 
 
 def add_program_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="an MLIR file, or - for standard input")
+    parser.add_argument(
+        "file", metavar="FILE", help="an MLIR or .onnx file, or - for standard input"
+    )
+    parser.add_argument(
+        "--section",
+        metavar="N",
+        type=int,
+        help="which dump of a pass log to read, from 1 (default the last)",
+    )
     group = parser.add_argument_group("optimization")
     add = group.add_argument
     add(
@@ -34,9 +42,13 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load(options: argparse.Namespace) -> eqsat.Program:
+    from eqsat.loading import load_stream
+
     if options.file == "-":
-        return eqsat.parse(read_bytes("-"), function=options.function, source="<stdin>")
-    return eqsat.load(options.file, function=options.function)
+        return load_stream(
+            sys.stdin.buffer, "<stdin>", function=options.function, section=options.section
+        )
+    return eqsat.load(options.file, function=options.function, section=options.section)
 
 
 def rules(options: argparse.Namespace) -> list[Rule]:

@@ -19,6 +19,10 @@ from eqsat.ir.types import TensorType
 
 def bind(program: Program, constants: Mapping[int, Any]) -> Program:
     function = program.entry
+    if not isinstance(constants, Mapping):
+        raise Error(f"bind takes a dict from positions to arrays, not {type(constants).__name__}")
+    if function.verbatim:
+        raise Error(f"cannot bind arguments of @{function.name}, since it has branches")
     bound: dict[Tensor, Tensor] = {}
     known: dict[Symbol, Size] = {}
     for position, value in constants.items():
@@ -26,6 +30,8 @@ def bind(program: Program, constants: Mapping[int, Any]) -> Program:
             count = len(function.inputs)
             raise Error(f"cannot bind argument {position!r}: @{function.name} takes {count}")
         port, parameter = function.inputs[position], function.parameters[position]
+        if port.foreign:
+            raise Error(f"cannot bind argument {position}: the type {port} is not supported")
         array = as_argument(value, port, f"argument {position} of @{function.name}")
         name = f"{parameter.attributes[0]}/{len(function.inputs)}"
         bound[parameter] = constant(array, port.type.dtype, name)

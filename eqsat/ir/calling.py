@@ -12,6 +12,7 @@ from eqsat.errors import Error
 from eqsat.ir import sizes
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Reshape
+from eqsat.ir.opaque import Opaque
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.sources import Empty, Global, Parameter, Unavailable
@@ -31,6 +32,8 @@ class Computation:
     results: tuple[Tensor, ...]
     state: dict[str, Tensor]
     """The initial value of each mutable global that is read."""
+    startup: tuple[Tensor, ...] = ()
+    """The effects of the initializers."""
 
 
 Body = Callable[[Sizes, Sequence[Array]], Sequence[Array]]
@@ -60,14 +63,23 @@ def close(program: Program) -> Computation:
     entry = program.entry
     new = rewrite(entry.roots, current)
     held = tuple(Parameter("@" + name, declared[name].type) for name in state)
-    return Computation(entry, entry.parameters + held, tuple(new[r] for r in entry.roots), state)
+    startup = tuple(x for f in program.functions if f.kind == "util.initializer" for x in f.effects)
+    results = tuple(new[root] for root in entry.roots)
+    return Computation(entry, entry.parameters + held, results, state, startup)
 
 
 def require_runnable(computation: Computation) -> None:
     """Raise the error that names what cannot run, before any work is spent."""
+    function = computation.function
+    for x in (*computation.startup, *function.effects):
+        if isinstance(x, Opaque):
+            x.evaluate({})
     for x in walk([*computation.results, *computation.state.values()]):
         if isinstance(x, Unavailable):
             x.evaluate({})
+    for port in (*function.inputs, *function.outputs):
+        if port.foreign:
+            raise Error(f"cannot run @{function.name}: the type {port} is not supported")
 
 
 def as_argument(value: Any, port: Port, label: str) -> Array:

@@ -12,7 +12,10 @@ from eqsat.errors import Error
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size
 from eqsat.ir.tensor import Tensor, listing
-from eqsat.ir.types import TensorType
+from eqsat.ir.types import DType, TensorType
+
+STAND_IN = TensorType((), DType.i1)
+"""The type of a value that is no tensor of ours, and that only opaque ops use."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,17 @@ class Port:
     """It is a bare `f32` or `index`, and not a rank-0 tensor."""
     unsigned: bool = False
     attributes: str = ""
+    signed: bool = False
+    """Its integers are spelled `si32` and not `i32`."""
+    foreign: str = ""
+    """The type as MLIR spells it, where it is none of ours."""
+    wrapper: tuple[str, ...] = ()
+    """The op that imports or exports it as a buffer view, cut at each of its operands."""
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether it is a bare integer, which sizes may depend on."""
+        return self.scalar and not self.type.dtype.is_float and not (self.unsigned or self.signed)
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -34,7 +48,9 @@ class Port:
         return np.dtype(f"u{dtype.bytes}") if self.unsigned else dtype.numpy
 
     def __str__(self) -> str:
-        element = "u" * self.unsigned + self.type.dtype.name
+        if self.foreign:
+            return self.foreign
+        element = "u" * self.unsigned + "s" * self.signed + self.type.dtype.name
         dims = "".join(f"{n if isinstance(n, int) else '?'}x" for n in self.type.shape)
         return element if self.scalar else f"tensor<{dims}{element}>"
 
@@ -63,7 +79,7 @@ class Function:
     results: tuple[Tensor, ...]
     checks: tuple[Check, ...] = ()
     effects: tuple[Tensor, ...] = ()
-    """Tensors that are computed though nothing uses them, such as asserts on data."""
+    """Tensors that are computed though nothing uses them, in order: asserts and opaque ops."""
     stores: tuple[tuple[str, Tensor], ...] = ()
     """The last value stored to each global."""
     kind: str = "func.func"
@@ -71,6 +87,8 @@ class Function:
     attributes: str = ""
     lines: Mapping[Tensor, int] = field(default_factory=dict, repr=False)
     """The source line that first made each tensor."""
+    verbatim: str = field(default="", repr=False)
+    """Its whole text, where it has branches and is written back as it was."""
 
     def __str__(self) -> str:
         return listing(self.roots)
@@ -113,6 +131,8 @@ class Program:
     entry_index: int = 0
     globals: tuple[GlobalVariable, ...] = ()
     source: str = "<program>"
+    frame: tuple[str, str] = ("", "")
+    """The MLIR before and after the globals and functions: modules, declarations and blobs."""
 
     def __str__(self) -> str:
         return "\n\n".join(f"@{function.name}\n{function}" for function in self.functions)

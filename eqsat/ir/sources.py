@@ -135,6 +135,11 @@ class Unavailable(Tensor):
         return self.of
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
+        if not self.attribute.startswith("dense_resource"):
+            raise Error(
+                f"{self.place}: the elements of this constant are not spelled out in the file "
+                f"({self.attribute[:200]}), so the program can be optimized but not run"
+            )
         raise Error(
             f"{self.place}: the elements of this constant were elided ({self.attribute}), so the "
             "program can be optimized but not run. Dump it again without --mlir-elide-* flags"

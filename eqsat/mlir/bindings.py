@@ -3,27 +3,44 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from iree.compiler import ir
 
 from eqsat.errors import Error
 from eqsat.ir import scalar, sizes
-from eqsat.ir.program import Port
+from eqsat.ir.program import STAND_IN, Port
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Size
-from eqsat.ir.sources import Fill, Unavailable, constant
-from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
+from eqsat.mlir import limits, syntax
 
 DYNAMIC = -(1 << 63)
 
+_ELEMENT = r"(?P<sign>[su](?=i\d))?(?P<dtype>\w+)"
+_TYPE = re.compile(rf"(?P<tensor>tensor<(?P<dims>(?:(?:\d+|\?)x)*))?{_ELEMENT}(?(tensor)>)")
+_STRUCTURAL = {"sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs"}
+_STRUCTURAL |= {"type", "initial_value", "value", "is_mutable", "tied_operands"}
+_RENAMED = {
+    "func": "func.func",
+    "linalg.init_tensor": "tensor.empty",
+    "linalg.pad_tensor": "tensor.pad",
+    "linalg.tensor_collapse_shape": "tensor.collapse_shape",
+    "linalg.tensor_expand_shape": "tensor.expand_shape",
+    "linalg.indexed_generic": "linalg.generic with linalg.index",
+    "arith.maxf": "arith.maximumf",
+    "arith.minf": "arith.minimumf",
+    "tensor.pack": "linalg.pack",
+    "tensor.unpack": "linalg.unpack",
+    "dim": "tensor.dim",
+    "subtensor": "tensor.extract_slice",
+}
+
 
 class Unsupported(Error):
-    """Valid MLIR that has no meaning in the IR."""
+    """Valid MLIR that has no meaning in the IR. The message, if any, says why."""
 
 
 def new_context() -> Any:
@@ -41,49 +58,108 @@ def parse_module(text: str | bytes, source: str) -> Any:
 
 
 def describe(error: Any, source: str) -> str:
-    problems = [f"{place(d.location, source)}: {d.message}" for d in error.error_diagnostics]
+    """An `MLIRError` in the terms of the user's file."""
+    found = error.error_diagnostics[:5]
+    problems = [f"{place(d.location, source)}: {d.message[:2000]}{_hint(d.message)}" for d in found]
     return "\n".join(problems) or f"{source}: {error}"
 
 
-def op_names(root: Any) -> list[str]:
-    names: list[str] = []
+def _hint(message: str) -> str:
+    if "output_shape" in message and "expected" in message:
+        return ". MLIR from before 2024 has no `output_shape [...]` after the axis groups: add it"
+    unknown = re.search(r"custom op '(?:std\.)?([\w.]+)' is unknown", message)
+    if not unknown:
+        return ""
+    with new_context() as context:
+        moved = (f"{dialect}.{unknown[1]}" for dialect in ("arith", "math", "cf"))
+        name = _RENAMED.get(unknown[1]) or next(filter(context.is_registered_operation, moved), "")
+    return name and f". This looks like older MLIR, as from before 2022: the op is now {name}"
 
-    def note(op: Any) -> Any:
-        names.append(op.name)
-        return ir.WalkResult.ADVANCE
 
-    root.walk(note)
-    return names
+def descendants(root: Any) -> Iterator[Any]:
+    """Every op inside `root`, in no fixed order."""
+    pending = [root]
+    while pending:
+        for block in (block for region in pending.pop().regions for block in region.blocks):
+            for view in block.operations:
+                yield (op := view.operation)
+                if len(op.regions):
+                    pending.append(op)
 
 
 def position(location: Any) -> tuple[int, int] | None:
-    found = re.search(r'":(\d+):(\d+)', str(location))
-    return (int(found[1]), int(found[2])) if found else None
+    """The line and column in the text that was parsed."""
+    found = re.search(r'"-":(\d+):(\d+)', str(location))
+    return (int(found[1]), int(found[2])) if found and found[1] != "0" else None
 
 
 def place(location: Any, source: str) -> str:
     return ":".join(map(str, [source, *(position(location) or ())]))
 
 
-def element_type(mlir_type: Any) -> DType:
-    name = str(mlir_type).removeprefix("u").removeprefix("s")
-    if name not in DType.__members__:
-        raise Unsupported(f"the type {mlir_type} is not supported")
-    return DType[name]
+def is_used(value: Any) -> bool:
+    return any(True for _ in value.uses)
 
 
-def port(mlir_type: Any, name: str = "?") -> Port:
+def text_of(op: Any) -> str:
+    """An op that uses no outside value, as text that stands alone."""
+    return str(op.get_asm(use_local_scope=True, assume_verified=True))
+
+
+def symbol_name(op: Any) -> str:
+    return str(op.attributes["sym_name"].value) if "sym_name" in op.attributes else ""
+
+
+def visibility(op: Any) -> str:
+    stated = "sym_visibility" in op.attributes
+    return str(op.attributes["sym_visibility"].value) if stated else "public"
+
+
+def attributes(op: Any) -> list[Any]:
+    return [op.attributes[k] for k in range(len(op.attributes))]
+
+
+def spell(named_attributes: Iterable[Any]) -> str:
+    return ", ".join(f"{syntax.quoted(a.name)} = {a.attr}" for a in named_attributes)
+
+
+def other_attributes(op: Any) -> str:
+    """The attributes of a function or global that mean nothing to us, as text to write back."""
+    return spell(a for a in attributes(op) if a.name not in _STRUCTURAL)
+
+
+def any_port(mlir_type: Any, name: str = "?") -> Port:
     """A declared type. Its dynamic dims become symbols that are named after `name`."""
-    if not isinstance(mlir_type, ir.RankedTensorType):
-        return Port(TensorType((), element_type(mlir_type)), True, str(mlir_type)[0] == "u")
-    if mlir_type.encoding is not None:
-        raise Unsupported(f"the encoding of {mlir_type} is not supported")
+    return _port(str(mlir_type), name)
+
+
+@lru_cache(4096)
+def _port(text: str, name: str) -> Port:
+    found = _TYPE.fullmatch(text)
+    dims = (found["dims"] or "").split("x")[:-1] if found else []
+    if not found or found["dtype"] not in DType.__members__ or len(dims) > limits.RANK:
+        return Port(STAND_IN, foreign=text)
+    if found["sign"] and found["dtype"] == "i1":
+        return Port(STAND_IN, foreign=text)
     shape = tuple(
-        sizes.symbol(f"{name}.shape[{axis}]").expr if n == DYNAMIC else n
-        for axis, n in enumerate(mlir_type.shape)
+        sizes.symbol(f"{name}.shape[{axis}]").expr if n == "?" else int(n)
+        for axis, n in enumerate(dims)
     )
-    element = mlir_type.element_type
-    return Port(TensorType(shape, element_type(element)), False, str(element)[0] == "u")
+    of = TensorType(shape, DType[found["dtype"]])
+    return Port(of, not found["tensor"], found["sign"] == "u", signed=found["sign"] == "s")
+
+
+def port(mlir_type: Any) -> Port:
+    """A declared type that the IR has."""
+    found = any_port(mlir_type)
+    if found.foreign:
+        raise Unsupported(f"the type {found.foreign} is not supported")
+    return found
+
+
+def require_known_types(op: Any) -> None:
+    for value in (*op.operands, *op.results):
+        port(value.type)
 
 
 def literal(attribute: Any, dtype: DType) -> Scalar:
@@ -121,54 +197,3 @@ _AFFINE_SIZES: dict[str, Callable[[Any, Any], Any]] = {
     "FloorDiv": lambda a, b: a // b if b != 0 else 0,
     "CeilDiv": lambda a, b: sizes.ceildiv(a, b) if b != 0 else 0,
 }
-
-
-class Constants:
-    """Reads a module's tensor constants, `dense_resource` blobs included."""
-
-    def __init__(self, module: Any) -> None:
-        self._module = module
-        self._read: dict[Any, Tensor] = {}
-
-    @cached_property
-    def _blobs(self) -> dict[str, str]:
-        # The bindings give no access to a blob's bytes, so take them from the printed module.
-        text = self._module.operation.get_asm(assume_verified=True)
-        return dict(re.findall(r'^ +(.+?): "0x(\w*)"', text[text.rfind("{-#") :], re.MULTILINE))
-
-    def read(self, attribute: Any, declared: TensorType, where: str) -> Tensor:
-        if attribute not in self._read:
-            self._read[attribute] = self._decode(attribute, declared, where)
-        return self._read[attribute]
-
-    def _decode(self, attribute: Any, declared: TensorType, where: str) -> Tensor:
-        dtype, name = declared.dtype, f"constant{len(self._read)}"
-        if isinstance(attribute, ir.FloatAttr | ir.IntegerAttr | ir.BoolAttr):
-            return Fill(literal(attribute, dtype), ())
-        if isinstance(attribute, ir.DenseElementsAttr):
-            if attribute.is_splat:
-                return Fill(literal(attribute.get_splat_value(), dtype), declared.shape)
-            if dtype is not DType.bf16:
-                return constant(np.array(attribute).view(dtype.numpy), dtype, name)
-            flat = self._bf16_elements(str(attribute))
-        else:
-            text = str(attribute).rpartition(" : ")[0]
-            blob = text.startswith("dense_resource<") and self._blobs.get(text[15:-1])
-            if not blob:
-                return Unavailable(text, declared, where)
-            flat = np.frombuffer(bytes.fromhex(blob[8:]), np.uint8)  # after the 4-byte alignment
-        if flat.nbytes != declared.estimated_bytes * (declared.size != 0):
-            raise Error(f"{where}: the blob has {flat.nbytes} bytes, which is no {declared}")
-        return constant(flat.view(dtype.numpy).reshape(declared.shape), dtype, name)
-
-    @staticmethod
-    def _bf16_elements(text: str) -> Any:
-        """The bindings have no buffer format for bf16."""
-        inner = text[len("dense<") : text.index(">")]
-        if inner.startswith('"'):
-            return np.frombuffer(bytes.fromhex(inner[3:-1]), np.uint16)
-        words = re.findall(r"[^\[\], ]+", inner)
-        bits = [
-            int(w, 16) if "x" in w else scalar.const(float(w), DType.bf16).detail for w in words
-        ]
-        return np.array(bits, np.uint16)

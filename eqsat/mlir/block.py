@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from eqsat.errors import Error
 from eqsat.ir import scalar, sizes
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import OPS
@@ -45,6 +46,15 @@ class Block:
             self._emitted[text] = self.fresh()
             self.lines.append(f"{self._emitted[text]} = {text}")
         return self._emitted[text]
+
+    def typed(self, text: str, mlir_type: str) -> Value:
+        """Add an op whose text ends with its result's type."""
+        return Value(self.emit(f"{text} {mlir_type}"), mlir_type)
+
+    def cast(self, value: Value, mlir_type: str) -> Value:
+        if value.type == mlir_type:
+            return value
+        return self.typed(f"tensor.cast {value} to", mlir_type)
 
     def constant(self, value: Scalar) -> str:
         if self.parent:
@@ -100,7 +110,8 @@ class Block:
     def _atom(self, atom: Symbol | Call) -> str:
         if isinstance(atom, Symbol):
             if atom.name not in self.symbols:
-                assert self.parent, f"nothing defines {atom}"
+                if not self.parent:
+                    raise Error(f"the size {atom} is used where it is not defined")
                 return self.parent._atom(atom)
             source = self.symbols[atom.name]
             return source if source.startswith("%") else self.emit(source)

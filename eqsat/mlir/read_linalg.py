@@ -26,7 +26,7 @@ from eqsat.mlir.scope import Scope
 def read_structured(scope: Scope, op: Any) -> list[Tensor]:
     attribute = linalg.get_indexing_maps(op)
     if attribute is None or not op.results:
-        raise Unsupported(f"the op {op.name} is not supported")
+        raise Unsupported("")
     maps = [list(m.value.results) for m in attribute]
     operands = [scope.tensors[value] for value in op.operands]
     extents = _loop_extents(scope, maps, operands, attribute[0].value.n_dims)
@@ -92,7 +92,7 @@ def _read_result(
             inits.append(place(x, kept, omit(shape, axes)))
         elif isinstance(x, Fill) and bindings.port(op.operands[n].type).scalar:
             reader.values[argument] = x.value
-        elif any(True for _ in argument.uses):
+        elif bindings.is_used(argument):
             index = tuple(bindings.affine(e, position) for e in results)
             reader.values[argument] = element(_mapped(scope, x, loops, index, shape))
     steps = reader.read_block(block)

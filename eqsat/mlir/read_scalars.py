@@ -19,7 +19,10 @@ from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 from eqsat.mlir import bindings
 from eqsat.mlir.bindings import Unsupported
+from eqsat.mlir.compound_ops import COMPOUND_OPS
 from eqsat.mlir.scope import Scope
+
+_MOST_UNROLLED = 64
 
 
 def read_through(x: Tensor, index: Shape, shape: Shape) -> Tensor:
@@ -48,20 +51,26 @@ def size_tensor(size: Size, shape: Shape) -> Tensor:
     )
 
 
-def scalar_op(op: Any, args: Sequence[Scalar]) -> Scalar:
-    """An `arith` or `math` op on scalars, or on the elements of tensors."""
-    dtype = bindings.port(op.results[0].type).type.dtype if len(op.results) == 1 else None
+def scalar_op(op: Any, args: Sequence[Scalar]) -> list[Scalar]:
+    """The results of an `arith` or `math` op on scalars, or on the elements of tensors."""
     dialect, _, name = op.name.partition(".")
+    if dialect not in ("arith", "math", "tensor", "builtin") or not args or not op.results:
+        raise Unsupported("")
+    dtype = bindings.port(op.results[0].type).type.dtype
     if name in ("cmpf", "cmpi"):
         predicates = FLOAT_PREDICATES if name == "cmpf" else INTEGER_PREDICATES
         name += "." + list(predicates)[op.attributes["predicate"].value]
     if name in ("bitcast", "unrealized_conversion_cast") and [a.dtype for a in args] == [dtype]:
-        return args[0]  # Only the signedness changes.
-    if name not in OPS or dialect not in ("arith", "math", "tensor"):
-        raise Unsupported(f"the op {op.name} is not supported")
+        before, after = (bindings.port(v.type) for v in (op.operands[0], op.results[0]))
+        if len(op.results) == 1 and (before.type, before.scalar) == (after.type, after.scalar):
+            return [args[0]]  # Only the signedness changes.
     if "roundingmode" in op.attributes and op.attributes["roundingmode"].value != 0:
         raise Unsupported(f"{op.name} with a rounding mode is not supported")
-    return scalar.apply(name, *args, to=dtype)
+    if name in COMPOUND_OPS:
+        return COMPOUND_OPS[name](dtype, *args)
+    if name not in OPS:
+        raise Unsupported("")
+    return [scalar.apply(name, *args, to=dtype)]
 
 
 class ScalarReader:
@@ -75,6 +84,8 @@ class ScalarReader:
         self.values: dict[Any, Scalar] = {}
         self.sizes: ChainMap[Any, Size] = ChainMap({}, scope.sizes)
         self.asserts: list[tuple[Scalar, str]] = []
+        self.reached = scalar.const(1, DType.i1)
+        """Whether the op being read runs. Both sides of an `scf.if` are computed."""
 
     def __getitem__(self, value: Any) -> Scalar:
         if value not in self.values:
@@ -93,15 +104,30 @@ class ScalarReader:
 
     def read_block(self, block: Any) -> list[Scalar]:
         """The values that the block yields."""
-        *ops, terminator = block.operations
+        return [self._guarded(value) for value in self._yielded(block)]
+
+    def _yielded(self, block: Any) -> list[Scalar]:
+        *ops, terminator = (view.operation for view in block.operations)
         for op in ops:
-            self.read(op.operation)
-        return [self._guarded(self[value]) for value in terminator.operands]
+            try:
+                bindings.require_known_types(op)
+                for value in op.results:  # An unrolled loop reads its ops again.
+                    self.sizes.maps[0].pop(value, None)
+                self.read(op)
+            except Unsupported as error:
+                raise Unsupported(str(error) or f"it has {op.name} in its body") from None
+        return [self[value] for value in terminator.operands]
 
     def read(self, op: Any) -> None:
         name, operands = op.name, list(op.operands)
         if name == "cf.assert":
-            self.asserts.append((self[operands[0]], op.attributes["msg"].value))
+            condition = self._where_reached(self[operands[0]], 1)
+            self.asserts.append((condition, op.attributes["msg"].value))
+        elif name in ("scf.if", "scf.for") and all(
+            bindings.port(v.type).scalar for v in op.results
+        ):
+            read = self._branches if name == "scf.if" else self._unrolled
+            self.values.update(zip(op.results, read(op, operands)))
         elif name == "linalg.index":
             self.define_size(op.result, self.position[op.attributes["dim"].value])
         elif name == "tensor.dim":
@@ -116,21 +142,60 @@ class ScalarReader:
             self.values[op.result] = self._extract(self.scope.tensors[operands[0]], operands[1:])
         elif name in ("affine.apply", "affine.min", "affine.max"):
             self._affine(op, operands)
+        elif name == "arith.constant" and (port := bindings.port(op.result.type)).scalar:
+            self._define(op.result, bindings.literal(op.attributes["value"], port.type.dtype))
+        elif name == "arith.constant":
+            table = self.scope.constants.read(op.attributes["value"], port.type, self.scope.place)
+            self.scope.tensors[op.result] = table
+        elif op.regions or not all(bindings.port(x.type).scalar for x in [*operands, *op.results]):
+            raise Unsupported("")
         else:
-            if name == "arith.constant":
-                dtype = bindings.element_type(op.result.type)
-                value = bindings.literal(op.attributes["value"], dtype)
-            elif op.regions or not all(bindings.port(x.type).scalar for x in operands):
-                raise Unsupported(f"the op {name} is not supported")
-            else:
-                value = scalar_op(op, [self[x] for x in operands])
-            self.values[op.result] = value
-            if value.op == "const" and not value.dtype.is_float:
-                self.sizes[op.result] = int(value.value)
-            elif all(x in self.sizes for x in operands) and value.dtype.bits in (1, 64):
-                size = self._symbolic(value, op, [self.sizes[x] for x in operands])
-                if size is not None:
-                    self.sizes[op.result] = size
+            self._arithmetic(op, operands)
+
+    def _define(self, result: Any, value: Scalar) -> None:
+        self.values[result] = value
+        if value.op == "const" and not value.dtype.is_float:
+            self.sizes[result] = int(value.value)
+
+    def _arithmetic(self, op: Any, operands: list[Any]) -> None:
+        args, definition = [self[x] for x in operands], OPS.get(op.name.partition(".")[2])
+        if definition and definition.may_fail and len(args) == 2:
+            args[1] = self._where_reached(args[1], 1)
+        values = scalar_op(op, args)
+        for result, value in zip(op.results, values):
+            self._define(result, value)
+        is_wide = len(values) == 1 and values[0].op != "const" and values[0].dtype.bits in (1, 64)
+        if is_wide and all(x in self.sizes for x in operands):
+            size = self._symbolic(values[0], op, [self.sizes[x] for x in operands])
+            if size is not None:
+                self.sizes[op.result] = size
+
+    def _where_reached(self, value: Scalar, harmless: int) -> Scalar:
+        return scalar.apply("select", self.reached, value, scalar.const(harmless, value.dtype))
+
+    def _branches(self, op: Any, operands: list[Any]) -> list[Scalar]:
+        condition, reached = self[operands[0]], self.reached
+        opposite = scalar.apply("xori", condition, scalar.const(1, DType.i1))
+        sides = []
+        for region, taken in zip(op.regions, (condition, opposite)):
+            self.reached = scalar.apply("select", reached, taken, scalar.const(0, DType.i1))
+            sides.append(self._yielded(region.blocks[0]) if len(region.blocks) else [])
+        self.reached = reached
+        return [scalar.apply("select", condition, a, b) for a, b in zip(*sides)]
+
+    def _unrolled(self, op: Any, operands: list[Any]) -> list[Scalar]:
+        bounds = [n for value in operands[:3] if isinstance(n := self.sizes.get(value), int)]
+        block = op.regions[0].blocks[0]
+        is_plain = len(bounds) == 3 and bounds[2] > 0 and "unsignedCmp" not in op.attributes
+        is_flat = all(inner.name != "scf.for" for inner in bindings.descendants(op))
+        if not is_plain or not is_flat or bounds[1] - bounds[0] > _MOST_UNROLLED * bounds[2]:
+            raise Unsupported("it has an scf.for that is not short and of constant length")
+        carried, (counter, *arguments) = [self[value] for value in operands[3:]], block.arguments
+        for k in range(*bounds):
+            self._define(counter, scalar.const(k, self[operands[0]].dtype))
+            self.values.update(zip(arguments, carried))
+            carried = self._yielded(block)
+        return carried
 
     def _guarded(self, value: Scalar) -> Scalar:
         for condition, message in self.asserts:
@@ -159,7 +224,7 @@ class ScalarReader:
             index = tuple(self.sizes[i] for i in indices)
             if all(map(sizes.within, index, table.shape)):
                 return element(read_through(table, index, self.shape))
-        values = [self[i] for i in indices]
+        values = [self._where_reached(self[i], 0) for i in indices]
         if any(s.op == "accumulator" for s in scalar.walk(values)):
             raise Unsupported("an index that depends on an accumulator is not supported")
         # The asserts so far guard the index, so that their message comes before ours.

@@ -23,6 +23,8 @@ from eqsat.mlir.scope import Scope
 def conform(scope: Scope, x: Tensor, mlir_type: Any) -> Tensor:
     """`x` with each size that its declared type states."""
     declared = bindings.port(mlir_type).type.shape
+    if declared == x.shape:
+        return x
     return scope.coerce(x, [d if isinstance(d, int) else n for d, n in zip(declared, x.shape)])
 
 
@@ -30,7 +32,7 @@ def _source(scope: Scope, op: Any) -> Tensor:
     return scope.tensors[op.operands[0]]
 
 
-def _result_shape(scope: Scope, op: Any, dynamic_sizes: Any) -> Shape:
+def result_shape(scope: Scope, op: Any, dynamic_sizes: Any) -> Shape:
     shape = scope.mixed(op.result.type.shape, dynamic_sizes)
     for n in shape:
         scope.require(sizes.truth_at_most(0, n), "a size is negative")
@@ -39,11 +41,11 @@ def _result_shape(scope: Scope, op: Any, dynamic_sizes: Any) -> Shape:
 
 def _empty(scope: Scope, op: Any) -> Tensor:
     dtype = bindings.port(op.result.type).type.dtype
-    return Empty(TensorType(_result_shape(scope, op, op.operands), dtype))
+    return Empty(TensorType(result_shape(scope, op, op.operands), dtype))
 
 
 def _splat(scope: Scope, op: Any) -> Tensor:
-    x, shape = _source(scope, op), _result_shape(scope, op, list(op.operands)[1:])
+    x, shape = _source(scope, op), result_shape(scope, op, list(op.operands)[1:])
     return Fill(x.value, shape) if isinstance(x, Fill) else place(x, (), shape)
 
 
@@ -60,13 +62,13 @@ def _pad(scope: Scope, op: Any) -> Tensor:
     padding = Padding(*(scope.mixed(op.attributes[f"static_{e}"], values) for e in ("low", "high")))
     for n in padding.low + padding.high:
         scope.require(sizes.truth_at_most(0, n), "the padding is negative")
-    if not any(True for a in op.regions[0].blocks[0].arguments for _ in a.uses):
+    if not any(map(bindings.is_used, op.regions[0].blocks[0].arguments)):
         return Pad(x, _region(scope, op, ()), padding)
     border = _region(scope, op, padding.grow(x.shape))
     return Insert(x, border, Box(map(Span, padding.low, x.shape)))
 
 
-def _reshaped(scope: Scope, x: Tensor, shape: Shape) -> Tensor:
+def reshaped(scope: Scope, x: Tensor, shape: Shape) -> Tensor:
     for n in shape:
         scope.require(sizes.truth_at_most(0, n), "a size is negative")
     scope.require_equal(x.type.size, sizes.product(shape))
@@ -77,7 +79,7 @@ def _expand(scope: Scope, op: Any) -> Tensor:
     shape = scope.mixed(op.attributes["static_output_shape"], list(op.operands)[1:])
     x, groups = _source(scope, op), op.attributes["reassociation"]
     merged = [sizes.product(shape[a.value] for a in group) for group in groups]
-    return _reshaped(scope, scope.coerce(x, merged), shape)
+    return reshaped(scope, scope.coerce(x, merged), shape)
 
 
 def _collapse(scope: Scope, op: Any) -> Tensor:
@@ -95,7 +97,7 @@ def _reshape(scope: Scope, op: Any) -> Tensor:
     stated = [n if d == DYNAMIC else d for d, n in zip(op.result.type.shape, shape)]
     for a, b in zip(shape, stated):
         scope.require_equal(a, b)
-    return _reshaped(scope, _source(scope, op), tuple(stated))
+    return reshaped(scope, _source(scope, op), tuple(stated))
 
 
 def _from_elements(scope: Scope, op: Any) -> Tensor:
@@ -173,6 +175,8 @@ def _insert(scope: Scope, op: Any) -> Tensor:
 
 
 TENSOR_OPS: dict[str, Callable[[Scope, Any], Tensor]] = {
+    "flow.tensor.empty": _empty,
+    "flow.tensor.splat": _splat,
     "tensor.cast": _source,
     "tensor.collapse_shape": _collapse,
     "tensor.concat": _concat,
@@ -180,7 +184,7 @@ TENSOR_OPS: dict[str, Callable[[Scope, Any], Tensor]] = {
     "tensor.expand_shape": _expand,
     "tensor.extract_slice": _extract_slice,
     "tensor.from_elements": _from_elements,
-    "tensor.generate": lambda scope, op: _region(scope, op, _result_shape(scope, op, op.operands)),
+    "tensor.generate": lambda scope, op: _region(scope, op, result_shape(scope, op, op.operands)),
     "tensor.insert": _insert,
     "tensor.insert_slice": _insert_slice,
     "tensor.pad": _pad,

@@ -1,241 +1,214 @@
-"""Reads a parsed MLIR module into a `Program`."""
+"""Reads an MLIR module into a `Program`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from eqsat.errors import Error, IllTyped
-from eqsat.ir import scalar, sizes
-from eqsat.ir.compute import element, generic
-from eqsat.ir.movement import place
-from eqsat.ir.program import Check, Function, GlobalVariable, Program
-from eqsat.ir.sizes import Size, Symbol
-from eqsat.ir.sources import Fill, Global, Parameter
-from eqsat.ir.tensor import Tensor
-from eqsat.ir.types import DType, TensorType
-from eqsat.mlir import bindings
-from eqsat.mlir.bindings import Constants, Unsupported
+from eqsat.errors import Error
+from eqsat.ir.opaque import Opaque
+from eqsat.ir.program import Function, GlobalVariable, Program
+from eqsat.ir.sources import Global
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.mlir import bindings, limits, syntax
+from eqsat.mlir.bindings import symbol_name
+from eqsat.mlir.constants import Constants
+from eqsat.mlir.fragments import is_fragment, parse_fragment
 from eqsat.mlir.lowering import lower
-from eqsat.mlir.read_linalg import read_softmax, read_structured
-from eqsat.mlir.read_scalars import ScalarReader, scalar_op
-from eqsat.mlir.read_tensor import TENSOR_OPS, conform
-from eqsat.mlir.scope import Scope
+from eqsat.mlir.read_function import CALLS, FunctionReader, is_straight
+from eqsat.mlir.text import prepare
 
 _FUNCTIONS = ("func.func", "util.func", "util.initializer")
 _GLOBALS = ("util.global", "ml_program.global")
-_LOADS = ("util.global.load", "ml_program.global_load", "ml_program.global_load_const")
-_STORES = ("util.global.store", "ml_program.global_store")
-_STRUCTURAL = {"sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs"}
-_STRUCTURAL |= {"type", "initial_value", "value", "is_mutable", "tied_operands"}
+_BYTECODE = b"ML\xefR"
+_TOO_LATE = re.compile(
+    r"flow\.(executable|dispatch(\.workgroups)?$)|stream\.|vm\.|hal\.(executable$|command_buffer)"
+)
+_SYMBOL = re.compile(r'@("(?:[^"\\]|\\.)*"|[\w$.-]+)')
 
 
-def read(text: str | bytes, source: str, function: str | None = None) -> Program:
-    module = bindings.parse_module(text, source)
-    lower(module.operation, bindings.op_names(module.operation), source)
-    return _ModuleReader(module, source).read(function)
+def parse(data: bytes, source: str, section: int | None = None) -> Any:
+    """The module in a user's text or bytecode."""
+    if data.startswith(_BYTECODE):
+        if section not in (None, 1):
+            raise Error(f"{source}: there is no section {section}, since it is bytecode")
+        return bindings.parse_module(data, source)
+    text = prepare(data, source, section)
+    return (parse_fragment if is_fragment(text) else bindings.parse_module)(text, source)
+
+
+def read(module: Any, source: str, function: str | None = None) -> Program:
+    names = _op_names(module.operation, source)
+    if late := next(filter(_TOO_LATE.match, names), None):
+        raise Error(
+            f"{source}: this dump is past dispatch formation (it has {late}). Dump an earlier "
+            "phase, with iree-compile --compile-to=global-optimization"
+        )
+    modules = _path_to_functions(module.operation) or [module.operation]
+    former_types = lower(modules[-1], names, source)
+    return _ModuleReader(modules, source, Constants(module), former_types).read(function)
+
+
+def _op_names(root: Any, source: str) -> Counter[str]:
+    names: Counter[str] = Counter()
+    for count, op in enumerate(bindings.descendants(root)):
+        if count >= limits.OPS:
+            raise Error(f"{source}: it has more than the limit of {limits.OPS:,} ops")
+        names[op.name] += 1
+    return names
+
+
+def _children(module: Any) -> list[Any]:
+    return [op.operation for op in module.regions[0].blocks[0].operations]
+
+
+def _has_body(op: Any) -> bool:
+    return op.name in _FUNCTIONS and len(op.regions[0].blocks) > 0
+
+
+def _path_to_functions(module: Any) -> list[Any]:
+    """The nested modules that lead to the first one with a function in it."""
+    if any(map(_has_body, _children(module))):
+        return [module]
+    paths = (_path_to_functions(op) for op in _children(module) if op.name == "builtin.module")
+    return next(([module, *path] for path in paths if path), [])
 
 
 class _ModuleReader:
-    def __init__(self, module: Any, source: str) -> None:
-        self.module, self.source = module, source
-        self.constants = Constants(module)
-        self.ops = [op.operation for op in module.body.operations]
-        self.callees = {_name(op): op for op in self.ops if op.name in _FUNCTIONS}
-        self.calling: list[str] = []
+    def __init__(
+        self, modules: list[Any], source: str, constants: Constants, former_types: dict[str, Any]
+    ) -> None:
+        self.modules, self.source = modules, source
+        self.constants, self.former_types = constants, former_types
+        ops = _children(modules[-1])
+        self.functions = list(filter(_has_body, ops))
+        self.globals = list(filter(_is_tensor_global, ops))
+        self.callees = {symbol_name(op): op for op in self.functions if is_straight(op)}
 
     def read(self, entry: str | None) -> Program:
-        variables = []
-        for op in self.ops:
-            with self.reading(op):
-                if op.name in _GLOBALS:
-                    variables.append(self.read_global(op))
-                elif op.name not in _FUNCTIONS or not op.regions[0].blocks:
-                    raise Unsupported(f"the op {op.name} is not supported")
+        self.check_calls()
+        variables = tuple(map(self.read_global, self.globals))
+        opening = self.opening()
+        functions = self.read_functions(variables, retypable=True, pinned=())
+        # An op that is kept as text may name a global, or call a function that does.
+        names = [*(v.name for v in variables), *map(symbol_name, self.functions)]
+        pinned = [k for k, f in enumerate(functions) if _mentions(_kept_text(f), names)]
+        if variables and (pinned or _mentions(iter([opening]), [v.name for v in variables])):
+            functions = self.read_functions(variables, retypable=False, pinned=pinned)
+        kept = [opening, *(text for f in functions for text in _kept_text(f))]
+        kept += [part.attributes for part in (*functions, *variables)]  # type: ignore[attr-defined]
+        closing = "}\n" * len(self.modules) + self.constants.resources(kept)
+        index = self.find_entry(functions, entry)
+        return Program(functions, index, variables, self.source, (opening, closing))
+
+    def opening(self) -> str:
+        """The headers of the modules, with the ops in them that mean nothing to us."""
+        lines, understood = [], {*self.modules, *self.functions, *self.globals}
+        for module in self.modules:
+            name = f"@{syntax.quoted(symbol_name(module))}" if symbol_name(module) else ""
+            named = (a for a in bindings.attributes(module) if a.name != "sym_name")
+            lines.append(f"module {name} attributes {{{bindings.spell(named)}}} {{")
+            for op in _children(module):
+                if len(op.results):
+                    where = bindings.place(op.location, self.source)
+                    raise Error(f"{where}: {op.name} stands outside every function")
+                if op not in understood:
+                    lines.append(bindings.text_of(op))
+        return "\n".join(lines)
+
+    def check_calls(self) -> None:
+        """Refuse calls that would inline to too much, before any is inlined."""
+        measured: dict[Any, tuple[int, int]] = {}
+
+        def measure(function: Any, callers: int) -> tuple[int, int]:
+            if function not in measured:
+                measured[function] = count, depth = 0, 0  # A recursive call is not inlined.
+                for op in bindings.descendants(function):
+                    count += 1
+                    callee = op.name in CALLS and self.callees.get(op.attributes["callee"].value)
+                    if callee and callers <= limits.CALL_DEPTH:
+                        inner_count, inner_depth = measure(callee, callers + 1)
+                        count, depth = count + inner_count, max(depth, inner_depth + 1)
+                measured[function] = count, depth
+            return measured[function]
+
+        found = [measure(op, 0) for op in self.functions] if len(self.functions) > 1 else []
+        if any(depth > limits.CALL_DEPTH for _, depth in found):
+            raise Error(f"{self.source}: calls nest deeper than the limit of {limits.CALL_DEPTH}")
+        if sum(count for count, _ in found) > limits.OPS:
+            raise Error(
+                f"{self.source}: with its calls inlined, it has more than the limit of "
+                f"{limits.OPS:,} ops"
+            )
+
+    def read_functions(
+        self, variables: Collection[GlobalVariable], *, retypable: bool, pinned: Collection[int]
+    ) -> tuple[Function, ...]:
         loads: dict[str, Tensor] = {
-            v.name: Global(v.name, v.port.type, v.visibility == "private", v.mutable)
+            v.name: Global(v.name, v.port.type, retypable and v.visibility == "private", v.mutable)
             for v in variables
         }
-        functions = [self.read_function(op, loads) for op in self.ops if op.name in _FUNCTIONS]
-        return Program(
-            tuple(functions), self.find_entry(functions, entry), tuple(variables), self.source
+        return tuple(
+            FunctionReader(
+                op,
+                f"{symbol_name(op) or k}",
+                self.source,
+                self.constants,
+                self.callees,
+                loads,
+                pinned=k in pinned,
+            ).read(self.former_types.get(symbol_name(op)))
+            for k, op in enumerate(self.functions)
         )
 
-    def find_entry(self, functions: list[Function], name: str | None) -> int:
-        names = [f.name for f in functions if f.kind != "util.initializer"]
-        public = [f.name for f in functions if f.name in names and f.visibility == "public"]
-        if not names:
+    def find_entry(self, functions: tuple[Function, ...], name: str | None) -> int:
+        found = {f.name: k for k, f in enumerate(functions) if f.kind != "util.initializer"}
+        if not found:
             raise Error(f"{self.source}: there is no function in it")
-        if name is not None and name.removeprefix("@") not in names:
-            raise Error(f"{self.source}: there is no function {name}. It has: {', '.join(names)}")
-        name = (
-            name.removeprefix("@") if name else "main" if "main" in names else (public or names)[0]
-        )
-        return [f.name for f in functions].index(name)
-
-    @contextmanager
-    def reading(self, op: Any) -> Iterator[str]:
-        """Give each error the place of the innermost op being read."""
-        where = bindings.place(op.location, self.source)
-        try:
-            yield where
-        except (Unsupported, IllTyped) as error:
-            raise Error(f"{where}: {error}") from None
+        if name is None:
+            public = (k for k in found.values() if functions[k].visibility == "public")
+            return found.get("main", next(public, min(found.values())))
+        if name.removeprefix("@") not in found:
+            raise Error(f"{self.source}: there is no function {name}. It has: {', '.join(found)}")
+        return found[name.removeprefix("@")]
 
     def read_global(self, op: Any) -> GlobalVariable:
         port = bindings.port(op.attributes["type"].value)
-        if not port.type.is_static:
-            raise Unsupported("a global of dynamic size is not supported")
         key = "initial_value" if op.name == "util.global" else "value"
-        where = bindings.place(op.location, self.source)
-        initial = (
-            self.constants.read(op.attributes[key], port.type, where)
-            if key in op.attributes
-            else None
-        )
-        mutable = "is_mutable" in op.attributes
+        initial = None
+        if key in op.attributes:
+            where = bindings.place(op.location, self.source)
+            initial = self.constants.read(op.attributes[key], port.type, where)
         return GlobalVariable(
-            _name(op), port, initial, _visibility(op), mutable, op.name, _extras(op)
-        )
-
-    def read_function(self, op: Any, loads: dict[str, Tensor]) -> Function:
-        name, block = _name(op), op.regions[0].blocks[0]
-        with self.reading(op):
-            if len(op.regions[0].blocks) > 1:
-                raise Unsupported("branches between blocks are not supported")
-            names = [f"{name}/arg{k}" for k in range(len(block.arguments))]
-            inputs = [bindings.port(a.type, n) for a, n in zip(block.arguments, names)]
-            outputs = [bindings.port(v.type) for v in list(block.operations)[-1].operands]
-        for key, ports in (("arg_attrs", inputs), ("res_attrs", outputs)):
-            for k, attributes in enumerate(op.attributes[key] if key in op.attributes else ()):
-                ports[k] = replace(ports[k], attributes=str(attributes) if len(attributes) else "")
-        known: dict[Symbol, Size] = {}
-        checks: dict[tuple[Size, bool], Check] = {}
-        while True:
-            scope = Scope(self.constants, dict(loads), self.callees, checks=checks)
-            for argument, port, label in zip(block.arguments, inputs, names):
-                shape = tuple(sizes.substitute(n, known) for n in port.type.shape)
-                scope.tensors[argument] = Parameter(label, TensorType(shape, port.type.dtype))
-                if port.scalar and not port.type.dtype.is_float and not port.unsigned:
-                    value = sizes.symbol(label, signed=True).expr
-                    scope.sizes[argument] = sizes.substitute(value, known)
-            results = self.read_block(scope, block)
-            if not scope.equalities:
-                break
-            known = {s: sizes.substitute(n, scope.equalities) for s, n in known.items()}
-            known |= scope.equalities
-        return Function(
-            name,
-            tuple(inputs),
-            tuple(outputs),
-            tuple(scope.tensors[argument] for argument in block.arguments),
-            tuple(results),
-            tuple(checks.values()),
-            tuple(scope.effects),
-            tuple(scope.stores.items()),
+            symbol_name(op),
+            port,
+            initial,
+            bindings.visibility(op),
+            "is_mutable" in op.attributes,
             op.name,
-            _visibility(op),
-            _extras(op),
-            scope.lines,
+            bindings.other_attributes(op),
         )
 
-    def read_block(self, scope: Scope, block: Any) -> list[Tensor]:
-        *ops, terminator = (op.operation for op in block.operations)
-        for op in ops:
-            with self.reading(op) as scope.place:
-                line = (bindings.position(op.location) or (0,))[0]
-                for value, x in zip(op.results, self.read_op(scope, op)):
-                    scope.tensors[value] = x = conform(scope, x, value.type)
-                    _note_line(scope, x, line)
-        return [scope.tensors[value] for value in terminator.operands]
 
-    def read_op(self, scope: Scope, op: Any) -> list[Tensor]:
-        name = op.name
-        if name in TENSOR_OPS:
-            return [TENSOR_OPS[name](scope, op)]
-        if name == "linalg.softmax":
-            return [read_softmax(scope, op)]
-        if name.startswith("linalg."):
-            return read_structured(scope, op)
-        if name == "flow.dispatch.region":
-            return self.read_block(scope, op.regions[0].blocks[0])
-        if name in ("func.call", "util.call"):
-            return self.inline(scope, op)
-        if name in _LOADS:
-            return [scope.globals[op.attributes["global"].value]]
-        if name in _STORES:
-            target = op.attributes["global"].value
-            scope.globals[target] = scope.stores[target] = scope.tensors[op.operands[0]]
-            return []
-        if name == "cf.assert":
-            _read_assert(scope, op)
-            return []
-        if len(op.results) != 1 or op.regions:
-            raise Unsupported(f"the op {name} is not supported")
-        port = bindings.port(op.result.type)
-        if port.scalar:
-            reader = ScalarReader(scope, ())
-            reader.read(op)
-            scope.sizes.update(reader.sizes.maps[0])
-            return [generic(reader[op.result], ())]
-        if name == "arith.constant":
-            return [self.constants.read(op.attributes["value"], port.type, scope.place)]
-        xs = [scope.tensors[value] for value in op.operands]
-        scalar_op(op, [element(x) for x in xs])  # An unknown op is refused before shapes are tied.
-        shape = xs[-1].shape
-        xs = [scope.coerce(x, shape) if x.rank else place(x, (), shape) for x in xs]
-        return [generic(scalar_op(op, [element(x) for x in xs]), shape)]
-
-    def inline(self, scope: Scope, op: Any) -> list[Tensor]:
-        name = op.attributes["callee"].value
-        if name in self.calling:
-            raise Unsupported(f"the recursive call of @{name} is not supported")
-        block = scope.functions[name].regions[0].blocks[0]
-        caller = scope.tensors, scope.sizes
-        scope.tensors = {a: caller[0][v] for a, v in zip(block.arguments, op.operands)}
-        scope.sizes = {
-            a: caller[1][v] for a, v in zip(block.arguments, op.operands) if v in caller[1]
-        }
-        self.calling.append(name)
-        try:
-            results = self.read_block(scope, block)
-            returned = zip(op.results, list(block.operations)[-1].operands)
-            caller[1].update({r: scope.sizes[v] for r, v in returned if v in scope.sizes})
-            return results
-        finally:
-            self.calling.pop()
-            scope.tensors, scope.sizes = caller
+def _is_tensor_global(op: Any) -> bool:
+    if op.name not in _GLOBALS:
+        return False
+    port = bindings.any_port(op.attributes["type"].value)
+    return not port.foreign and port.type.is_static
 
 
-def _read_assert(scope: Scope, op: Any) -> None:
-    value, message = op.operands[0], op.attributes["msg"].value
-    if value in scope.sizes:
-        scope.require(scope.sizes[value], message, explicit=True)
-    elif not isinstance(x := scope.tensors[value], Fill) or not x.value.detail:
-        true = scalar.const(1, DType.i1)
-        scope.effects.append(generic(scalar.apply("assert", element(x), true, detail=message), ()))
+def _kept_text(function: Function) -> Iterator[str]:
+    yield function.verbatim
+    for x in walk(function.effects):
+        if isinstance(x, Opaque):
+            yield from x.form.text
 
 
-def _note_line(scope: Scope, x: Tensor, line: int) -> None:
-    pending = [x]
-    while pending:
-        if (x := pending.pop()) not in scope.lines:
-            scope.lines[x] = line
-            pending += x.operands
-
-
-def _name(op: Any) -> str:
-    return str(op.attributes["sym_name"].value) if "sym_name" in op.attributes else ""
-
-
-def _visibility(op: Any) -> str:
-    stated = "sym_visibility" in op.attributes
-    return str(op.attributes["sym_visibility"].value) if stated else "public"
-
-
-def _extras(op: Any) -> str:
-    """The attributes that mean nothing to us, as text to write back."""
-    named = (op.attributes[k] for k in range(len(op.attributes)))
-    return ", ".join(f'"{a.name}" = {a.attr}' for a in named if a.name not in _STRUCTURAL)
+def _mentions(texts: Iterator[str], names: Collection[str]) -> bool:
+    """Whether the texts name one of these symbols, or reach a global through its address."""
+    spellings = {*names, *map(syntax.quoted, names)}
+    return any(
+        ".indirect" in text or not spellings.isdisjoint(_SYMBOL.findall(text)) for text in texts
+    )

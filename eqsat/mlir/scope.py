@@ -12,15 +12,17 @@ from eqsat.ir.movement import Slice
 from eqsat.ir.program import Check
 from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.tensor import Tensor
-from eqsat.mlir.bindings import DYNAMIC, Constants, Unsupported
+from eqsat.mlir.bindings import DYNAMIC, Unsupported
+from eqsat.mlir.constants import Constants
 
 
 @dataclass
 class Scope:
+    source: str
+    function: str
     constants: Constants
     globals: dict[str, Tensor]
     """What a load of each global gives at this point."""
-    functions: dict[str, Any]
     place: str = ""
     """The file, line and column of the op being read."""
     tensors: dict[Any, Tensor] = field(default_factory=dict)
@@ -34,6 +36,32 @@ class Scope:
     effects: list[Tensor] = field(default_factory=list)
     stores: dict[str, Tensor] = field(default_factory=dict)
     lines: dict[Tensor, int] = field(default_factory=dict)
+    late_symbols: set[Symbol] = field(default_factory=set)
+    """The sizes that opaque ops and loops define, and so are unknown when the function starts."""
+    in_loop: bool = False
+    may_be_skipped: bool = False
+    """The op being read is in a loop that may not run at all."""
+    opaque_count: int = 0
+
+    def new_key(self) -> str:
+        self.opaque_count += 1
+        return f"{self.function}/op{self.opaque_count}"
+
+    def alias(self, new: Iterable[Any], old: Iterable[Any]) -> None:
+        """Make MLIR values stand for others."""
+        tables: tuple[dict[Any, Any], ...] = (self.tensors, self.sizes, self.size_lists)
+        pairs = list(zip(new, old))
+        for table in tables:
+            known = {a: table[b] for a, b in pairs if b in table}
+            for a, _ in pairs:
+                table.pop(a, None)
+            table.update(known)
+
+    def holds_on_entry(self, *facts: Size) -> bool:
+        """Whether what the op being read needs of these sizes is needed of every call."""
+        return not self.in_loop and all(
+            self.late_symbols.isdisjoint(sizes.symbols(n)) for n in facts
+        )
 
     def size(self, value: Any) -> Size:
         if value not in self.sizes:
@@ -46,13 +74,13 @@ class Scope:
         return tuple(self.size(next(values)) if n == DYNAMIC else n for n in static)
 
     def require(self, condition: Size, message: str, *, explicit: bool = False) -> None:
-        if not sizes.at_most(1, condition):
+        if self.holds_on_entry(condition) and not sizes.at_most(1, condition):
             self.checks.setdefault(
                 (condition, explicit), Check(condition, message, self.place, explicit)
             )
 
     def require_equal(self, a: Size, b: Size) -> None:
-        if a == b:
+        if a == b or not self.holds_on_entry(a, b):
             return
         self.require(sizes.truth_equal(a, b), "the sizes of this op's operands do not agree")
         a, b = (sizes.substitute(n, self.equalities) for n in (a, b))

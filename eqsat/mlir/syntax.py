@@ -7,9 +7,12 @@ from collections.abc import Iterable, Sequence
 from eqsat.ir import sizes
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Call, Shape, Size, Symbol
-from eqsat.ir.sources import Constant, Fill, Unavailable
+from eqsat.ir.sources import Constant, Empty, Fill, Unavailable
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
+
+BUFFER_VIEW = "!hal.buffer_view"
+UNINITIALIZED = "#util.uninitialized"
 
 
 def tensor_type(shape: Shape, dtype: object) -> str:
@@ -39,6 +42,8 @@ def elements(x: Tensor, *, unsigned: bool = False) -> str:
     """The attribute that holds a constant's elements, without its type."""
     if isinstance(x, Fill):
         return f"dense<{literal(x.value, unsigned=unsigned)}>"
+    if isinstance(x, Empty):
+        return "dense<>" if x.type.size == 0 else UNINITIALIZED
     if isinstance(x, Unavailable):
         return x.attribute
     assert isinstance(x, Constant)

@@ -1,0 +1,11 @@
+"""The largest input that is read. Each limit is far above what real models need."""
+
+FILE_BYTES = 4 << 30
+NESTING = 200
+"""Brackets within brackets. MLIR's parser recurses, and nothing but this guards its stack."""
+AFFINE_OPERATORS = 500
+"""In one affine map or set, for the same reason."""
+OPS = 500_000
+"""With every call inlined."""
+CALL_DEPTH = 64
+RANK = 32

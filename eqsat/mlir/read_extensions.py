@@ -1,0 +1,210 @@
+"""Reads the ops that lowerings emit beside linalg's structured ones, as the IR's few ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eqsat.ir import dynamic, scalar, sizes
+from eqsat.ir.attributes import Box, Padding, Span, inverse, omit, pick
+from eqsat.ir.compute import cast, element, generic, reduction
+from eqsat.ir.movement import Concat, Gather, Insert, Pad, Reshape, Slice, Transpose, place
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS
+from eqsat.ir.sizes import Shape
+from eqsat.ir.sources import iota
+from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
+from eqsat.mlir import bindings
+from eqsat.mlir.bindings import Unsupported
+from eqsat.mlir.read_scalars import ScalarReader
+from eqsat.mlir.read_tensor import reshaped, result_shape
+from eqsat.mlir.scope import Scope
+
+SCATTER_WORK = 1 << 22
+"""A scatter is read as each element testing each row of indices, up to this many tests."""
+SCATTER_ROWS = 8
+"""It is also read so where there are this few rows, whatever its size."""
+
+
+def _tensors(scope: Scope, op: Any) -> list[Tensor]:
+    return [scope.tensors[value] for value in op.operands]
+
+
+def _segments(op: Any) -> list[list[Any]]:
+    values = iter(op.operands)
+    return [[next(values) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
+
+
+def _combine(scope: Scope, op: Any, shape: Shape, *args: Scalar) -> Scalar:
+    """What the op's region gives for these arguments."""
+    reader, block = ScalarReader(scope, shape), op.regions[0].blocks[0]
+    reader.values.update(zip(block.arguments, args))
+    return reader.read_block(block)[0]
+
+
+def _tiling(op: Any, packed: Shape, rank: int) -> tuple[Shape, Shape, tuple[int, ...]]:
+    """For a pack: the padded shape, that shape with tiles split off, and the packed axis order."""
+    tiled = list(op.attributes["inner_dims_pos"])
+    permuted = list(op.attributes["outer_dims_perm"]) if "outer_dims_perm" in op.attributes else []
+    outer = permuted or list(range(rank))
+    origin = outer + tiled
+    by_origin = sorted(range(len(packed)), key=origin.__getitem__)
+    padded = tuple(
+        sizes.product(n for n, a in zip(packed, origin) if a == axis) for axis in range(rank)
+    )
+    return padded, pick(packed, by_origin), inverse(by_origin)
+
+
+def _pack(scope: Scope, op: Any) -> list[Tensor]:
+    x, dest = _tensors(scope, op)[:2]
+    padded, split, order = _tiling(op, dest.shape, x.rank)
+    if border := _segments(op)[2]:
+        high = tuple(a - b for a, b in zip(padded, x.shape))
+        for n in high:
+            scope.require(sizes.truth_at_most(0, n), "the tiles do not cover the source")
+        x = Pad(x, scope.tensors[border[0]], Padding((0,) * x.rank, high))
+    return [Transpose(Reshape(scope.coerce(x, padded), split), order)]
+
+
+def _unpack(scope: Scope, op: Any) -> list[Tensor]:
+    x, dest = _tensors(scope, op)[:2]
+    padded, _, order = _tiling(op, x.shape, dest.rank)
+    scope.require_inside(Box.whole(dest.shape), padded)
+    return [Slice(Reshape(Transpose(x, inverse(order)), padded), Box.whole(dest.shape))]
+
+
+def _scan(scope: Scope, op: Any) -> list[Tensor]:
+    """An inclusive scan, in steps that each double the run of elements summed."""
+    x, axis = scope.tensors[op.operands[0]], op.attributes["dimension"].value
+    length = x.shape[axis]
+    a, b = scalar.arg(0, x.dtype), scalar.arg(1, x.dtype)
+    combined = _combine(scope, op, x.shape, a, b)
+    if combined.op not in ASSOCIATIVE or set(combined.args) != {a, b}:
+        raise Unsupported("its body is not one associative op")
+    if not op.attributes["inclusive"].value or not isinstance(length, int) or not length:
+        raise Unsupported("only an inclusive scan of static length is understood")
+    if bindings.is_used(op.results[1]):
+        raise Unsupported("its accumulator is used")
+
+    def part(start: int, size: int) -> Tensor:
+        return Slice(x, Box.whole(x.shape).replace(axis, Span(start, size)))
+
+    for step in (1 << k for k in range((length - 1).bit_length())):
+        before, after = part(0, length - step), part(step, length - step)
+        total = generic(scalar.apply(combined.op, element(before), element(after)), after.shape)
+        x = Concat((part(0, step), total), axis)
+    return [x, scope.tensors[op.operands[2]]]
+
+
+def _index_columns(op: Any, indices: Tensor, batch_rank: int) -> dict[int, Tensor]:
+    """For each axis that a gather or scatter indexes, the index in each of its rows."""
+    axes = list(op.attributes["dimension_map"])
+    batch = indices.shape[:batch_rank]
+    indices = Reshape(cast(indices, DType.index), (*batch, len(axes)))
+    return {
+        axis: Reshape(Slice(indices, Box([*Box.whole(batch), Span(k, 1)])), batch)
+        for k, axis in enumerate(axes)
+    }
+
+
+def _batch_rank(op: Any, table: Tensor, indices: Tensor, rows: Tensor) -> int:
+    """How many leading axes of `rows`, the gathered or scattered values, count index rows."""
+    depth = len(op.attributes["dimension_map"])
+    if op.name.startswith("tm_tensor"):
+        return 1
+    rank = rows.rank - (table.rank - depth)
+    if indices.shape[:rank] != rows.shape[:rank] or indices.shape[rank:] not in ((), (depth,)):
+        raise Unsupported("its slices do not span the axes that it leaves unindexed")
+    return rank
+
+
+def _gather(scope: Scope, op: Any) -> list[Tensor]:
+    if len(op.operands) != 3:
+        raise Unsupported("it has a mask")
+    table, indices, out = _tensors(scope, op)
+    rank = _batch_rank(op, table, indices, out)
+    columns = _index_columns(op, indices, rank)
+    if sorted(columns) != list(range(len(columns))):
+        raise Unsupported("it does not index the leading axes")
+    at = [place(columns[axis], range(rank), out.shape) for axis in sorted(columns)]
+    return [Gather(table, (*at, *(iota(out.shape, a) for a in range(rank, out.rank))))]
+
+
+def _scatter(scope: Scope, op: Any) -> list[Tensor]:
+    """Each element takes, in order, the updates whose indices point at it."""
+    if len(op.operands) != 3:
+        raise Unsupported("it has a mask")
+    updates, indices, x = _tensors(scope, op)
+    rank = _batch_rank(op, x, indices, updates)
+    columns = _index_columns(op, indices, rank)
+    batch, indexed = updates.shape[:rank], sorted(columns)
+    if indexed != list(range(len(indexed))) or updates.shape[rank:] != omit(x.shape, indexed):
+        raise Unsupported("its slices do not span the axes that it leaves unindexed")
+    rows = sizes.product(batch)
+    is_small = sizes.estimate(rows * x.type.size) <= SCATTER_WORK and x.type.is_static
+    if not isinstance(rows, int) or not (is_small or rows <= SCATTER_ROWS):
+        raise Unsupported("it is too large to run as a search of its indices")
+    shape = (*x.shape, rows)
+    hit = scalar.const(1, DType.i1)
+    for axis, column in columns.items():
+        index = element(place(Reshape(column, (rows,)), [x.rank], shape))
+        hit = scalar.apply("andi", hit, scalar.apply("cmpi.eq", index, element(iota(shape, axis))))
+    updates = Reshape(updates, (rows, *updates.shape[rank:]))
+    update = element(place(updates, [x.rank, *omit(range(x.rank), indexed)], shape))
+    current = scalar.node("accumulator", (), x.dtype, 0)
+    new = _combine(scope, op, shape, update, current)
+    if any(s.args and OPS[s.op].may_fail for s in scalar.walk([new])):
+        raise Unsupported("its body may fail")
+    return [
+        reduction([scalar.apply("select", hit, new, current)], [current], [x], shape, (x.rank,))
+    ]
+
+
+def _flow_box(scope: Scope, starts: Sequence[Any], shape: Shape) -> Box | None:
+    if not all(value in scope.sizes for value in starts):
+        return None
+    return Box(Span(scope.sizes[value], n) for value, n in zip(starts, shape))
+
+
+def _flow_slice(scope: Scope, op: Any) -> list[Tensor]:
+    x, (_, _, starts, lengths, _) = scope.tensors[op.operands[0]], _segments(op)
+    shape = tuple(map(scope.size, lengths))
+    if (box := _flow_box(scope, starts, shape)) is None:
+        return [dynamic.slice_at(x, [scope.tensors[v] for v in starts], Box.whole(shape))]
+    scope.require_inside(box, x.shape)
+    return [Slice(x, box)]
+
+
+def _flow_update(scope: Scope, op: Any) -> list[Tensor]:
+    (target,), _, starts, (update,), _ = _segments(op)
+    dest, x = scope.tensors[target], scope.tensors[update]
+    if (box := _flow_box(scope, starts, x.shape)) is None:
+        return [dynamic.insert_at(x, dest, [scope.tensors[v] for v in starts], Box.whole(x.shape))]
+    scope.require_inside(box, dest.shape)
+    return [Insert(x, dest, box)]
+
+
+def _flow_reshape(scope: Scope, op: Any) -> list[Tensor]:
+    x, dtype = scope.tensors[op.operands[0]], bindings.port(op.result.type).type.dtype
+    if dtype.bits != x.dtype.bits:
+        raise Unsupported("it changes the width of the elements")
+    if dtype is not x.dtype:
+        x = generic(scalar.apply("bitcast", element(x), to=dtype), x.shape)
+    return [reshaped(scope, x, result_shape(scope, op, _segments(op)[2]))]
+
+
+EXTENSION_OPS: dict[str, Callable[[Scope, Any], list[Tensor]]] = {
+    "flow.tensor.bitcast": _flow_reshape,
+    "flow.tensor.reshape": _flow_reshape,
+    "flow.tensor.slice": _flow_slice,
+    "flow.tensor.update": _flow_update,
+    "iree_linalg_ext.gather": _gather,
+    "iree_linalg_ext.scan": _scan,
+    "iree_linalg_ext.scatter": _scatter,
+    "iree_tensor_ext.bitcast": _flow_reshape,
+    "linalg.pack": _pack,
+    "linalg.unpack": _unpack,
+    "tm_tensor.scan": _scan,
+    "tm_tensor.scatter": _scatter,
+}
