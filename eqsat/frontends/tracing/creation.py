@@ -1,0 +1,110 @@
+"""Functions that make, copy, cast or describe an array."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from eqsat.frontends.tracing.operands import (
+    common_type,
+    holds_traced,
+    is_weak,
+    lift,
+    operand,
+    tensor_of,
+)
+from eqsat.frontends.tracing.refusals import PLAIN_WRITE, Refused
+from eqsat.frontends.tracing.traced import TRACERS, Traced, traces
+from eqsat.frontends.tracing.ufuncs import where as select
+
+
+def _mutable(x: Traced) -> Traced:
+    x.is_scalar = False
+    return x
+
+
+@traces(np.full)
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Traced:
+    dtype = lift(fill_value).dtype if dtype is None else dtype
+    tensor = tensor_of(fill_value, dtype, np.broadcast_shapes(shape))
+    return _mutable(Traced(tensor, dtype, contiguous=True))
+
+
+@traces(np.full_like)
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
+    made = _full(
+        a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype
+    )
+    made.contiguous = made.ndim <= 1 or (a.contiguous and shape is None)
+    return made
+
+
+def _filled(value: int, shape: Any, dtype: Any = None) -> Traced:
+    return _full(shape, value, np.dtype(dtype))
+
+
+def _filled_like(value: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
+    return _full_like(a, value, dtype, shape=shape)
+
+
+for _name, _value in [("empty", 0), ("zeros", 0), ("ones", 1)]:
+    TRACERS[getattr(np, _name)] = partial(_filled, _value)
+    TRACERS[getattr(np, f"{_name}_like")] = partial(_filled_like, _value)
+
+
+def _computed_now(function: Any, *args: Any, **options: Any) -> Traced:
+    return lift(function(*args, **options))
+
+
+for _function in (np.arange, np.eye, np.identity, np.tri):
+    TRACERS[_function] = partial(_computed_now, _function)
+
+
+@traces(np.astype)
+def _astype(x: Traced, dtype: Any, *, copy: bool = True) -> Traced:
+    if not copy and x.dtype == dtype:
+        return x
+    cast = Traced(tensor_of(x, dtype), dtype, contiguous=x.contiguous)
+    cast.is_scalar = x.is_scalar
+    return cast
+
+
+@traces(np.array)
+def _array(object: Any, dtype: Any = None) -> Traced:
+    x = lift(object if holds_traced(object) else np.asanyarray(object, dtype))
+    return _mutable(_astype(x, x.dtype if dtype is None else dtype))
+
+
+@traces(np.asarray, np.asanyarray)
+def _asarray(a: Any, dtype: Any = None) -> Traced:
+    if isinstance(a, Traced) and not a.is_scalar:
+        return _astype(a, a.dtype if dtype is None else dtype, copy=False)
+    return _array(a, dtype)
+
+
+@traces(np.copy)
+def _copy(a: Traced, order: str = "K") -> Traced:
+    return _mutable(a.copy("C" if a.contiguous and order == "K" else order))
+
+
+@traces(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if not isinstance(dst, Traced):
+        raise Refused(PLAIN_WRITE)
+    src = operand(src)
+    source = common_type(dst, src) if is_weak(src) else src.dtype
+    if not np.can_cast(source, dst.dtype, casting):
+        raise Refused(f"cannot cast {source} to {dst.dtype} with casting rule {casting!r}")
+    dst[...] = src if where is True else select(where, _array(src, dst.dtype), dst)
+
+
+@traces(np.real)
+def _real(val: Traced) -> Traced:
+    return val
+
+
+TRACERS[np.result_type] = common_type
+# numpy's own code for these only reads attributes.
+TRACERS.update({f: vars(f)["__wrapped__"] for f in (np.shape, np.ndim, np.size, np.iscomplexobj)})

@@ -1,0 +1,157 @@
+"""Functions that build an array out of pieces or repeats of others."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from eqsat.frontends.tracing.operands import BOOL, common_type, lift, tensor_of
+from eqsat.frontends.tracing.refusals import DATA_SHAPE, Refused
+from eqsat.frontends.tracing.traced import Traced, traces
+from eqsat.ir.attributes import Padding, omit, replaced
+from eqsat.ir.movement import Concat, Pad
+
+
+def along(x: Any, axis: int, index: Any) -> Any:
+    return x[(slice(None),) * axis + (index,)]
+
+
+@traces(np.concatenate)
+def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Traced:
+    xs = [lift(x).reshape(-1) if axis is None else lift(x) for x in arrays]
+    axis = normalize_axis_index(axis or 0, xs[0].ndim)
+    if len({(x.ndim, omit(x.shape, [axis])) for x in xs}) > 1:
+        raise Refused(f"cannot join shapes {[x.shape for x in xs]} along axis {axis}")
+    dtype = common_type(*xs) if dtype is None else dtype
+    pieces = [x for x in xs if x.shape[axis]] or xs[:1]
+    return Traced(Concat(tuple(tensor_of(x, dtype) for x in pieces), axis), dtype)
+
+
+@traces(np.stack)
+def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Traced:
+    xs: list[Any] = [lift(x) for x in arrays]
+    return _concatenate([np.expand_dims(x, axis) for x in xs], axis, dtype=dtype)
+
+
+@traces(np.hstack)
+def _hstack(tup: Any, *, dtype: Any = None) -> Traced:
+    xs = [np.atleast_1d(x) for x in tup]
+    return _concatenate(xs, 0 if xs[0].ndim == 1 else 1, dtype=dtype)
+
+
+@traces(np.vstack)
+def _vstack(tup: Any, *, dtype: Any = None) -> Traced:
+    return _concatenate([np.atleast_2d(x) for x in tup], 0, dtype=dtype)
+
+
+@traces(np.dstack)
+def _dstack(tup: Any) -> Traced:
+    return _concatenate([np.atleast_3d(x) for x in tup], 2)
+
+
+@traces(np.column_stack)
+def _column_stack(tup: Any) -> Traced:
+    return _concatenate([x.reshape(-1, 1) if x.ndim < 2 else x for x in map(lift, tup)], 1)
+
+
+@traces(np.append)
+def _append(arr: Any, values: Any, axis: int | None = None) -> Traced:
+    return _concatenate([arr, values], axis)
+
+
+@traces(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return _roll(a.reshape(-1), shift, 0).reshape(a.shape).copy("K")
+    axes = normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
+    for distance, k in np.broadcast(shift, axes):
+        cut = -int(distance) % max(a.shape[k], 1)
+        a = _concatenate([along(a, k, slice(cut, None)), along(a, k, slice(cut))], k)
+    return a.copy("K")
+
+
+def _repeated(a: Any, axis: int, outer: int, inner: int) -> Any:
+    """The axis `outer` times over, with each element `inner` times."""
+    n = a.shape[axis]
+    spread = a.reshape(replaced(a.shape, axis, 1, n, 1))
+    spread = np.broadcast_to(spread, replaced(a.shape, axis, outer, n, inner))
+    return spread.copy().reshape(replaced(a.shape, axis, outer * n * inner))
+
+
+@traces(np.tile)
+def _tile(A: Any, reps: Any) -> Any:
+    counts = np.broadcast_shapes(reps)
+    A = A.reshape((1,) * (len(counts) - A.ndim) + A.shape).copy()
+    for axis, count in enumerate(counts, A.ndim - len(counts)):
+        A = A if count == 1 else _repeated(A, axis, count, 1)
+    return A
+
+
+@traces(np.repeat)
+def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    if isinstance(repeats, Traced):
+        raise Refused(f"np.repeat by traced counts: {DATA_SHAPE}")
+    a = a.reshape(-1) if axis is None else a
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    if np.ndim(repeats):
+        return along(a, axis, np.repeat(np.arange(a.shape[axis]), repeats))
+    return _repeated(a, axis, 1, int(repeats))
+
+
+@traces(np.pad)
+def _pad(array: Traced, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    widths = np.broadcast_to(pad_width, (array.ndim, 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise Refused(f"pad widths are whole numbers from 0 up, not {pad_width}")
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise Refused(
+            f"np.pad cannot be traced with mode {mode!r}. Use constant, edge, reflect, symmetric "
+            "or wrap, or build the border with np.concatenate"
+        )
+    if mode == "constant" and not np.ndim(constant_values):
+        padding = Padding(*map(tuple, widths.T.tolist()))
+        border = tensor_of(constant_values, array.dtype)
+        return Traced(Pad(array.tensor, border, padding), array.dtype)
+    values: Any = lift(constant_values)
+    for axis, (low, high) in enumerate(widths.tolist()):
+        if mode == "constant":
+            ends = np.broadcast_to(values, widths.shape)[axis]
+            before, after = (
+                np.full_like(array, value, shape=replaced(array.shape, axis, width))
+                for value, width in zip(ends, (low, high))
+            )
+        else:
+            source = np.pad(np.arange(array.shape[axis]), (low, high), mode)
+            before = _picked(array, axis, source[:low])
+            after = _picked(array, axis, source[len(source) - high :])
+        array = _concatenate([before, array, after], axis)
+    return array
+
+
+def _picked(x: Traced, axis: int, source: Any) -> Any:
+    """`x` at the positions `source`, as a view where they are evenly spaced."""
+    steps = set(np.diff(source).tolist())
+    if not len(source) or len(steps) > 1:
+        return along(x, axis, source)
+    step = steps.pop() if steps else 0
+    run = along(
+        along(x, axis, slice(source[0], None, step or 1)), axis, slice(len(source) if step else 1)
+    )
+    return np.broadcast_to(run, replaced(x.shape, axis, len(source)))
+
+
+@traces(np.diff)
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if n < 0:
+        raise Refused(f"the order of np.diff cannot be {n}")
+    axis = normalize_axis_index(axis, a.ndim)
+    if n:
+        parts: list[Any] = [lift(x) for x in (prepend, a, append) if x is not None]
+        edge = replaced(a.shape, axis, 1)
+        a = _concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
+    for _ in range(n):
+        later, earlier = along(a, axis, slice(1, None)), along(a, axis, slice(-1))
+        a = later != earlier if a.dtype == BOOL else later - earlier
+    return a

@@ -1,0 +1,68 @@
+"""numpy's mutable arrays and their views, in terms of immutable tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from eqsat.frontends.tracing.refusals import Refused
+from eqsat.ir.tensor import Tensor
+
+active_trace: ContextVar[object | None] = ContextVar("active_trace", default=None)
+
+
+class Lens(NamedTuple):
+    """How a view is read from its base, and how a new value for the view changes the base."""
+
+    read: Callable[[Tensor], Tensor]
+    write: Callable[[Tensor, Tensor], Tensor] | None = None
+    """From the new value and the old base to the new base. A read-only view has none."""
+
+
+class Memory:
+    """The elements that an array shares with its views."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+        self._trace = active_trace.get()
+        self._aliases = [self]
+        self._in_doubt = False
+        self.last_write: Tensor | None = None
+        """What the latest write left in this memory, or in one that may be the same."""
+
+    @property
+    def tensor(self) -> Tensor:
+        if self._trace is not active_trace.get():
+            raise Refused(
+                "this traced value was kept from an earlier call of a jit function. Return it from "
+                "that function instead of storing it"
+            )
+        if self._in_doubt:
+            raise Refused(
+                "a write may or may not have changed this array: whether reshape and ravel give a "
+                "view depends on the layout in memory. Call .copy() on the array before reshaping "
+                "it to get a view, or afterwards to get none"
+            )
+        return self._tensor
+
+    def may_alias(self, other: Memory) -> None:
+        """After a write to either, the other can no longer be read."""
+        self._aliases = other._aliases
+        self._aliases.append(self)
+
+    def read(self, path: Sequence[Lens]) -> list[Tensor]:
+        """The whole, and then each view along `path`."""
+        values = [self.tensor]
+        for lens in path:
+            values.append(lens.read(values[-1]))
+        return values
+
+    def write(self, path: Sequence[Lens], value: Tensor) -> None:
+        for lens, base in reversed(list(zip(path, self.read(path)))):
+            if lens.write is None:
+                raise Refused("this view is read-only. Write to a .copy() of it")
+            value = lens.write(value, base)
+        self._tensor = value
+        for alias in self._aliases:
+            alias._in_doubt, alias.last_write = alias is not self, value

@@ -1,0 +1,123 @@
+"""Makes tensors of what numpy takes as an operand, with its casts and its broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from eqsat.frontends.tracing.refusals import Refused
+from eqsat.frontends.tracing.traced import Traced
+from eqsat.ir import scalar
+from eqsat.ir.attributes import IndexMap, Spread, pick
+from eqsat.ir.compute import element, generic
+from eqsat.ir.movement import Broadcast, Reshape, Window
+from eqsat.ir.scalar import Scalar, apply, const
+from eqsat.ir.sizes import Shape, positions
+from eqsat.ir.sources import Fill, constant, fill, iota
+from eqsat.ir.tensor import Tensor, concrete
+from eqsat.ir.types import Array, DType
+
+NumpyType = np.dtype[Any]
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+
+
+def is_weak(x: Any) -> bool:
+    """A Python number takes the type of the arrays that it meets."""
+    return type(x) in (int, float)
+
+
+def holds_traced(x: Any) -> bool:
+    return isinstance(x, Traced) or (isinstance(x, list | tuple) and any(map(holds_traced, x)))
+
+
+def plain(x: Any, dtype: Any = None) -> Array:
+    """`x` as a base-class array, unless it is one whose operators mean something else."""
+    if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+        raise Refused(f"a {type(x).__name__} cannot be traced. Convert it with np.asarray")
+    array = np.asarray(x, dtype)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def lift(x: Any) -> Traced:
+    """`x` as a traced array. A plain one is copied, since the code may go on to change it."""
+    if isinstance(x, Traced):
+        return x
+    if holds_traced(x):
+        return lift(np.stack([lift(item) for item in x]))
+    array = plain(x)
+    dtype, bits = DType.of(array.dtype), array.view(f"u{array.itemsize}")
+    if array.size and bits.min() == bits.max():
+        return Traced(fill(array.flat[0], dtype, array.shape), array.dtype)
+    return Traced(constant(array.copy().view(dtype.numpy), dtype), array.dtype)
+
+
+def operand(x: Any) -> Any:
+    """`x` as a traced array or a weak number."""
+    return x if is_weak(x) else lift(x)
+
+
+def common_type(*xs: Any) -> NumpyType:
+    return np.result_type(*(x.dtype if isinstance(x, Traced) else x for x in xs))
+
+
+def stand_in(x: Traced) -> Array:
+    """An array like `x` that takes no memory, on which numpy can check arguments."""
+    return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+
+
+def converted(x: Scalar, source: NumpyType, to: NumpyType) -> Scalar:
+    """numpy's cast."""
+    target = DType.of(to)
+    if to == BOOL and source != BOOL:
+        return apply("cmpf.une" if x.dtype.is_float else "cmpi.ne", x, const(0, x.dtype))
+    if x.dtype.is_float and not target.is_float:
+        if to.itemsize < 4 or to == np.uint32:  # numpy wraps these, by way of a wider integer.
+            x = scalar.convert(x, DType.i32 if to.itemsize < 4 else DType.i64)
+        return scalar.convert(x, target, unsigned=to.kind == "u")
+    return scalar.convert(x, target, unsigned=source.kind == "u")
+
+
+def tensor_of(x: Any, dtype: Any, shape: Shape | None = None) -> Tensor:
+    """`x` cast to `dtype`, and then broadcast to `shape`."""
+    x = lift(np.asarray(x, dtype) if is_weak(x) else x)
+    tensor = generic(converted(each(x.tensor), x.dtype, np.dtype(dtype)), x.shape)
+    return tensor if shape is None else broadcast(tensor, shape)
+
+
+def each(x: Tensor) -> Scalar:
+    return x.value if isinstance(x, Fill) else element(x)
+
+
+def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    added = len(shape) - x.rank
+    if added < 0 or any(n not in (1, m) for n, m in zip(x.shape, shape[added:])):
+        raise Refused(f"cannot broadcast shape {x.shape} to {shape}")
+    if isinstance(x, Fill):
+        return Fill(x.value, shape)
+    if x.shape == shape:
+        return x
+    kept = [axis for axis, n in enumerate(x.shape) if n != 1]
+    return Broadcast(Reshape(x, pick(x.shape, kept)), Spread(shape, tuple(added + k for k in kept)))
+
+
+def pointwise(
+    formula: Callable[..., Scalar], xs: Sequence[Any], types: Sequence[Any], result: Any
+) -> Traced:
+    """`formula` at each position of `xs`, which are cast to `types` and broadcast together."""
+    tensors = [tensor_of(x, dtype) for x, dtype in zip(xs, types)]
+    shape = np.broadcast_shapes(*(concrete(x.shape, {}) for x in tensors))
+    return Traced(generic(formula(*(each(broadcast(x, shape)) for x in tensors)), shape), result)
+
+
+def window(x: Tensor, shape: Shape, index: Callable[[Shape], Shape]) -> Tensor:
+    """The tensor of `shape` that reads `x` at `index` of each position."""
+    if 0 in shape:
+        return fill(0, x.dtype, shape)
+    return Window(x, IndexMap(shape, index(positions(shape))))
+
+
+def position(shape: Shape, axis: int) -> Traced:
+    """Each element's index along `axis`."""
+    return Traced(generic(scalar.convert(element(iota(shape, axis)), DType.i64), shape), INT64)

@@ -1,0 +1,206 @@
+"""Reductions, and their running forms such as `cumsum`."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from eqsat.frontends.tracing.operands import BOOL, NumpyType, lift, position, tensor_of
+from eqsat.frontends.tracing.refusals import Refused
+from eqsat.frontends.tracing.scans import scan
+from eqsat.frontends.tracing.traced import TRACERS, Traced, traces
+from eqsat.frontends.tracing.ufuncs import formula_for
+from eqsat.frontends.tracing.ufuncs import where as select
+from eqsat.ir.attributes import Axes, omit, pick
+from eqsat.ir.compute import reduce
+from eqsat.ir.scalar_ops import ASSOCIATIVE, neutral
+from eqsat.ir.sources import fill
+from eqsat.ir.types import DType
+
+
+def _axes(axis: Any, a: Traced) -> Axes:
+    return tuple(sorted(normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)))
+
+
+def _shaped(result: Any, a: Traced, axes: Axes, keepdims: bool) -> Any:
+    kept = tuple(1 if axis in axes else n for axis, n in enumerate(a.shape))
+    return result.reshape(kept) if keepdims else result
+
+
+def _combiner(ufunc: np.ufunc, a: Traced, dtype: Any) -> tuple[str, NumpyType]:
+    """The scalar op that a ufunc reduces with, and the type that it works in."""
+    dtype = ufunc.reduce(np.zeros(1, a.dtype), dtype=dtype).dtype
+    op = formula_for(ufunc, dtype)
+    if not isinstance(op, str) or op not in ASSOCIATIVE:
+        raise Refused(
+            f"np.{ufunc.__name__} cannot be traced along an axis, since the order matters. "
+            "Write a Python loop over the axis"
+        )
+    return op, dtype
+
+
+@traces(np.ufunc.reduce)
+def _reduce(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a = lift(a)
+    axes, (op, dtype) = _axes(axis, a), _combiner(ufunc, a, dtype)
+    element_type, shape = DType.of(dtype), omit(a.shape, axes)
+    nothing = Traced(fill(0 if op == "addf" else neutral(op, element_type), element_type), dtype)
+    if initial is None and ufunc.identity is None:
+        if where is not True or 0 in pick(a.shape, axes):
+            raise Refused(f"np.{ufunc.__name__} of what may be no elements needs initial=")
+    terms = a.astype(dtype) if where is True else select(where, a.astype(dtype), nothing)
+    init = tensor_of(nothing if initial is None else initial, dtype, shape)
+    if not axes:
+        return ufunc(Traced(init, dtype), terms)
+    total = reduce(op, tensor_of(terms, dtype, a.shape), axes, init)
+    return _shaped(Traced(total, dtype), a, axes, keepdims)
+
+
+def _total(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return _reduce(ufunc, a, axis, dtype, **options)
+
+
+def _extreme(ufunc: np.ufunc, a: Any, axis: Any = None, **options: Any) -> Any:
+    return _reduce(ufunc, a, axis, **options)
+
+
+TRACERS.update({np.sum: partial(_total, np.add), np.prod: partial(_total, np.multiply)})
+for _functions, _ufunc in [
+    ((np.max, np.amax), np.maximum),
+    ((np.min, np.amin), np.minimum),
+    ((np.nanmax,), np.fmax),
+    ((np.nanmin,), np.fmin),
+    ((np.any,), np.logical_or),
+    ((np.all,), np.logical_and),
+]:
+    traces(*_functions)(partial(_extreme, _ufunc))
+
+
+@traces(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@traces(np.count_nonzero)
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return a.astype(BOOL).sum(axis, keepdims=keepdims)
+
+
+@traces(np.trace)
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return a.diagonal(offset, axis1, axis2).sum(-1, dtype)
+
+
+def _average(a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any, ddof: float = 0) -> Any:
+    result = np.zeros(1, a.dtype).mean(dtype=dtype).dtype
+    working = np.float32 if result == np.float16 else result
+    total = _total(np.add, a, axis, working, keepdims=keepdims, where=where)
+    if where is True:
+        return (total / max(math.prod(pick(a.shape, _axes(axis, a))) - ddof, 0)).astype(result)
+    count = np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims)
+    return (total / np.maximum(count - ddof, 0)).astype(result)
+
+
+@traces(np.mean)
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Any:
+    return _average(lift(a), axis, dtype, keepdims, where)
+
+
+@traces(np.var)
+def _var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Any:
+    deviation = a - _average(lift(a), axis, dtype, True, where)
+    return _average(deviation * deviation, axis, dtype, keepdims, where, ddof)
+
+
+@traces(np.std)
+def _std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return np.sqrt(_var(a, axis, dtype, **options))
+
+
+def _skipping_nan(
+    function: Any, a: Any, axis: Any = None, dtype: Any = None, **options: Any
+) -> Any:
+    where = options.pop("where", True) & ~np.isnan(a)
+    return function(a, axis, dtype, where=where, **options)
+
+
+for _name in ("sum", "prod", "mean", "var", "std"):
+    TRACERS[getattr(np, f"nan{_name}")] = partial(_skipping_nan, getattr(np, _name))
+
+
+@traces(np.average)
+def _weighted_mean(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+    if weights is None:
+        return _mean(a, axis, keepdims=keepdims)
+    a, weights = lift(a), lift(weights)
+    dtype = np.result_type(a.dtype, weights.dtype, *["f8"] * (a.dtype.kind in "biu"))
+    if weights.shape != a.shape:
+        if not isinstance(axis, int) or weights.shape != (a.shape[axis],):
+            raise Refused(f"weights of shape {weights.shape} do not fit axis {axis} of {a.shape}")
+        weights = weights.reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
+    weights = np.broadcast_to(weights.astype(dtype), a.shape)
+    return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
+
+
+@traces(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = x.astype(np.float64) if x.dtype.kind in "biu" else x
+    count = len(_axes(axis, x))
+    if ord is None or (ord, count) in ((2, 1), ("fro", 2)):
+        return np.sqrt((x * x).sum(axis, keepdims=keepdims))
+    if count != 1 or isinstance(ord, str):
+        raise Refused(f"np.linalg.norm over {count} axes cannot be traced with ord={ord!r}")
+    if math.isinf(ord):
+        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+    if ord == 0:
+        return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
+    return (abs(x) ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+
+
+def _first_extreme(best: Any, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """The least index that holds the extreme. Both reductions may be reordered, so both vectorize."""
+    line = a.reshape(-1) if axis is None else a
+    k = normalize_axis_index(axis or 0, line.ndim)
+    found = (line == best(line, k, keepdims=True)) | np.isnan(line)
+    first = select(found, position(line.shape, k), line.shape[k]).min(k)
+    return _shaped(first, a, _axes(axis, a), keepdims)
+
+
+TRACERS[np.argmax] = partial(_first_extreme, np.max)
+TRACERS[np.argmin] = partial(_first_extreme, np.min)
+
+
+@traces(np.ufunc.accumulate)
+def _accumulate(ufunc: np.ufunc, a: Traced, axis: int = 0, dtype: Any = None) -> Traced:
+    op, dtype = _combiner(ufunc, a, dtype)
+    return Traced(scan(op, tensor_of(a, dtype), normalize_axis_index(axis, a.ndim)), dtype)
+
+
+def _running(ufunc: np.ufunc, a: Traced, axis: int | None = None, dtype: Any = None) -> Traced:
+    return _accumulate(ufunc, a.reshape(-1) if axis is None else a, axis or 0, dtype)
+
+
+TRACERS.update({np.cumsum: partial(_running, np.add), np.cumprod: partial(_running, np.multiply)})

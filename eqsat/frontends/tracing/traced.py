@@ -1,0 +1,208 @@
+"""The array that numpy code is run on, and the table of the numpy functions that it follows."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from eqsat.frontends.tracing import refusals
+from eqsat.frontends.tracing.memory import Lens, Memory
+from eqsat.frontends.tracing.refusals import NoSuchAttribute, Refused
+from eqsat.ir.tensor import Tensor, concrete
+
+F = TypeVar("F", bound=Callable[..., Any])
+TRACERS: dict[Any, Callable[..., Any]] = {}
+
+_METHODS = {
+    *("all", "any", "argmax", "argmin", "clip", "cumprod", "cumsum", "diagonal", "dot", "max"),
+    *("mean", "min", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes"),
+    *("take", "trace", "var"),
+}
+_DATA_SHAPED = {"argwhere", "compress", "extract", "flatnonzero", "nonzero", "unique"}
+
+
+def traces(*functions: Any) -> Callable[[F], F]:
+    """Register what stands for numpy functions. It takes the options that can be traced."""
+
+    def register(tracer: F) -> F:
+        TRACERS.update(dict.fromkeys(functions, tracer))
+        return tracer
+
+    return register
+
+
+class Traced(NDArrayOperatorsMixin):
+    """An array whose elements are not known yet."""
+
+    __slots__ = ("_last", "_path", "contiguous", "dtype", "is_scalar", "memory", "shape")
+
+    def __init__(self, tensor: Tensor, dtype: Any, *, contiguous: bool = False) -> None:
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.shape = concrete(tensor.shape, {})
+        self.contiguous = contiguous or tensor.rank <= 1
+        """numpy is sure to hold it in row-major order, whatever the layout of the arguments."""
+        self.is_scalar = not self.shape
+        """numpy would give an immutable scalar here, and not a 0-d array."""
+        self.memory = Memory(tensor)
+        self._path: tuple[Lens, ...] = ()
+        self._last = tensor, tensor
+
+    @property
+    def tensor(self) -> Tensor:
+        """The present value, which takes in writes through other views."""
+        if self._last[0] is not self.memory.tensor:
+            self._last = self.memory.tensor, self.memory.read(self._path)[-1]
+        return self._last[1]
+
+    def view_through(self, lens: Lens, *, contiguous: bool = False) -> Traced:
+        view = Traced(lens.read(self.tensor), self.dtype)
+        if not self.is_scalar:
+            view._last = self.memory.tensor, view.tensor
+            view.memory, view._path = self.memory, (*self._path, lens)
+            view.contiguous, view.is_scalar = contiguous, False
+        return view
+
+    def assign(self, value: Tensor) -> None:
+        if self.is_scalar:
+            raise Refused("a numpy scalar cannot be assigned to")
+        if value is not self.tensor:
+            self.memory.write(self._path, value)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        outs = options.pop("out", ())
+        if len(outs) > 1:
+            raise Refused(f"np.{ufunc.__name__} cannot be traced with out=. Assign its results")
+        if method == "__call__" and outs and "where" in options:
+            mask = options.pop("where")
+            result = ufunc(*inputs, **options)
+            TRACERS[np.copyto](outs[0], result, where=mask)
+            return outs[0]
+        if method == "__call__" and ufunc in TRACERS:
+            result = _call(ufunc, ufunc.__name__, inputs, options)
+        else:
+            name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
+            result = _call(getattr(np.ufunc, method), name, (ufunc, *inputs), options)
+        return _deliver(result, outs[0] if outs else None)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        options = dict(options)
+        out = options.pop("out", None)
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return _deliver(_call(function, name, args, options), out)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return partial(getattr(np, name), self)
+        advice = refusals.DATA_SHAPE if name in _DATA_SHAPED else "Use it outside the jit function"
+        raise NoSuchAttribute(f"a traced array has no .{name}. {advice[0].upper()}{advice[1:]}")
+
+    def __getitem__(self, key: Any) -> Traced:
+        result: Traced = TRACERS[operator.getitem](self, key)
+        return result
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        TRACERS[operator.setitem](self, key, value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Traced]:
+        return (self[k] for k in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.shape)}>"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise refusals.conversion(refusals.TO_ARRAY)
+
+    def __bool__(self) -> NoReturn:
+        raise Refused(refusals.BRANCH)
+
+    def item(self, *_: Any) -> NoReturn:
+        raise refusals.conversion(refusals.TO_NUMBER)
+
+    __float__ = __int__ = __index__ = __complex__ = __round__ = tolist = item
+
+    def __format__(self, spec: str) -> str:
+        return self.item() if spec else repr(self)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
+
+    def conj(self) -> Traced:
+        return self
+
+    real = property(conj)
+
+    def copy(self, order: str = "C") -> Traced:
+        copy = Traced(self.tensor, self.dtype, contiguous=order == "C")
+        copy.is_scalar = self.is_scalar
+        return copy
+
+    def __copy__(self, memo: Any = None) -> Traced:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def astype(self, dtype: Any, **options: Any) -> Any:
+        return _call(np.astype, "astype", (self, dtype), options)
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return _call(np.reshape, "reshape", (self, shape[0] if len(shape) == 1 else shape), options)
+
+    def transpose(self, *axes: Any) -> Any:
+        return TRACERS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.copy().ravel(order)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+
+def _call(function: Any, name: str, args: Any, options: dict[str, Any]) -> Any:
+    if function not in TRACERS:
+        if name in _DATA_SHAPED:
+            raise Refused(f"np.{name}: {refusals.DATA_SHAPE}")
+        raise Refused(f"np.{name} cannot be traced. Call it outside the jit function")
+    try:
+        inspect.signature(TRACERS[function]).bind(*args, **options)
+    except TypeError as error:
+        raise Refused(f"np.{name} cannot be traced with these arguments: {error}") from None
+    return TRACERS[function](*args, **options)
+
+
+def _deliver(result: Any, out: Any) -> Any:
+    """Honour `out=`. An in-place operator comes this way too, and on a scalar it only rebinds."""
+    if out is None or (isinstance(out, Traced) and out.is_scalar):
+        return result
+    if isinstance(out, Traced) and np.broadcast_shapes(result.shape, out.shape) != out.shape:
+        raise Refused(f"a result of shape {result.shape} does not fit an output of {out.shape}")
+    TRACERS[np.copyto](out, result)
+    return out
