@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import eqsat
+from eqsat.backends.native import points, tiles
 from eqsat.dsl import (
     Box,
     Concat,
@@ -219,3 +220,17 @@ def test_a_reshape_of_a_transpose_needs_no_division():
     [nest] = result.plan.kernels[0].nests
     assert all(map(sizes.is_affine, nest.expressions))
     check(result, arrays, -x.transpose(1, 0, 2).reshape(40, 300))
+
+
+@pytest.mark.parametrize("bits", [128, 256, 512])
+def test_tiles_for_every_vector_width_are_right(bits, monkeypatch):
+    # LLVM splits vectors that are wider than the host's, so each width runs anywhere.
+    other = tiles.host()._replace(vector_bits=bits, registers=32)
+    for module in (tiles, points):
+        monkeypatch.setattr(module, "host", lambda: other)
+    q, k, w = draw((3, 200, 37), (3, 75, 37), (75, 83))
+    result = optimized(
+        lambda q, k: einsum("hij,jd->hid", softmax(einsum("hid,hjd->hij", q, k)), constant(w)),
+        [q, k],
+    )
+    check(result, [q, k], numpy_softmax(q.astype(np.float64) @ k.transpose(0, 2, 1)) @ w)
