@@ -57,6 +57,8 @@ def contraction_of_transpose(it: Contract, factor: Tensor, x: Tensor, order: Axe
 @rule(Transpose(var("op", Contract), order))
 def transpose_of_contraction(op: Contract, order: Axes) -> Tensor:
     """A contraction writes its result in any order, so it needs no transpose after it."""
+    is_batched = 0 in op.einsum.lhs and 0 in op.einsum.rhs
+    require(not is_batched or order[0] == 0, "an inner batch loop could not fuse with its producer")
     return contract(factors(op), order, Transpose(op.init, order))
 
 
@@ -117,7 +119,7 @@ def reassociated(op: Contract, side: int, inner: Contract, init: Tensor) -> Tens
         after = steps(second, extents) + (0 if is_constant else steps(first, extents))
         # Exchanging factors for no clear gain would list every permutation of them.
         keeps_order = partner is pair[1 - side]
-        if after <= before * (1 if keeps_order else _CLEAR_GAIN):
+        if after < before * (1 if keeps_order else _CLEAR_GAIN):
             options.append((after, contract(second, op.einsum.out, init)))
     require(options, "no other order saves arithmetic")
     return min(options, key=lambda option: option[0])[1]
@@ -126,9 +128,10 @@ def reassociated(op: Contract, side: int, inner: Contract, init: Tensor) -> Tens
 product = named("inner", Contract(ANY, ANY, any_of(Fill), ANY))
 
 
-@rule(either_factor(product), numerics="fast")
+# It tidies, or a chain of n matrices would be listed in all of its exponentially many orders.
+@rule(either_factor(product), numerics="fast", tidies=True)
 def reassociate(it: Contract, inner: Contract) -> Tensor:
-    """`(A B) C` is `A (B C)`, where that does no more arithmetic."""
+    """`(A B) C` is `A (B C)`, where that does less arithmetic."""
     return reassociated(it, side_of(it, inner), inner, it.init)
 
 

@@ -23,7 +23,7 @@ from .variables import (
     y,
 )
 
-_WIDEST_CONCAT = 8
+_WIDEST_CONCAT = 6
 
 
 def require_alike(things: Iterable[object], what: str) -> None:

@@ -2,6 +2,7 @@
 
 from eqsat.dsl import *
 
+from .unit_dims import reshape_of_reshape  # noqa: F401
 from .variables import box, inner_padding, padding, shape, value, x
 
 
