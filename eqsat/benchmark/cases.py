@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import pickle
 import runpy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 import eqsat
+from eqsat.cache import cached
 from eqsat.compare import as_tuple
 from eqsat.errors import Error, import_extra
 from eqsat.files import read_bytes
@@ -110,14 +112,16 @@ def _program_case(path: Path, twins: dict[str, Path], inputs: Path | None) -> Ca
     weights_from = json.loads(source).get("weights_from", len(args)) if is_spec else len(args)
     if not isinstance(weights_from, int) or not 0 <= weights_from <= len(args):
         raise Error(f"{inputs}: weights_from must be from 0 to {len(args)}, not {weights_from!r}")
+    digest = hashlib.sha256(read_bytes(path) + source).hexdigest()
     is_onnx, stored = path.suffix.lower() == ".onnx", path.with_suffix(".expected.npy")
     tolerance: float | None = _FRAMEWORK_TOLERANCE
+    expected: tuple[Array, ...]
     if inputs == spec and stored.exists():
         expected = (_load_array(stored),)
     elif is_onnx:
         expected = _unoptimized_onnx(path, args)
     else:
-        expected, tolerance = as_tuple(eqsat.evaluate(program, *args)), None
+        expected, tolerance = _reference(program, args, digest), None
     return Case(
         path.stem,
         "onnx" if is_onnx else "mlir",
@@ -127,10 +131,16 @@ def _program_case(path: Path, twins: dict[str, Path], inputs: Path | None) -> Ca
         expected,
         tolerance,
         twins,
-        hashlib.sha256(read_bytes(path) + source).hexdigest(),
+        digest,
         None if is_onnx else program.entry.name,
         tuple(k for k, port in enumerate(program.entry.inputs) if port.scalar),
     )
+
+
+def _reference(program: eqsat.Program, args: Sequence[Array], digest: str) -> tuple[Array, ...]:
+    """Cached, because interpreting a large program takes longer than the rest of its race."""
+    data = cached(["reference", digest], lambda: pickle.dumps(eqsat.evaluate(program, *args)))
+    return as_tuple(pickle.loads(data))
 
 
 def _load_array(path: Path) -> Array:

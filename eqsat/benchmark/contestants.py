@@ -73,25 +73,28 @@ def versions(packages: Iterable[str]) -> dict[str, str | None]:
 def _eqsat(rules: str, numerics: str, case: Case, conditions: Conditions) -> Prepared:
     with tempfile.TemporaryDirectory() as cold:
         os.environ["EQSAT_CACHE_DIR"] = cold
-        plan: dict[str, int | None] = {}
+        function: Callable[..., Any]
+        threads = len(conditions.cpus)
         if case.kind == "function":
             plain, watch = case.function(), Stopwatch()
-            function: Callable[..., Any] = eqsat.jit(plain, rules=rules, numerics=numerics)
+            function = jitted = eqsat.jit(plain, rules=rules, numerics=numerics, threads=threads)
+            result = jitted.optimize(*case.inputs)
         else:
             watch = Stopwatch()
             program = eqsat.load(case.path)
             if case.weights:
                 program = program.bind(dict(enumerate(case.weights, case.weights_from)))
             result = eqsat.optimize(program, rules, numerics)
-            function = result.compile("native", threads=len(conditions.cpus))
-            plan = {
-                "kernels": len(result.plan.kernels),
-                "written_flops": result.report.before.contraction_flops,
-                "bytes_moved": result.report.after.bytes_moved,
-                "temporary_bytes": result.report.after.temporary_bytes,
-            }
+            function = result.compile("native", threads=threads)
         call = partial(function, *case.inputs)
-        return Prepared(call, as_tuple(call()), watch.read(), plan)
+        results, compilation = as_tuple(call()), watch.read()
+    plan = {
+        "kernels": len(result.plan.kernels),
+        "written_flops": result.report.before.contraction_flops,
+        "bytes_moved": result.report.after.bytes_moved,
+        "temporary_bytes": result.report.after.temporary_bytes,
+    }
+    return Prepared(call, results, compilation, plan)
 
 
 def _numpy(case: Case, conditions: Conditions) -> Prepared:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import statistics
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,8 +69,8 @@ def _race_table(race: Race) -> Table:
             entry.contestant,
             quantity(entry.median, "s") if entry.seconds else "",
             f"±{entry.spread:.0%}" if len(entry.seconds) > 1 else "",
-            _formatted(race.speedup(entry), "{:.2f}x"),
-            _formatted(race.share(entry), "{:.0%}"),
+            _formatted(race.speedup(entry), _times),
+            _formatted(race.share(entry), _percent),
             _compile_time([entry.compilation] if entry.compilation else []),
             quantity(entry.peak_bytes, "B") if entry.peak_bytes else "",
             entry.status if entry.is_right else entry.status.upper(),
@@ -82,14 +82,14 @@ def _means_table(results: Results) -> Table:
     means = [results.means(name) for name in results.ours]
     table = _table("geometric mean", results.ours)
 
-    def cell(mean: Mean | None, form: str) -> str:
+    def cell(mean: Mean | None, form: Callable[[float], str]) -> str:
         if not mean:
             return ""
-        return f"{form.format(mean.value)} (least {form.format(mean.least)}, of {mean.cases})"
+        return f"{form(mean.value)} (least {form(mean.least)}, of {mean.cases})"
 
     for peer in (FASTEST, *results.peers):
-        table.add_row(f"speed over {peer}", *(cell(m.get(peer), "{:.2f}x") for m in means))
-    table.add_row("share of the limit", *(cell(m.get("limit"), "{:.0%}") for m in means))
+        table.add_row(f"speed over {peer}", *(cell(m.get(peer), _times) for m in means))
+    table.add_row("share of the limit", *(cell(m.get("limit"), _percent) for m in means))
     return table
 
 
@@ -107,8 +107,16 @@ def _footnotes(results: Results) -> Iterator[str]:
         yield f"Skipped, as not installed: {', '.join(results.not_installed)}."
 
 
-def _formatted(value: float | None, form: str) -> str:
-    return "" if value is None else form.format(value)
+def _formatted(value: float | None, form: Callable[[float], str]) -> str:
+    return "" if value is None else form(value)
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio >= 0.1 else f"1/{1 / ratio:.0f}"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}"
 
 
 def _compile_time(compilations: Sequence[Compilation]) -> str:
@@ -146,7 +154,7 @@ def plot(results: Results, figure: Any, path: Path) -> None:
         axes.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
     axes.axvline(1, color="0.4", linewidth=0.8, zorder=1)
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:.2g}x")
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}x" if x >= 1 else f"1/{1 / x:g}")
     axes.set_yticks(range(len(results.races)), [race.name for race in results.races])
     axes.set_ylim(len(results.races) - 0.5, -0.5)
     axes.set_xlabel("speed over the fastest peer (further right is faster)")

@@ -56,10 +56,12 @@ class Process:
             raise Failure(failure)
         return result  # type: ignore[no-any-return]
 
-    def close(self) -> None:
+    def close(self, patience: float = 0.0) -> None:
+        """End the process. With some seconds of patience, it can first clean up after itself."""
+        self._pipe.close()
+        self._child.join(patience)
         self._child.kill()
         self._child.join()
-        self._pipe.close()
 
 
 def _serve(pipe: Connection, cpus: Sequence[int]) -> None:
@@ -70,9 +72,10 @@ def _serve(pipe: Connection, cpus: Sequence[int]) -> None:
         os.sched_setaffinity(0, cpus)
     for pool in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{pool}_NUM_THREADS"] = str(len(cpus))
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, ConnectionError):
         while True:
             function, args = pipe.recv()
+            answer: tuple[str | None, Any]
             try:
                 answer = None, function(*args)
             except Exception as error:

@@ -18,8 +18,10 @@ from eqsat.benchmark.cases import Case
 from eqsat.benchmark.contestants import Conditions, Contestant, family, versions
 from eqsat.benchmark.process import Failure, Process
 from eqsat.benchmark.results import Entry, Race, Results
+from eqsat.errors import Error
 
 _MACHINE = "machine"
+_EXIT_SECONDS = 10
 _LEAST_ROUNDS = 3
 _HOPELESS = 3.0
 """A peer this many times slower than the fastest leaves after the least number of rounds."""
@@ -36,12 +38,15 @@ class Referee:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, interruption: object, *_: object) -> None:
         for process in self._processes.values():
-            process.close()
+            process.close(0 if interruption else _EXIT_SECONDS)
 
     def run(self, case: Case, say: Callable[[str], None]) -> None:
-        contestants = [c for c in self._contestants if c.can_run(case) and self._is_installed(c)]
+        able = [contestant for contestant in self._contestants if contestant.can_run(case)]
+        if not able:
+            raise Error(f"none of the contestants can run {case.name}. Do they need --twins?")
+        contestants = list(filter(self._is_installed, able))
         with tempfile.TemporaryDirectory() as folder:
             pickled = Path(folder) / "case"
             pickled.write_bytes(pickle.dumps(case, pickle.HIGHEST_PROTOCOL))
