@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -149,7 +150,10 @@ class Executable:
             results = self._body(values, arrays + list(self._state.values()))
         except ProgramError as error:
             raise Error(f"@{function.name} failed: {error}") from None
-        except MemoryError as error:
+        except (MemoryError, ValueError) as error:
+            # numpy raises ValueError for a size beyond the address space.
+            if isinstance(error, ValueError) and not re.search("too (big|large)", str(error)):
+                raise
             raise Error(f"@{function.name} needs more memory than there is: {error}") from None
         count = len(function.outputs)
         for (name, _), value in zip(function.stores, results[count:]):

@@ -14,9 +14,9 @@ from eqsat.ir.movement import Broadcast, Gather, Reshape, Window, place
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import FLOAT_PREDICATES, INTEGER_PREDICATES, OPS
 from eqsat.ir.sizes import Shape, Size
-from eqsat.ir.sources import Fill, Iota, fill
+from eqsat.ir.sources import Empty, Fill, Iota, fill
 from eqsat.ir.tensor import Tensor
-from eqsat.ir.types import DType
+from eqsat.ir.types import DType, TensorType
 from eqsat.mlir import bindings
 from eqsat.mlir.bindings import Unsupported
 from eqsat.mlir.compound_ops import COMPOUND_OPS
@@ -27,6 +27,8 @@ _MOST_UNROLLED = 64
 
 def read_through(x: Tensor, index: Shape, shape: Shape) -> Tensor:
     """`x[index]` at each position of `shape`, as the plainest movement ops that say so."""
+    if 0 in shape:
+        return Empty(TensorType(shape, x.dtype))
     position = sizes.positions(shape)
     used = [axis for axis, p in enumerate(position) if any(_mentions(i, p) for i in index)]
     axes = [position.index(i) for i in index if i != 0 and i in position]

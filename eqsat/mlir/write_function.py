@@ -28,6 +28,7 @@ from eqsat.ir.opaque import Opaque, OpaqueResult, argument_name, result_name
 from eqsat.ir.program import Function, GlobalVariable, Port
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter, Unavailable
 from eqsat.ir.tensor import Tensor, walk
+from eqsat.ir.types import DType
 from eqsat.mlir import syntax
 from eqsat.mlir.block import Block, Value
 from eqsat.mlir.write_linalg import LinalgWriter, operands_written_apart
@@ -186,13 +187,10 @@ class FunctionWriter:
             return self.block.constant(x.value)
         if x.rank == 0 and isinstance(x, Iota):
             return self.block.size(x.mapping.index[0])
-        if x.rank == 0 and isinstance(x, Generic):
-            names = [
-                self.scalars.get(y) or (None if y.operands else self.as_scalar(y)) for y in x.xs
-            ]
-            leaves = {scalar.arg(k, y.dtype): n for k, (y, n) in enumerate(zip(x.xs, names)) if n}
-            if len(leaves) == len(names):
-                return self.block.scalars(x.body.results, leaves)[0]
+        of_scalars = all(y in self.scalars or isinstance(y, Fill) for y in x.operands)
+        if x.rank == 0 and isinstance(x, Generic) and (of_scalars or _is_index_arithmetic(x)):
+            leaves = {scalar.arg(k, y.dtype): self.scalar(y) for k, y in enumerate(x.xs)}
+            return self.block.scalars(x.body.results, leaves)[0]
         return None
 
     @contextmanager
@@ -213,7 +211,7 @@ class FunctionWriter:
         return self.uses[x] == 1
 
     def dependencies(self, x: Tensor) -> Sequence[Tensor]:
-        if isinstance(x, _LINALG):
+        if isinstance(x, _LINALG) and not _is_index_arithmetic(x):
             return operands_written_apart(x, self.single_use)
         return x.x.operands if self.is_rank_reducing(x) and isinstance(x, Reshape) else x.operands
 
@@ -231,6 +229,8 @@ class FunctionWriter:
     def scalar(self, x: Tensor) -> str:
         if x in self.scalars:
             return self.scalars[x]
+        if isinstance(x, Fill):
+            return self.block.constant(x.value)
         return self.block.emit(f"tensor.extract {self.value(x).name}[] : {self.value(x).type}")
 
     def enter(self, name: str, port: Port, x: Tensor) -> Value:
@@ -270,7 +270,7 @@ class FunctionWriter:
 
     def tensor(self, x: Tensor) -> Value:
         result = syntax.tensor_type(x.shape, x.dtype)
-        linalg = LinalgWriter(self.block, self.value, self.single_use)
+        linalg = LinalgWriter(self.block, self.value, self.scalars, self.single_use)
         if x in self.scalars:
             return self.block.typed(f"tensor.from_elements {self.scalar(x)} :", result)
         match x:
@@ -334,6 +334,11 @@ class FunctionWriter:
                     f"tensor.pad {source.name} {edges} {body} : {source.type} to", result
                 )
         return linalg.write(x)
+
+
+def _is_index_arithmetic(x: Tensor) -> bool:
+    is_scalar = isinstance(x, Generic) and x.rank == 0
+    return is_scalar and any(y.dtype is DType.index for y in (x, *x.operands))
 
 
 def _signless(port: Port) -> Port:

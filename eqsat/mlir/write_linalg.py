@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import omit, pick
@@ -12,7 +12,7 @@ from eqsat.ir.scalar import Body
 from eqsat.ir.sizes import Shape
 from eqsat.ir.sources import Fill, Iota
 from eqsat.ir.tensor import Tensor
-from eqsat.ir.types import TensorType
+from eqsat.ir.types import DType, TensorType
 from eqsat.mlir import syntax
 from eqsat.mlir.block import Block, Value
 
@@ -25,8 +25,12 @@ def operands_written_apart(x: Tensor, single_use: Callable[[Tensor], bool]) -> l
     pending = [(y, x) for y in _inputs(x)]
     if isinstance(x, Gather):
         found.append(x.table)
+    seen = set()
     while pending:
-        y, user = pending.pop()
+        y, user = edge = pending.pop()
+        if edge in seen:
+            continue
+        seen.add(edge)
         if not _absorbed(y, user, single_use):
             found.append(y)
         elif isinstance(y, Gather):
@@ -51,6 +55,8 @@ def _inputs(x: Tensor) -> Sequence[Tensor]:
 
 
 def _absorbed(x: Tensor, user: Tensor, single_use: Callable[[Tensor], bool]) -> bool:
+    if x.dtype is DType.index and x.rank and isinstance(x, Generic | View | Iota):
+        return True  # IREE cannot pass a tensor of indices from one kernel to another.
     if isinstance(x, Broadcast | Transpose | Window | Iota):
         return not isinstance(user, Window) or isinstance(x, Broadcast | Transpose)
     if isinstance(x, Reshape):
@@ -63,12 +69,20 @@ def _absorbed(x: Tensor, user: Tensor, single_use: Callable[[Tensor], bool]) -> 
 
 
 class LinalgWriter:
-    """Writes one op. `values` has every tensor of `operands_written_apart`."""
+    """Writes one op. `values` has every tensor of `operands_written_apart`.
+
+    Those that are in `scalars` are captured by the body, and are no operands.
+    """
 
     def __init__(
-        self, block: Block, values: Callable[[Tensor], Value], single_use: Callable[[Tensor], bool]
+        self,
+        block: Block,
+        values: Callable[[Tensor], Value],
+        scalars: Mapping[Tensor, str],
+        single_use: Callable[[Tensor], bool],
     ) -> None:
-        self.outer, self.values, self.single_use = block, values, single_use
+        self.outer, self.values, self.scalars, self.single_use = block, values, scalars, single_use
+        self.elements: dict[tuple[Tensor, Shape], str] = {}
         self.body = block.nested()
         self.ins: dict[tuple[Value, Shape], Value] = {}
 
@@ -130,6 +144,8 @@ class LinalgWriter:
     def named_contraction(self, x: Contract, loops: Shape, out: Value) -> Value | None:
         name = _NAMED.get(repr(x.einsum))
         plain = [pick(loops, x.einsum.lhs), pick(loops, x.einsum.rhs)]
+        if x.dtype is DType.index:  # The named ops refuse it.
+            return None
         if not name or self.body.lines or [index for _, index in self.ins] != plain:
             return None
         operands = f"{_group('ins', [value for value, _ in self.ins])} {_group('outs', [out])}"
@@ -141,7 +157,11 @@ class LinalgWriter:
 
     def element(self, x: Tensor, index: Shape, user: Tensor) -> str:
         if _absorbed(x, user, self.single_use):
-            return self.inlined(x, index)
+            if (x, index) not in self.elements:
+                self.elements[x, index] = self.inlined(x, index)
+            return self.elements[x, index]
+        if x in self.scalars:
+            return self.scalars[x]
         if not all(map(syntax.is_map_expression, index)) or not self.verifies(x, index):
             return self.extract(self.values(x), [self.body.size(i) for i in index])
         key = (self.values(x), index)
