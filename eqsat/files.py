@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
 import sys
 from pathlib import Path
 
@@ -30,6 +31,8 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
         draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
         try:
             draft.write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

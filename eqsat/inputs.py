@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import io
 import json
+import math
+import sys
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -20,16 +23,15 @@ from eqsat.ir.types import Array, DType
 
 
 def read_inputs(path: str, program: Program) -> list[Array]:
+    """The arguments in an `.npz` archive, or those that a `.json` spec describes."""
     data, ports = read_bytes(path), program.entry.inputs
+    if path.lower().endswith(".json"):
+        return _read_spec(path, data)
     try:
-        if path.lower().endswith(".json"):
-            return draw_from_spec(json.loads(data)["args"])
         with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except KeyError as error:
-        raise Error(f"{path}: the spec has no {error}") from None
-    except (ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile) as error:
-        raise Error(f"{path}: cannot read it as an .npz archive or a .json spec: {error}") from None
+            arrays = {name: np.asarray(array) for name, array in archive.items()}
+    except (ValueError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise Error(f"{path}: cannot read it as an archive from np.savez: {error}") from None
     found = []
     for k, port in enumerate(ports):
         array = arrays.get(f"arg{k}", arrays.get(f"arr_{k}"))
@@ -44,21 +46,43 @@ def read_inputs(path: str, program: Program) -> list[Array]:
     return found
 
 
+def _read_spec(path: str, data: bytes) -> list[Array]:
+    try:
+        spec = json.loads(data)
+        if not isinstance(spec, dict) or not isinstance(spec.get("args"), list):
+            raise Error('a spec is an object with a list called "args"')
+        return draw_from_spec(spec["args"])
+    except (Error, ValueError, RecursionError) as error:
+        raise Error(f"{path}: {error}") from None
+
+
 def draw_from_spec(args: Sequence[Mapping[str, Any]]) -> list[Array]:
-    rng = np.random.default_rng(0)
+    rng, drawn = np.random.default_rng(0), []
+    for k, arg in enumerate(args):
+        try:
+            value = _draw(rng, tuple(arg["shape"]), arg["fill"])
+            drawn.append(np.asarray(value).astype(arg["dtype"]))
+        except KeyError as error:
+            raise Error(f"arg{k} has no {error}") from None
+        except (ValueError, TypeError, OverflowError) as error:
+            raise Error(f"cannot draw arg{k}: {error}") from None
+    return drawn
 
-    def draw(shape: list[int], fill: Mapping[str, Any]) -> Any:
-        if "normal" in fill:
-            return rng.normal(fill.get("mean", 0.0), fill["normal"], shape)
-        if "uniform" in fill:
-            return rng.uniform(fill["uniform"][0], fill["uniform"][1], shape)
-        if "integers" in fill:
-            return rng.integers(fill["integers"][0], fill["integers"][1], shape)
-        if "ones" in fill:
+
+def _draw(rng: np.random.Generator, shape: tuple[int, ...], fill: Any) -> Any:
+    match fill:
+        case {"normal": int() | float() as spread, **rest} if set(rest) <= {"mean"}:
+            return rng.normal(fill.get("mean", 0.0), spread, shape)
+        case {"uniform": [low, high], **rest} if not rest:
+            return rng.uniform(low, high, shape)
+        case {"integers": [low, high], **rest} if not rest:
+            return rng.integers(low, high, shape)
+        case {"ones": True, **rest} if not rest:
             return np.ones(shape)
-        raise ValueError(f"a fill is normal, uniform, integers or ones, not {fill}")
-
-    return [np.asarray(draw(arg["shape"], arg["fill"])).astype(arg["dtype"]) for arg in args]
+    raise ValueError(
+        'a fill is normal, uniform, integers or ones, as in {"normal": 0.5, "mean": 0}, '
+        f'{{"uniform": [0, 1]}} or {{"ones": true}}. It cannot be {json.dumps(fill)}'
+    )
 
 
 def draw_inputs(function: Function) -> list[Array]:
@@ -67,6 +91,8 @@ def draw_inputs(function: Function) -> list[Array]:
     for port, parameter in zip(function.inputs, function.parameters):
         assert isinstance(parameter, Parameter)
         shape = [sizes.evaluate(n, values) for n in port.type.shape]
+        if 8 * math.prod(shape) > sys.maxsize:
+            raise Error(f"an argument of type {port} needs more memory than there is")
         if parameter.name in values:
             drawn.append(np.asarray(values[parameter.name], port.numpy))
         else:

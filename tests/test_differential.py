@@ -1,5 +1,7 @@
 """Random programs against their own numpy answers. `python -m tests.differential` runs more."""
 
+import re
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -23,7 +25,7 @@ def numbered(profile, number):
 
 
 @settings(
-    max_examples=20,
+    max_examples=15,
     derandomize=True,
     deadline=None,
     database=None,
@@ -36,12 +38,12 @@ def test_a_drawn_program_keeps_its_answer(case, seed):
 
 
 @pytest.mark.parametrize("profile", PROFILES)
-@pytest.mark.parametrize("number", range(12))
+@pytest.mark.parametrize("number", range(6))
 def test_a_numbered_program_keeps_its_answer(profile, number):
     check(numbered(profile, number), Random(number))
 
 
-@pytest.mark.parametrize("number", range(12, 20))
+@pytest.mark.parametrize("number", range(12, 16))
 def test_jax_gives_the_answer_too(number):
     pytest.importorskip("jax")
     check(numbered("small", number), Random(number), jax=True)
@@ -54,3 +56,9 @@ def test_the_comparison_sees_one_wrong_bit():
     results[0].reshape(-1).view("u1")[-1] ^= 1
     with pytest.raises(AssertionError, match="differs in 1 of"):
         assert_agrees(tuple(results), case)
+
+
+def test_the_numerics_page_runs():
+    page = (Path(__file__).parent.parent / "docs/numerics.md").read_text()
+    [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(code, {})

@@ -118,7 +118,7 @@ class Box:
         return Box(map(Span.then, self.spans, inner.spans))
 
     def overlap(self, starts: Shape, shape: Shape) -> tuple[Box, Box]:
-        """The part that lies in a dense block: its place in this box, and its place in the block."""
+        """The part that lies in a dense block: its place in this box, and in the block."""
         parts = [span.overlap(start, n) for span, start, n in zip(self.spans, starts, shape)]
         return Box(Span(first, s.size) for first, s in parts), Box(s for _, s in parts)
 

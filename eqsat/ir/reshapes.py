@@ -42,6 +42,7 @@ def untouched_axes(before: Shape, after: Shape) -> dict[int, int]:
     return {g.before[0]: g.after[0] for g in groups(before, after) if len(g[0]) == len(g[1]) == 1}
 
 
+@lru_cache(4096)
 def source_index(before: Shape, after: Shape, index: Shape) -> Shape:
     result: list[Size] = [0] * len(before)
     for group in groups(before, after):

@@ -110,8 +110,14 @@ class Call:
         return _floor(a, c if a < 0 else d), _floor(b, d if b < 0 else c)
 
 
-_symbol = cache(Symbol)
-_call = cache(Call)
+@cache
+def _symbol(name: str, start: Size | None, stop: Size | None) -> Symbol:
+    return Symbol(name, start, stop)
+
+
+@cache
+def _call(kind: str, left: Size, right: Size) -> Call:
+    return Call(kind, left, right)
 
 
 class Expr:
@@ -140,6 +146,15 @@ class Expr:
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return frozenset().union(*(a.symbols for atoms, _ in self.terms for a in atoms))
+
+    @cached_property
+    def loops(self) -> frozenset[Symbol]:
+        return frozenset(s for s in self.symbols if s.stop is not None)
+
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        own = (atom for atoms, _ in self.terms for atom in atoms if isinstance(atom, Call))
+        return tuple(c for atom in own for c in (*calls(atom.left), *calls(atom.right), atom))
 
     @cached_property
     def interval(self) -> Interval:
@@ -195,6 +210,11 @@ def loop(name: str, stop: Size, start: Size = 0) -> Symbol:
 
 def positions(shape: Iterable[Size], prefix: str = "d") -> Shape:
     """One loop variable for each axis, and 0 for a unit axis."""
+    return _positions(tuple(shape), prefix)
+
+
+@lru_cache(_MEMO)
+def _positions(shape: Shape, prefix: str) -> Shape:
     return tuple(0 if n == 1 else loop(f"{prefix}{k}", n).expr for k, n in enumerate(shape))
 
 
@@ -209,7 +229,7 @@ def symbols(size: Size) -> frozenset[Symbol]:
 
 
 def loops(size: Size) -> frozenset[Symbol]:
-    return frozenset(s for s in symbols(size) if s.stop is not None)
+    return size.loops if isinstance(size, Expr) else frozenset()
 
 
 def interval(size: Size) -> Interval:
@@ -223,14 +243,9 @@ def as_atom(size: Size) -> Atom | None:
     return None
 
 
-def calls(size: Size) -> list[Call]:
+def calls(size: Size) -> tuple[Call, ...]:
     """Every call inside `size`, innermost first."""
-    found = []
-    for atoms, _ in terms(size):
-        for atom in atoms:
-            if isinstance(atom, Call):
-                found += [*calls(atom.left), *calls(atom.right), atom]
-    return found
+    return size.calls if isinstance(size, Expr) else ()
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -273,6 +288,7 @@ def truth_equal(a: Size, b: Size) -> Size:
     return truth_at_most(a, b) * truth_at_most(b, a)
 
 
+@lru_cache(_MEMO)
 def at_most(a: Size, b: Size) -> bool:
     """Whether `a <= b` is provable."""
     gap = b - a
@@ -303,6 +319,7 @@ def extreme(size: Size, highest: bool) -> Size | None:
     return total(parts)
 
 
+@lru_cache(_MEMO)
 def stride(size: Size, variable: Symbol) -> Size | None:
     """How far `size` moves for each step of `variable`, or None where that is not uniform."""
     if variable not in symbols(size):
@@ -324,6 +341,12 @@ def is_affine(size: Size) -> bool:
 def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     if isinstance(size, int) or size.symbols.isdisjoint(values):
         return size
+    return _substitute(size, frozenset((s, values[s]) for s in size.symbols if s in values))
+
+
+@lru_cache(_MEMO)
+def _substitute(size: Expr, pairs: frozenset[tuple[Symbol, Size]]) -> Size:
+    values = dict(pairs)
 
     def replace(atom: Atom) -> Size:
         if isinstance(atom, Symbol):
@@ -359,6 +382,11 @@ def row_major_strides(shape: Sequence[Size]) -> Shape:
 
 
 def linearize(index: Sequence[Size], shape: Sequence[Size]) -> Size:
+    return _linearize(tuple(index), tuple(shape))
+
+
+@lru_cache(_MEMO)
+def _linearize(index: Shape, shape: Shape) -> Size:
     return recombine(total(i * step for i, step in zip(index, row_major_strides(shape))))
 
 
@@ -369,6 +397,7 @@ def delinearize(flat: Size, shape: Sequence[Size]) -> Shape:
     return tuple(digit % n if k else digit for k, (digit, n) in enumerate(zip(digits, shape)))
 
 
+@lru_cache(_MEMO)
 def recombine(size: Size) -> Size:
     """Turn `n * (x // n) + x % n` back into `x`."""
     for atoms, _ in terms(size):

@@ -153,6 +153,21 @@ class Generic(Region):
     def position(self, loop):
         return self.emit(f"linalg.index {loop} : index", "index", self.grid[loop])
 
+    def affine(self, expression):
+        names = ", ".join(self.position(loop).name for loop in range(len(self.loops)))
+        del self.scalars[-len(self.loops) :]
+        text = f"affine_map<({', '.join(plain(range(len(self.loops))))}) -> ({expression})>"
+        return self.emit(f"affine.apply {text}({names})", "index", self.at(expression))
+
+    def add_assert(self, x):
+        """An assert that holds, though it would not on the zeros of a padding."""
+        test = "cmpf.une" if x.dtype in FLOATS else "cmpi.ne"
+        ok = self.apply(test, x, self.b.literal(x.dtype, 77 if np.any(x.array == 0) else 0))
+        self.scalars.pop()
+        if not ok.array.all():
+            raise Retry
+        self.lines.append(f'cf.assert {ok.name}, "a value is not allowed"')
+
     def terms(self, x):
         """`x` with the reduced loops as one first axis, and then the axes of a result."""
         order = [*self.reduced, *(k for k in self.kept if k is not None)]

@@ -39,6 +39,9 @@ PROFILES = {
         5,
         3,
     ),
+    "products": Profile(
+        (1, 2, 3, 5, 6, 12, 16, 25, 32, 47, 64, 96, 150, 290), (2, 2, 3), 60_000, 1_500_000, 4, 20
+    ),
 }
 
 
@@ -89,7 +92,7 @@ class Value:
     """None for a scalar."""
     ulps: float = 0
     slack: float = 0
-    """A result may be off by `ulps` and this much. Such values are only moved, never computed on."""
+    """A result may be off by `ulps` and this much. Such a value is only ever moved."""
 
     @property
     def type(self):
@@ -296,10 +299,11 @@ class Builder:
         live = self.needed_by(results)
         lines = [indent(text, "  ") for name, text in self.statements.items() if name in live]
         arguments = [x for x in self.arguments if x.name in live]
+        signature = ", ".join(f"{x.name}: {x.type}" for x in arguments)
         types = ", ".join(x.type for x in results)
         lines = [
             *(text for name, text in self.globals.items() if name in live),
-            f"func.func @main({', '.join(f'{x.name}: {x.type}' for x in arguments)}) -> ({types}) {{",
+            f"func.func @main({signature}) -> ({types}) {{",
             *lines,
             f"  return {', '.join(x.name for x in results)} : {types}",
             "}\n",

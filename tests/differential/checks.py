@@ -3,11 +3,13 @@
 import ctypes
 import mmap
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
 
 import eqsat
+from eqsat.backends.native import tiles
 from eqsat.compare import as_tuple
 from eqsat.ir.calling import argument_sizes
 from eqsat.ir.interpreter import compute
@@ -69,6 +71,18 @@ def fenced(array, at_end):
     return copy
 
 
+@contextmanager
+def vectors_of(bits):
+    """Tile as for another CPU. LLVM fits the vectors to this one."""
+    other = tiles.host()._replace(vector_bits=bits, registers=16 if bits == 256 else 32)
+    tiles.host.cache_clear()
+    try:
+        with patch.object(tiles, "Host", return_value=other):
+            yield
+    finally:
+        tiles.host.cache_clear()
+
+
 def check(case, random, jax=False):
     """Run one case through the reader, a choice of rules and extractors, and the back ends."""
     with stage("reference"):
@@ -93,7 +107,8 @@ def check(case, random, jax=False):
         assert_agrees(eqsat.evaluate(written, *case.arguments), case)
     with stage("numpy"):
         assert_agrees(result.compile("numpy")(*case.arguments), case)
-    with stage("native"):
+    width = random.choice([128, 256, 256, 512, 512])
+    with stage(f"native with {width}-bit vectors"), vectors_of(width):
         run = result.compile("native", threads=random.choice([1, 2, 3]))
         for at_end in (True, False):
             assert_agrees(run(*(fenced(x, at_end) for x in case.arguments)), case)

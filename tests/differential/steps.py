@@ -10,7 +10,8 @@ from .builder import Builder, Retry, Size, Value, dynamic_ones, listed, numbers,
 from .scalars import FLOATS, bits, casts, info, narrow, ops_on, real
 
 FLOAT_COMBINERS = ["addf"] * 4 + ["maximumf", "minimumf", "maxnumf", "minnumf", "mulf"]
-INTEGER_COMBINERS = ["addi"] * 3 + "muli andi ori xori maxsi minsi maxui minui".split()
+INTEGER_COMBINERS = ["addi"] * 3 + ["muli", "andi", "ori", "xori"]
+INTEGER_COMBINERS += ["maxsi", "minsi", "maxui", "minui"]
 
 
 def operand(b, shape, dtype):
@@ -328,6 +329,10 @@ def _loops_over(b, x, reduces):
         _read_another(b, g, x.dtype if b.chance(0.85) else b.dtype())
     if loops and b.chance(0.15):
         g.position(b.between(0, len(loops) - 1))
+    if loops and b.chance(0.04):
+        g.affine(_window(b, g))
+    if b.chance(0.04):
+        g.add_assert(g.scalars[-1])
     return g
 
 
