@@ -6,12 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from eqsat.backends.native.tiles import default_threads, panel_bytes
-from eqsat.errors import Error
-from eqsat.ir.calling import Executable, close, reference, require_runnable
+from eqsat.backends.numpy_function import numpy_function
+from eqsat.backends.source.jax_writer import JaxWriter
+from eqsat.backends.source.numpy_writer import NumpyWriter
+from eqsat.backends.source.standalone import standalone_module
+from eqsat.errors import Error, import_extra
+from eqsat.ir.calling import close, reference, require_runnable
 from eqsat.ir.program import Program
 from eqsat.planner.plan import Plan
 
-BACKENDS = ("native", "numpy", "reference")
+BACKENDS = ("native", "numpy", "jax", "reference")
 
 
 def compile_program(
@@ -26,12 +30,15 @@ def compile_program(
     computation = close(program)
     require_runnable(computation)
     if backend == "native":
-        from eqsat.backends.native.driver import NativeBody
+        from eqsat.backends.native.driver import native_function
 
-        return Executable(computation, NativeBody(computation, plan, threads or default_threads()))
-    from eqsat.backends.numpy_source import numpy_body
+        return native_function(computation, plan, threads or default_threads())
+    if backend == "jax":
+        import_extra("jax", "jax")
+        from eqsat.backends.jax_function import JaxFunction
 
-    return Executable(computation, numpy_body(computation))
+        return JaxFunction(computation)
+    return numpy_function(computation)
 
 
 def emit(program: Program, plan: Plan, language: str) -> str:
@@ -42,9 +49,7 @@ def emit(program: Program, plan: Plan, language: str) -> str:
 
         return Module(plan).text
     require_runnable(computation)
-    from eqsat.backends.numpy_source import standalone_module
-
-    return standalone_module(computation)
+    return standalone_module((JaxWriter if language == "jax" else NumpyWriter)(computation))
 
 
 def temporary_bytes(plan: Plan) -> int:

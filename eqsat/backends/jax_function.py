@@ -1,0 +1,110 @@
+"""The JAX back end."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import checkify
+
+from eqsat.backends.source.jax_runtime import viewed, with_64_bits
+from eqsat.backends.source.jax_writer import JaxWriter
+from eqsat.backends.source.library import load, with_library
+from eqsat.errors import Error
+from eqsat.ir import sizes
+from eqsat.ir.calling import Computation, argument_sizes, as_argument
+from eqsat.ir.interpreter import compute
+
+
+class JaxFunction:
+    """A program as a function of JAX or numpy arrays, which JAX's transformations can trace.
+
+    Called on data, it raises where the program fails. Under a transformation it cannot.
+    """
+
+    def __init__(self, computation: Computation) -> None:
+        writer = JaxWriter(computation)
+        scope = load(with_library(writer, writer.source))
+        self._function = function = computation.function
+        self.__name__ = function.name
+        self._run, self._may_fail = scope["run"], "checked" in scope
+        self._symbols, self._needs_64_bits = writer.symbols, writer.needs_64_bits
+        checked = (s.name for check in function.checks for s in sizes.symbols(check.condition))
+        self._needed = {*writer.symbols, *checked}
+        self._state = dict(zip(computation.state, compute(list(computation.state.values()))))
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            self._constants = [jax.device_put(x) for x in writer.constants.values()]
+        # JAX finds its compiled code by the identity of the function.
+        self._at_sizes = lru_cache(256)(partial(partial, self._run))
+        self._checked = lru_cache(256)(checkify.checkify)
+
+    def __call__(self, *args: Any) -> Any:
+        function = self._function
+        if len(args) != len(function.inputs):
+            raise Error(f"@{function.name} takes {len(function.inputs)} arguments, not {len(args)}")
+        values: dict[str, int] = {}
+        arrays = [self._argument(k, x, values) for k, x in enumerate(args)]
+        function.check_sizes(values)
+        arrays += [*self._state.values(), *self._constants]
+        known = tuple(values[name] for name in self._symbols)
+        if any(isinstance(x, jax.core.Tracer) for x in args):
+            results = self._traced(known, arrays)
+        else:
+            results = self._on_data(known, arrays)
+        outputs = [
+            viewed(x, p.numpy) if p.unsigned else x for x, p in zip(results, function.outputs)
+        ]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _argument(self, k: int, x: Any, values: dict[str, int]) -> Any:
+        function = self._function
+        port, parameter = function.inputs[k], function.parameters[k]
+        label = f"argument {k} (arg{k}) of @{function.name}"
+        if not isinstance(x, jax.Array):
+            x = as_argument(x, port, label)
+            values |= argument_sizes(port, parameter, x)
+            return x
+        if port.type.dtype.bits == 64 and x.dtype.itemsize < 8 and not jax.config.jax_enable_x64:
+            raise Error(
+                f"{label} must be {port}, but it has dtype {x.dtype}: JAX narrows 64-bit arrays "
+                'unless you call jax.config.update("jax_enable_x64", True)'
+            )
+        is_data = port.scalar and not isinstance(x, jax.core.Tracer)
+        like = np.asarray(x) if is_data else np.broadcast_to(np.zeros((), x.dtype), x.shape)
+        found = argument_sizes(port, parameter, as_argument(like, port, label))
+        if port.scalar and not is_data and self._needed & set(found):
+            raise Error(f"{label} sets a size, so JAX cannot trace it. Name it in static_argnums")
+        values |= found
+        with jax.enable_x64(True):
+            return x.astype(port.numpy).view(port.type.dtype.numpy)
+
+    def _traced(self, known: tuple[int, ...], arrays: list[Any]) -> Any:
+        function = self._function
+        if self._state:
+            raise Error(f"JAX cannot transform @{function.name}, since it has mutable globals")
+        if not jax.config.jax_enable_x64 and any(p.type.dtype.bits == 64 for p in function.outputs):
+            raise Error(
+                f"@{function.name} has a 64-bit result, which JAX would narrow. "
+                'Call jax.config.update("jax_enable_x64", True)'
+            )
+        run = self._at_sizes(*known)
+        with jax.enable_x64(True):
+            arrays = [jax.numpy.asarray(x) for x in arrays]
+        return with_64_bits(run)(*arrays) if self._needs_64_bits else jax.jit(run)(*arrays)
+
+    def _on_data(self, known: tuple[int, ...], arrays: list[Any]) -> Any:
+        function = self._function
+        run = self._at_sizes(*known)
+        with jax.enable_x64(True), jax.core.eval_context():
+            results = jax.jit(self._checked(run) if self._may_fail else run)(*arrays)
+            if self._may_fail:
+                failure, results = results
+                if message := failure.get():
+                    reason = message.removesuffix(" (`check` failed)")
+                    raise Error(f"@{function.name} failed: {reason}")
+        for (name, _), value in zip(function.stores, results[len(function.outputs) :]):
+            if name in self._state:
+                self._state[name] = value
+        return results

@@ -1,0 +1,1 @@
+"""Programs as readable Python source, which the numpy and JAX back ends run and print."""

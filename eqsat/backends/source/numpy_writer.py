@@ -1,0 +1,63 @@
+"""numpy source: views for movement, and BLAS for contractions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from eqsat.backends.source.writer import Writer
+from eqsat.ir import sizes
+from eqsat.ir.attributes import Box, Span
+from eqsat.ir.compute import Contract, Generic
+from eqsat.ir.movement import Concat, Insert, Pad, Window
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.scalar_ops import numpy_name
+from eqsat.ir.sources import Fill
+from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
+
+_IN_F32 = {name: f"np.{name}({{0}})" for name in ("exp", "tanh", "sin", "cos")}
+_IN_F32 |= {"erf": "erf_by_table({0})", "rsqrt": "1 / np.sqrt({0})"}
+"""These are within 4 ulp without a detour through f64."""
+_OPERATORS = {"ac,cb->ab": "{0} @ {1}", "ac,bc->ab": "{0} @ {1}.T", "abd,adc->abc": "{0} @ {1}"}
+
+
+class NumpyWriter(Writer):
+    xp = "np"
+    runtime = "numpy_runtime"
+    decorator = '@np.errstate(all="ignore")\n'
+
+    def template(self, step: Scalar) -> str:
+        in_f32 = step.dtype is DType.f32 and step.op in _IN_F32
+        return _IN_F32[step.op] if in_f32 else super().template(step)
+
+    def result(self, x: Tensor, name: str) -> str:
+        is_fresh = isinstance(x, Pad | Insert | Concat | Contract) or (
+            isinstance(x, Generic) and x.body.results[0].op in ("addf", "subf", "mulf", "divf")
+        )
+        is_own = is_fresh and name not in self.constants and self.computation.results.count(x) == 1
+        return f'np.require({name}, None, "CWE")' if is_own else f'np.array({name}, order="C")'
+
+    def window(self, x: Window, source: str) -> str:
+        if not all(map(sizes.is_affine, x.mapping.index)):
+            return super().window(x, source)
+        loops = [sizes.loop(f"d{k}", n) for k, n in enumerate(x.shape)]
+        indices = [
+            f"({self.sizes.size(start)}, {self.sizes.shape(sizes.stride(i, d) or 0 for d in loops)})"
+            for i, start in zip(x.mapping.index, x.mapping.at((0,) * x.rank))
+        ]
+        return f"strided({', '.join([source, self.sizes.shape(x.shape), *indices])})"
+
+    def pad(self, x: Pad, source: str, value: str) -> str:
+        where = self.sizes.slices(Box(map(Span, x.padding.low, x.x.shape)), x.shape)
+        border = f"np.broadcast_to({value}, {self.sizes.shape(x.shape)})"
+        return f"inserted({border}, np.s_[{where}], {source})"
+
+    def contraction(self, x: Contract, args: Sequence[str]) -> str:
+        spec = repr(x.einsum)
+        if x.dtype.is_float and x.dtype.bits == 16:
+            wide = ", ".join(f"{a}.astype(np.float32)" for a in args)
+            return f"add_product({spec!r}, {wide}).astype({numpy_name(x.dtype)})"
+        if x.dtype.is_float and not (isinstance(x.init, Fill) and not x.init.value.detail):
+            return f"add_product({spec!r}, {', '.join(args)})"
+        product = _OPERATORS.get(spec, f"matrix_product({spec!r}, {{0}}, {{1}})")
+        return f"{args[2]} + {product.format(*args)}"

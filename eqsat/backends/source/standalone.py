@@ -1,0 +1,65 @@
+"""A module that defines `main`, and does not import eqsat."""
+
+from __future__ import annotations
+
+from eqsat.backends.source import text
+from eqsat.backends.source.library import with_library
+from eqsat.backends.source.writer import Writer
+from eqsat.ir import sizes
+from eqsat.ir.interpreter import compute
+from eqsat.ir.program import Port
+from eqsat.ir.scalar_ops import numpy_name
+from eqsat.ir.sources import Parameter
+
+
+def standalone_module(writer: Writer) -> str:
+    initial = writer.computation.state
+    state = dict(zip(initial, compute(list(initial.values()))))
+    constants = "".join(f"    {text.array(x)},\n" for x in writer.constants.values())
+    globals_ = "".join(f"    {name!r}: {text.array(x)},\n" for name, x in state.items())
+    parts = [
+        *[f"CONSTANTS = [\n{constants}]\n"] * bool(constants),
+        *[f"STATE = {{\n{globals_}}}\n"] * bool(state),
+        writer.source,
+        _main(writer),
+    ]
+    return '"""Written by eqsat."""\n\n' + with_library(writer, "\n\n".join(parts))
+
+
+def _main(writer: Writer) -> str:
+    function, state = writer.computation.function, writer.computation.state
+    args = [f"arg{k}" for k in range(len(function.inputs))]
+    checks = [
+        f"require({writer.sizes.size(check.condition)}, {check.message!r})"
+        for check in function.checks
+    ]
+    lines, found = [], {}
+    for name, port, parameter in zip(args, function.inputs, function.parameters):
+        shape = tuple(n if isinstance(n, int) else None for n in port.type.shape)
+        lines.append(f"{name} = argument({name}, {_type(port)}, {shape}, {name!r})")
+        lines += [f"{name} = viewed({name}, {numpy_name(port.type.dtype)})"] * port.unsigned
+        for axis, n in enumerate(port.type.shape):
+            found.update({symbol.name: f"{name}.shape[{axis}]" for symbol in sizes.symbols(n)})
+        if isinstance(parameter, Parameter):
+            found[parameter.name] = f"int({name})"
+    lines += [f"{local} = {found[name]}" for name, local in writer.sizes.variables.items()]
+    lines += checks
+    arrays = [*args, *["*STATE.values()"] * bool(state), *["*CONSTANTS"] * bool(writer.constants)]
+    lines.append(
+        f"results = {writer.call([writer.sizes.variables[s] for s in writer.symbols], arrays)}"
+    )
+    lines += [
+        f"STATE[{name!r}] = results[{k}]"
+        for k, (name, _) in enumerate(function.stores, len(function.outputs))
+        if name in state
+    ]
+    outputs = [
+        f"viewed(results[{k}], {_type(port)})" if port.unsigned else f"results[{k}]"
+        for k, port in enumerate(function.outputs)
+    ]
+    lines.append(f"return {outputs[0] if len(outputs) == 1 else text.tuple_of(outputs)}")
+    return text.function(f"main({', '.join(args)})", lines)
+
+
+def _type(port: Port) -> str:
+    return f"np.{port.numpy.name}" if port.unsigned else numpy_name(port.type.dtype)

@@ -1,0 +1,213 @@
+"""Writes a computation as one Python function, in whatever numpy and JAX spell alike."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from eqsat.backends.source import text
+from eqsat.backends.source.text import tuple_of
+from eqsat.ir import scalar, sizes
+from eqsat.ir.attributes import IndexMap
+from eqsat.ir.calling import Computation
+from eqsat.ir.compute import Contract, Generic, Reduce, combining_body
+from eqsat.ir.graph import postorder
+from eqsat.ir.interpreter import compute
+from eqsat.ir.movement import (
+    Broadcast,
+    Concat,
+    Gather,
+    Insert,
+    Pad,
+    Reshape,
+    Slice,
+    Transpose,
+    Window,
+)
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.scalar_ops import OPS, numpy_name
+from eqsat.ir.sizes import Shape
+from eqsat.ir.sources import Constant, Empty, Fill, Iota
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.ir.types import Array, DType
+from eqsat.planner.plan import is_known
+
+_REDUCERS = {
+    "addf": "float_sum",
+    "addi": "integer_sum",
+    "maximumf": "float_max",
+    "minimumf": "float_min",
+}
+_ON_INTEGERS = {"maxsi": "max", "minsi": "min"}
+_ON_BOOLS = {"ori": "any", "andi": "all"}
+
+
+class Writer:
+    """The source of `run(*sizes, *arrays, *constants)`, which gives a list of results.
+
+    It calls `primitives`, and the functions of `runtime`, which come first.
+    """
+
+    xp: str
+    """The name of the array module."""
+    runtime: str
+    """The name of a module beside this one."""
+    imports: tuple[str, ...] = ()
+    decorator = ""
+
+    def __init__(self, computation: Computation) -> None:
+        self.computation = computation
+        self.sizes = text.SizeNames()
+        self._lines: list[str] = []
+        ahead = _known_ahead(computation.results)
+        self.order = postorder(computation.results, lambda x: () if x in ahead else self.reads(x))
+        fixed = [x for x in self.order if x in ahead]
+        self.constants: dict[str, Array] = {f"c{k}": x for k, x in enumerate(compute(fixed))}
+        names = {x: f"arg{k}" for k, x in enumerate(computation.parameters)}
+        names.update(zip(fixed, self.constants))
+        parameters = list(names.values())
+        self._write_steps(names)
+        self.symbols = list(self.sizes.variables)
+        """The dynamic sizes that `run` takes."""
+        header = f"run({', '.join([*self.sizes.variables.values(), *parameters])})"
+        self.source = self.decorator + text.function(header, self._lines)
+
+    @staticmethod
+    def adapted(source: str) -> str:
+        """Source that was written for numpy, as this array module needs it."""
+        return source
+
+    def call(self, sizes: Sequence[str], arrays: Sequence[str]) -> str:
+        """How a standalone module calls `run`."""
+        return f"run({', '.join([*sizes, *arrays])})"
+
+    def reads(self, x: Tensor) -> Sequence[Tensor]:
+        """The tensors whose values the source of `x` uses."""
+        return x.operands
+
+    def template(self, step: Scalar) -> str:
+        """How a scalar op is spelled, in the form of `ScalarOp.source`."""
+        return OPS[step.op].source
+
+    def result(self, x: Tensor, name: str) -> str:
+        return name
+
+    def window(self, x: Window, source: str) -> str:
+        """Where no two axes share a loop, each is indexed alone, by a small array."""
+        loops = [sorted(int(s.name[1:]) for s in sizes.loops(i)) for i in x.mapping.index]
+        order = [axis for used in loops for axis in used]
+        indices = self._indices(x.mapping)
+        if len(set(order)) == len(order):
+            pairs = (f"({i}, {tuple(used)})" for i, used in zip(indices, loops))
+            return f"take_each({source}, {self.sizes.shape(x.shape)}, {', '.join(pairs)})"
+        arrays = (f"np.asarray({i})" for i in indices)
+        return self._spread(f"gather({source}, {', '.join(arrays)})", x.shape)
+
+    def pad(self, x: Pad, source: str, value: str) -> str:
+        raise NotImplementedError
+
+    def contraction(self, x: Contract, args: Sequence[str]) -> str:
+        raise NotImplementedError
+
+    def _write_steps(self, names: dict[Tensor, str]) -> None:
+        results = self.computation.results
+        steps = {x: self.reads(x) for x in self.order if x not in names}
+        uses = Counter([*results, *(y for reads in steps.values() for y in reads)])
+        for k, (x, reads) in enumerate(steps.items()):
+            value = self._tensor(x, [names[y] for y in reads])
+            names[x] = f"v{k}"
+            self._lines.append(f"v{k} = {value}  # {x.dtype}{self.sizes.shape(x.shape)}")
+            uses.subtract(reads)
+            done = [names[y] for y in dict.fromkeys(reads) if y in steps and not uses[y]]
+            if done and self.xp == "np":  # XLA frees memory by itself.
+                self._lines.append(f"del {', '.join(done)}")
+        self._lines.append(f"return [{', '.join(self.result(x, names[x]) for x in results)}]")
+
+    def _tensor(self, x: Tensor, args: list[str]) -> str:
+        match x:
+            case Fill():
+                return self._spread(text.literal(x.value), x.shape)
+            case Empty():
+                return self._spread(text.literal(scalar.const(0, x.dtype)), x.shape)
+            case Iota():
+                return self._spread(f"np.int64({self._indices(x.mapping)[0]})", x.shape)
+            case Slice():
+                return f"{args[0]}[{self.sizes.slices(x.box, x.x.shape)}]"
+            case Reshape():
+                return f"{args[0]}.reshape({self.sizes.shape(x.shape)})"
+            case Transpose():
+                return f"{args[0]}.transpose({x.order})"
+            case Broadcast():
+                index = (":" if k in x.spread.source_axes else "None" for k in range(x.rank))
+                return self._spread(f"{args[0]}[{', '.join(index)}]", x.shape)
+            case Window():
+                return self.window(x, args[0])
+            case Pad():
+                return self.pad(x, *args)
+            case Insert():
+                return f"inserted({args[1]}, np.s_[{self.sizes.slices(x.box, x.shape)}], {args[0]})"
+            case Concat():
+                return f"{self.xp}.concatenate({tuple_of(args)}, {x.axis})"
+            case Gather():
+                return f"gather({', '.join(args)})"
+            case Generic():
+                return self._everywhere(x.body.results[0], args, x.shape)
+            case Contract():
+                return self.contraction(x, args)
+        assert isinstance(x, Reduce)
+        return self._reduction(x, args[: len(x.xs)], args[len(x.xs) :])
+
+    def _reduction(self, x: Reduce, xs: list[str], inits: list[str]) -> str:
+        if x.body.combiner is None:
+            step = self._define(x.body)
+            return (
+                f"reduce_in_order({step}, {tuple_of(xs)}, {x.axes}, {tuple_of(inits)})[{x.result}]"
+            )
+        op, term = x.body.combiner
+        terms = f"{self._everywhere(term, xs, x.xs[0].shape)}, {x.axes}"
+        if op in _REDUCERS:
+            return f"{_REDUCERS[op]}({terms}, {inits[0]})"
+        combine = combining_body(op, x.dtype).results[0]
+        plain = (_ON_BOOLS if x.dtype is DType.i1 else _ON_INTEGERS).get(op)
+        if plain and all(sizes.at_most(1, x.xs[0].shape[axis]) for axis in x.axes):
+            return self._spell(combine, [inits[0], f"{self.xp}.{plain}({terms})"])
+        pair = self._spell(combine, ["a", "b"])
+        return f"reduce_pairwise(lambda a, b: {pair}, {terms}, {inits[0]})"
+
+    def _spell(self, step: Scalar, args: list[str]) -> str:
+        kind, detail = numpy_name(step.dtype), repr(step.detail)
+        return self.template(step).format(*args, t=kind, bytes=step.dtype.bytes, detail=detail)
+
+    def _spread(self, value: str, shape: Shape) -> str:
+        return f"{self.xp}.broadcast_to({value}, {self.sizes.shape(shape)})"
+
+    def _indices(self, mapping: IndexMap) -> list[str]:
+        if mapping.shape:
+            names = ", ".join(f"d{k}" for k in range(len(mapping.shape)))
+            grid = f"np.indices({self.sizes.shape(mapping.shape)}, np.int64, sparse=True)"
+            self._lines.append(f"[{names}] = {grid}")
+        return [self.sizes.size(i) for i in mapping.index]
+
+    def _everywhere(self, value: Scalar, args: Sequence[str], shape: Shape) -> str:
+        lines, [last] = text.scalars([value], args, self._spell)
+        self._lines += lines
+        varies = any(s.op == "arg" for s in scalar.walk([value]))
+        return last if varies else self._spread(last, shape)
+
+    def _define(self, body: scalar.Body) -> str:
+        name, args = f"step{len(self._lines)}", [f"x{k}" for k in range(len(body.inputs))]
+        lines, results = text.scalars(body.results, args, self._spell)
+        source = text.function(
+            f"{name}({', '.join(args)})", [*lines, f"return {tuple_of(results)}"]
+        )
+        self._lines += source.split("\n")[:-1]
+        return name
+
+
+def _known_ahead(results: Sequence[Tensor]) -> set[Tensor]:
+    """The tensors that are worth computing once, before any call."""
+    known: set[Tensor] = set()
+    for x in walk(results):
+        if is_known(x, known.issuperset(x.operands)):
+            known.add(x)
+    return {x for x in known if isinstance(x, Constant | Generic | Reduce | Contract | Gather)}

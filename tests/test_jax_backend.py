@@ -1,0 +1,109 @@
+"""The JAX back end under JAX's transformations, against the same function written in JAX."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import eqsat
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+pytestmark = pytest.mark.filterwarnings("error:.*requested dtype")
+rng = np.random.default_rng(0)
+X, W = (rng.normal(size=shape).astype(np.float32) for shape in [(4, 8), (8, 3)])
+
+
+def compiled(function, *args):
+    return eqsat.jit(function).optimize(*args).compile("jax")
+
+
+def layer(np, x, w):
+    h = np.pad(np.maximum(x @ w, 0.1), 1)[::-1]
+    e = np.exp(h - h.max(1, keepdims=True))
+    return (np.tanh(e / e.sum(1, keepdims=True)) * h).sum()
+
+
+def widened(np, x, w):
+    """With f64 and i64 inside, as exported layer norms and lookups have."""
+    return layer(np, x.astype(float)[np.array([3, 0, 0, 1])], w).astype(np.float32)
+
+
+TRANSFORMS = {
+    "jit": jax.jit,
+    "grad": lambda f: jax.grad(f, 1),
+    "jit of grad": lambda f: jax.jit(jax.grad(f)),
+    "grad of jit": lambda f: jax.grad(jax.jit(f)),
+    "second derivative": lambda f: jax.grad(lambda x, w: jax.grad(f)(x, w).sum()),
+    "vmap of grad": lambda f: lambda x, w: jax.vmap(jax.grad(f), (0, None))(jnp.stack([x, -x]), w),
+}
+
+
+@pytest.mark.parametrize("function", [layer, widened])
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_transformations(transform, function):
+    run = compiled(lambda x, w: function(np, x, w), X, W)
+    with jax.enable_x64(True):
+        expected = jax.jit(transform(lambda x, w: function(jnp, x, w)))(X, W)
+    np.testing.assert_allclose(transform(run)(X, W), expected, rtol=1e-4, atol=1e-5, strict=True)
+
+
+def test_gradient_of_convolution():
+    w = W[0]
+    run = compiled(lambda x, w: (sliding_window_view(x, 3, 1) @ w).sum(), X, w)
+    expected = [X[:, k : k + 6].sum() for k in range(3)]
+    np.testing.assert_allclose(jax.grad(run, 1)(X, w), expected, rtol=1e-5)
+
+
+def test_f64_inside_is_not_narrowed_under_jit():
+    x = np.ones(2, np.float32)
+    run = compiled(lambda x: ((x.astype("f8") + 2.0**-40) ** 2 - 1).astype("f4"), x)
+    assert jax.jit(run)(x).tolist() == [2.0**-39] * 2
+
+
+def test_64_bit_arguments_and_results_need_x64_under_jit():
+    takes = compiled(lambda x: x.astype("f4"), np.ones(2))
+    gives = compiled(lambda x: x.astype("i8") << 40, X)
+    for run, x in (takes, np.ones(2)), (gives, X):
+        with pytest.raises(eqsat.Error, match="jax_enable_x64"):
+            jax.jit(run)(x)
+        with jax.enable_x64(True):
+            np.testing.assert_array_equal(jax.jit(run)(x), run(x), strict=True)
+
+
+def test_sizes_are_checked_under_jit():
+    program = eqsat.parse("""
+      func.func @main(%x: tensor<?xf32>, %n: index) -> tensor<?xf32> {
+        %y = tensor.extract_slice %x[1] [%n] [1] : tensor<?xf32> to tensor<?xf32>
+        return %y : tensor<?xf32>
+      }""")
+    run = eqsat.optimize(program).compile("jax")
+    np.testing.assert_array_equal(jax.jit(run, static_argnums=1)(X[0], 3), X[0, 1:4])
+    with pytest.raises(eqsat.Error):
+        jax.jit(run, static_argnums=1)(X[0], 8)
+    with pytest.raises(eqsat.Error, match="static_argnums"), jax.enable_x64(True):
+        jax.jit(run)(X[0], 3)
+
+
+SHARDED = """
+import jax, numpy as np, eqsat
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+
+rng = np.random.default_rng(0)
+x, w = rng.normal(size=(8, 6)).astype("f4"), rng.normal(size=(6, 4)).astype("f4")
+f = lambda x: np.tanh(x @ w) - x.mean()
+run = eqsat.jit(f).optimize(x).compile("jax")
+rows = NamedSharding(Mesh(np.array(jax.devices("cpu")), ["rows"]), P("rows"))
+for y in run(jax.device_put(x, rows)), jax.jit(run, in_shardings=rows)(x):
+    np.testing.assert_allclose(y, f(x), atol=1e-5)
+    print([shard.data.shape for shard in y.addressable_shards])
+"""
+
+
+def test_runs_sharded_over_two_devices():
+    environment = {**os.environ, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    output = subprocess.check_output([sys.executable, "-c", SHARDED], env=environment, text=True)
+    assert output.splitlines() == ["[(4, 4), (4, 4)]"] * 2
