@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from eqsat.ir import scalar, sizes
+from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import OPS
-from eqsat.planner.nest import Buffer, Nest, fold_terms, points
+from eqsat.ir.sizes import Size, Symbol
+from eqsat.planner.layout import is_weight, product_along
+from eqsat.planner.nest import Buffer, Nest, fold_terms, loops_of, points
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,16 @@ class Work:
     contraction_flops: int = 0
     bytes_read: int = 0
     bytes_written: int = 0
+    constant_bytes: int = 0
+    """The part of `bytes_read` that is weights, which no recent kernel has left in the cache."""
+    result_bytes: int = 0
+    """The part of `bytes_written` that is results, for which each call takes new memory."""
+    contraction_outputs: int = 0
+    """The sums that contractions start and finish, which is most of the work of a shallow one."""
+    accesses: int = 0
+    """Elements loaded or stored outside the steps of a matrix product, cached or not."""
+    scattered: int = 0
+    """The accesses that go one element at a time: strided, gathered, or in an in-order fold."""
 
     def __add__(self, other: Work) -> Work:
         return Work(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
@@ -39,24 +53,59 @@ class Work:
 
 def kernel_work(nests: Sequence[Nest], local: Collection[Buffer]) -> Work:
     """The work of nests that run as one kernel. `local` buffers never leave the cache."""
-    flops = weighted = contraction = written = 0
-    read: dict[Buffer, int] = {}
+    total: Counter[str] = Counter(launches=1)
+    read: Counter[Buffer] = Counter()
     for nest in nests:
-        times = dict.fromkeys(nest.scalars, nest.points)
-        for fold in nest.folds:
-            steps = nest.points * points(fold.detail.loops)
-            times.update(dict.fromkeys(scalar.walk(fold_terms(fold)), steps))
-            if fold.detail.combiner == "dot":
-                contraction += 2 * steps
-            elif fold.detail.combiner:
-                flops, weighted = flops + steps, weighted + steps * OPS[fold.detail.combiner].work
-        for s, count in times.items():
-            if s.op in OPS:
-                flops, weighted = flops + count, weighted + count * OPS[s.op].work
-            elif s.op == "load" and s.detail.buffer not in local:
-                touched = min(count, points(sizes.loops(s.detail.address)))
-                read[s.detail.buffer] = read.get(s.detail.buffer, 0) + touched
-        if nest.store.buffer not in local:
-            written += nest.points * nest.store.buffer.dtype.bytes
-    moved = sum(min(n, sizes.estimate(b.size)) * b.dtype.bytes for b, n in read.items())
-    return Work(1, 0, flops, weighted, contraction, moved, written)
+        _count_nest(nest, total, read)
+        if (buffer := nest.store.buffer) not in local:
+            total["bytes_written"] += nest.points * buffer.dtype.bytes
+            total["result_bytes"] += nest.points * buffer.dtype.bytes * (buffer.role == "result")
+    for buffer, count in read.items():
+        if buffer not in local:
+            size = min(count, sizes.estimate(buffer.size)) * buffer.dtype.bytes
+            total["bytes_read"] += size
+            total["constant_bytes"] += size * (buffer.role == "constant")
+    return Work(**total)
+
+
+def _count_nest(nest: Nest, total: Counter[str], read: Counter[Buffer]) -> None:
+    def count_op(op: str, count: int) -> None:
+        total["flops"] += count
+        total["weighted_flops"] += count * OPS[op].work
+
+    def count_access(address: Size, count: int, lanes: Sequence[Symbol]) -> None:
+        total["accesses"] += count
+        if not any(sizes.stride(address, loop) in (0, 1) for loop in lanes):
+            total["scattered"] += count
+
+    vector = [loop for loop in nest.loops if loop.name == nest.vector]
+    product = product_along(nest, nest.vector)
+    times = dict.fromkeys(nest.scalars, nest.points)
+    fold_of: dict[Scalar, Scalar] = {}
+    for fold in nest.folds:
+        steps, terms = nest.points * points(fold.detail.loops), scalar.walk(fold_terms(fold))
+        times.update(dict.fromkeys(terms, steps))
+        fold_of.update(dict.fromkeys(terms, fold))
+        if fold.detail.combiner == "dot":
+            total["contraction_flops"] += 2 * steps
+            total["contraction_outputs"] += nest.points
+        elif fold.detail.combiner:
+            count_op(fold.detail.combiner, steps)
+    if product:
+        # The factor across the lanes is computed once into a panel, and the other once a vector.
+        rows = max(1, points(product.rows))
+        times.update({s: times[s] // 8 for s in scalar.walk([product.scalars])})
+        times.update({s: times[s] // rows for s in scalar.walk([product.vectors])})
+    count_access(nest.store.address, nest.points, vector)
+    for s, count in times.items():
+        if s.op in OPS:
+            count_op(s.op, count)
+        elif s.op == "load":
+            touched = points(sizes.loops(s.detail.address)) if not s.args else count
+            read[s.detail.buffer] += touched
+            inside = fold_of.get(s)
+            lanes = vector or (inside.detail.loops if inside and inside.detail.combiner else ())
+            lanes = [v for v in lanes if not any(v in loops_of(index) for index in s.args)]
+            in_product = product and inside is product.fold
+            if not (product and in_product and (s is product.scalars or is_weight(s))):
+                count_access(s.detail.address, count, lanes)
