@@ -7,18 +7,21 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from eqsat.errors import Error
 from eqsat.ir.calling import reference
 from eqsat.ir.program import Program
+from eqsat.ir.tensor import Tensor
 from eqsat.report import Figures, Report
 from eqsat.result import Result
 from eqsat.rewrite.egraph import EGraph
 from eqsat.rewrite.engine import Engine, Limits
 from eqsat.rewrite.library import Rules, select_rules
+from eqsat.selection import memo
 from eqsat.selection.cost import CostModel, call_plugin, cost_model
-from eqsat.selection.judge import Judge
+from eqsat.selection.judge import Judge, entry_plan
 from eqsat.selection.pricing import price
 from eqsat.selection.problem import Extractor
 from eqsat.selection.solve import find_extractor, seconds_allowed, solve
@@ -43,18 +46,41 @@ def optimize(
     time_limit: float | None = None,
     node_limit: int | None = None,
     fallback: bool = True,
+    cache: bool = True,
 ) -> Result:
-    """The cheapest equal program that the rules reach. The time limit covers both halves."""
-    seconds = seconds_allowed(time_limit)
-    model, chosen, deadline = (
-        cost_model(cost),
-        find_extractor(extractor),
-        time.monotonic() + seconds,
-    )
-    egraph = saturate(
-        program, rules, numerics, time_limit=seconds * _SATURATION_SHARE, node_limit=node_limit
-    )
-    return extract(egraph, model, chosen, time_limit=_left(deadline), fallback=fallback)
+    """The cheapest equal program that the rules reach. The time limit covers both halves.
+
+    With `cache`, the choice for a large program is kept on disk for the next call like it.
+    """
+    _require_program(program)
+    started, seconds = time.monotonic(), seconds_allowed(time_limit)
+    model, chosen, selected = cost_model(cost), find_extractor(extractor), select_rules(rules)
+    results: list[Result] = []
+
+    def search() -> memo.Choice | None:
+        """The choice, if another run would make the same."""
+        share = seconds * _SATURATION_SHARE
+        egraph = saturate(program, selected, numerics, time_limit=share, node_limit=node_limit)
+        result, stored = _extract(egraph, model, chosen, started + seconds, fallback)
+        results.append(result)
+        if egraph.stop_reason == "time_limit" or time.monotonic() - started > share:
+            return None
+        return memo.Choice(egraph, result.program.roots, stored, result.report, result.derivation)
+
+    repeats = type(model).choose is CostModel.choose
+    with _collector_paused():
+        if not (cache and repeats and memo.may_remember(program, selected, cost, extractor)):
+            search()
+            return results[0]
+        names = [rule.name for rule in selected]
+        options = (names, numerics, cost, extractor, seconds, node_limit, fallback)
+        if (choice := memo.recall(program, options, search)) is None:
+            return results[0]
+        best = program.with_roots(choice.roots)
+        plan = entry_plan(best, choice.stored)
+    taken = time.monotonic() - started
+    report = replace(choice.report, saturation_seconds=0.0, extraction_seconds=taken)
+    return Result(best, plan, report, choice.egraph, choice.derivation, model)
 
 
 def saturate(
@@ -95,34 +121,41 @@ def extract(
     """
     if not isinstance(egraph, EGraph):
         raise Error(f"expected an EGraph from eqsat.saturate, not {type(egraph).__name__}")
-    started, model = time.monotonic(), cost_model(cost)
-    deadline = started + seconds_allowed(time_limit)
+    deadline = time.monotonic() + seconds_allowed(time_limit)
     with _collector_paused():
-        priced = price(egraph, model)
-        judge = Judge(egraph.program, priced, model)
-        # Planning the answer will take about as long as all this did.
-        reserve = time.monotonic() - started
-        solution = solve(priced.problem, extractor, 0.9 * _left(deadline - reserve))
-        best = raw = judge.assess(solution.choices, as_stored=not fallback)
-        if fallback:
-            judge.search_around(solution.choices, deadline)
-            best = call_plugin(model.choose, judge.ranked(), _left(deadline))
-        derivation = egraph.derivation(priced.chosen(best.choices)) if best.choices else []
-        report = Report(
-            before=Figures.of(judge.original.plan, model),
-            after=Figures.of(best.plan, model),
-            cost_unit=model.unit,
-            stop_reason=egraph.stop_reason,
-            rules_used=dict(sorted(Counter(firing.rule for firing in derivation).items())),
-            fell_back=best is judge.original and raw.rank > best.rank,
-            extracted_cost=raw.cost,
-            optimal=solution.optimal,
-            classes=len(egraph.classes),
-            nodes=egraph.node_count,
-            saturation_seconds=egraph.seconds,
-            extraction_seconds=time.monotonic() - started,
-        )
-    return Result(best.program, best.plan, report, egraph, tuple(derivation))
+        return _extract(egraph, cost_model(cost), find_extractor(extractor), deadline, fallback)[0]
+
+
+def _extract(
+    egraph: EGraph, model: CostModel, extractor: Extractor, deadline: float, fallback: bool
+) -> tuple[Result, frozenset[Tensor]]:
+    """The result, and what its plan was told to store."""
+    started = time.monotonic()
+    priced = price(egraph, model)
+    judge = Judge(egraph.program, priced, model)
+    # Planning the answer will take about as long as all this did.
+    reserve = time.monotonic() - started
+    solution = solve(priced.problem, extractor, 0.9 * _left(deadline - reserve))
+    best = raw = judge.assess(solution.choices, as_stored=not fallback)
+    if fallback:
+        judge.search_around(solution.choices, deadline)
+        best = call_plugin(model.choose, judge.ranked(), _left(deadline))
+    derivation = egraph.derivation(priced.chosen(best.choices)) if best.choices else []
+    report = Report(
+        before=Figures.of(judge.original.plan, model),
+        after=Figures.of(best.plan, model),
+        cost_unit=model.unit,
+        stop_reason=egraph.stop_reason,
+        rules_used=dict(sorted(Counter(firing.rule for firing in derivation).items())),
+        fell_back=best is judge.original and raw.rank > best.rank,
+        extracted_cost=raw.cost,
+        optimal=solution.optimal,
+        classes=len(egraph.classes),
+        nodes=egraph.node_count,
+        saturation_seconds=egraph.seconds,
+        extraction_seconds=time.monotonic() - started,
+    )
+    return Result(best.program, best.plan, report, egraph, tuple(derivation), model), best.stored
 
 
 def _require_program(program: object) -> None:

@@ -9,9 +9,11 @@ from eqsat.selection.cost import CostModel, cost_model
 from eqsat.selection.gym import Serialized, read_egraph
 from eqsat.selection.improve import improve
 from eqsat.selection.judge import Candidate
+from eqsat.selection.ordered import rewrite_in_order
 from eqsat.selection.pricing import serialize
 from eqsat.selection.problem import Extractor, Node, Problem, Solution
 from eqsat.selection.solve import solve
+from eqsat.selection.timing import example_arguments, program_of, time_calls
 
 __all__ = [
     "Candidate",
@@ -25,10 +27,14 @@ __all__ = [
     "Solution",
     "Work",
     "cost_model",
+    "example_arguments",
     "import_extra",
     "improve",
+    "program_of",
     "read_egraph",
+    "rewrite_in_order",
     "serialize",
     "solve",
+    "time_calls",
     "write_atomically",
 ]

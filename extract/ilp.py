@@ -174,7 +174,7 @@ class _Model:
     def solve(
         self, start: Mapping[int, int], seconds: float
     ) -> tuple[list[float] | None, float, bool]:
-        """The weight of each node if any was found, a lower bound, and whether it ran to its end."""
+        """The weight of each node if it found any, a lower bound, and whether it finished."""
         highs, count = self.highs, len(self.problem.nodes)
         if self.is_integer:
             values = [0.0] * highs.getNumCol()

@@ -1,23 +1,42 @@
 """The default cost model: launches, arithmetic and memory traffic, in seconds."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import os
 
 from eqsat.extraction import CostModel, Work
 
+from .profile import Profile, read_profile
 
-@dataclass(frozen=True)
+
 class Roofline(CostModel):
-    launch_seconds: float = 1e-6
-    ops_per_second: float = 8e10
-    contraction_flops_per_second: float = 1.3e11
-    bytes_per_second: float = 3e10
-    overlap: float = 0.5
-    """How much of the shorter of arithmetic and traffic hides behind the longer."""
-    unit: str = "s"
+    """`profile` is a `Profile`, the path of one, or the name of a built-in one."""
+
+    unit = "s"
+
+    def __init__(self, profile: Profile | str | os.PathLike[str] = "cpu") -> None:
+        self.profile = profile if isinstance(profile, Profile) else read_profile(profile)
 
     def cost(self, work: Work) -> float:
-        arithmetic = work.weighted_flops / self.ops_per_second
-        arithmetic += work.contraction_flops / self.contraction_flops_per_second
-        traffic = work.bytes_moved / self.bytes_per_second
-        busy = arithmetic + traffic - self.overlap * min(arithmetic, traffic)
-        return work.launches * self.launch_seconds + busy
+        machine = self.profile
+        arithmetic = (
+            work.weighted_flops / machine.ops_per_second
+            + work.accesses / machine.accesses_per_second
+            + work.scattered / machine.scattered_per_second
+            + work.contraction_flops / machine.contraction_flops_per_second
+            + work.contraction_outputs / machine.contraction_outputs_per_second
+        )
+        cached = min(work.bytes_moved - work.constant_bytes, machine.cache_bytes)
+        traffic = (
+            cached / machine.cache_bytes_per_second
+            + (work.bytes_moved - cached) / machine.memory_bytes_per_second
+        )
+        # The allocator reuses small blocks. It maps large ones afresh, and the system zeroes them.
+        fresh = work.result_bytes if work.result_bytes >= machine.fresh_bytes else 0
+        return (
+            work.launches * machine.launch_seconds
+            + fresh / machine.fresh_bytes_per_second
+            + arithmetic
+            + traffic
+            - machine.overlap * min(arithmetic, traffic)
+        )

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--choices",
         metavar="CHOICES.json",
-        help="take an outside extractor's answer for what `eqsat saturate` wrote with these options",
+        help="an extractor's answer for what `eqsat saturate` wrote with these options",
     )
 
 

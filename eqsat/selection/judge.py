@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+from eqsat import backends
 from eqsat.ir.calling import close
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor
@@ -45,17 +47,20 @@ class Candidate:
     @cached_property
     def plan(self) -> Plan:
         """The plan that runs: the entry function's, with its globals resolved."""
-        program, entry = self.program, self.program.entry
-        if len(program.functions) == 1 and not program.globals:
-            return self.whole_plan
-        # Riding along as effects, the stored tensors have their globals resolved too.
-        functions = list(program.functions)
-        functions[program.entry_index] = replace(entry, effects=(*entry.effects, *self.stored))
-        closed, count = (
-            close(replace(program, functions=tuple(functions))).results,
-            len(entry.roots),
-        )
-        return make_plan(closed[:count], frozenset(closed[count:]))
+        is_plain = len(self.program.functions) == 1 and not self.program.globals
+        return self.whole_plan if is_plain else entry_plan(self.program, self.stored)
+
+    def compile(self) -> Callable[..., Any]:
+        """The plan on the native back end."""
+        return backends.compile_program(self.program, self.plan, "native", None)
+
+
+def entry_plan(program: Program, stored: frozenset[Tensor]) -> Plan:
+    # Riding along as effects, the stored tensors have their globals resolved too.
+    functions, entry = list(program.functions), program.entry
+    functions[program.entry_index] = replace(entry, effects=(*entry.effects, *stored))
+    closed = close(replace(program, functions=tuple(functions))).results
+    return make_plan(closed[: len(entry.roots)], frozenset(closed[len(entry.roots) :]))
 
 
 class Judge:
@@ -65,7 +70,7 @@ class Judge:
         self.original = self._planned(given.roots, None, frozenset())
 
     def assess(self, choices: Mapping[int, int], *, as_stored: bool = False) -> Candidate:
-        """The chosen program. The planner decides what is stored, or `as_stored` the choices too."""
+        """The chosen program. With `as_stored`, what the choices store is stored."""
         built = self.priced.build(choices)
         roots = tuple(built[root] for root in self.priced.problem.roots)
         stored = self.priced.stored(built).difference(roots) if as_stored else frozenset()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from eqsat.ir import sizes
 from eqsat.ir.compute import Contract, Generic, Reduce
@@ -54,40 +56,61 @@ class Priced:
         return list(dict.fromkeys(enode for enode in found if enode))
 
 
+class _Held(NamedTuple):
+    """What reading all of a stored value touches."""
+
+    size: int
+    """In bytes. A view that repeats its source takes no more than that does."""
+    is_known: bool
+
+    def read(self, most: float = math.inf) -> Work:
+        size = int(min(self.size, most))
+        return Work(bytes_read=size, constant_bytes=size * self.is_known)
+
+
 def price(egraph: EGraph, model: CostModel) -> Priced:
     @cache
-    def cost(work: Work) -> float:
-        return checked(model.cost, work)
+    def load_cost(held: _Held) -> float:
+        return checked(model.cost, held.read())
 
     @cache
-    def load_cost(size: int) -> float:
-        return cost(Work(bytes_read=size))
-
-    @cache
-    def options(head: Tensor, known: bool) -> list[tuple[int, tuple[int, ...], float, int]]:
+    def options(
+        head: Tensor, operands: tuple[_Held, ...]
+    ) -> list[tuple[int, tuple[int, ...], float, int]]:
         return [
-            (mode, modes, cost(work), _tie(head, mode)) for mode, modes, work in _ways(head, known)
+            (mode, modes, checked(model.cost, work), _tie(head, mode))
+            for mode, modes, work in _ways(head, operands)
         ]
 
-    known: set[int] = set()
+    held = _holdings(egraph)
     nodes: list[Node] = []
     enodes: list[ENode | None] = []
     for eclass, members in enumerate(egraph.classes):
         for enode in members:
-            if known.issuperset(enode.children) and is_known(enode.head, True):
-                known.add(eclass)
-    for eclass, members in enumerate(egraph.classes):
-        for enode in members:
-            ahead = eclass in known and known.issuperset(enode.children)
-            for mode, modes, own, tie in options(enode.head, ahead):
+            operands = tuple([held[child] for child in enode.children])
+            for mode, modes, own, tie in options(enode.head, operands):
                 children = tuple([2 * child + m for child, m in zip(enode.children, modes)])
                 nodes.append(Node(2 * eclass + mode, children, own, tie))
                 enodes.append(enode)
-        load = load_cost(members[0].head.type.estimated_bytes)
-        nodes.append(Node(2 * eclass + FUSED, (2 * eclass + STORED,), load))
+        nodes.append(Node(2 * eclass + FUSED, (2 * eclass + STORED,), load_cost(held[eclass])))
         enodes.append(None)
     roots = tuple(2 * root + STORED for root in egraph.roots)
     return Priced(Problem(nodes, 2 * len(egraph.classes), roots), enodes)
+
+
+def _holdings(egraph: EGraph) -> list[_Held]:
+    held: list[_Held] = []
+    for eclass, members in enumerate(egraph.classes):
+        size, known = members[0].head.type.estimated_bytes, False
+        for _, head, children in members:
+            if all(child < eclass for child in children):
+                known = known or is_known(head, all(held[child].is_known for child in children))
+                if isinstance(head, View):
+                    size = min(size, held[children[0]].size)
+                elif isinstance(head, Fill | Iota | Empty):
+                    size = 0
+        held.append(_Held(size, known))
+    return held
 
 
 def serialize(egraph: EGraph, cost: str | CostModel = "roofline") -> Serialized:
@@ -102,38 +125,42 @@ def serialize(egraph: EGraph, cost: str | CostModel = "roofline") -> Serialized:
     return Serialized(problem, class_ids, node_ids, ops)
 
 
-def _ways(x: Tensor, known: bool) -> Iterator[tuple[int, tuple[int, ...], Work]]:
+def _ways(x: Tensor, operands: Sequence[_Held]) -> Iterator[tuple[int, tuple[int, ...], Work]]:
     """Each way to have an op: its own mode, its operands' modes, and its work."""
-    stored, fused, one = (STORED,) * len(x.operands), (FUSED,) * len(x.operands), Work(ops=1)
+    stored, fused, one = (STORED,) * len(operands), (FUSED,) * len(operands), Work(ops=1)
+    known = is_known(x, all(operand.is_known for operand in operands))
     if isinstance(x, View):
         yield STORED, stored, one
         if isinstance(x, Broadcast | Window):  # Its source is read many times, so it is stored.
-            yield FUSED, stored, Work(ops=1, bytes_read=x.x.type.estimated_bytes)
+            yield FUSED, stored, one + operands[0].read(x.type.estimated_bytes)
         elif not known:
             yield FUSED, fused, one
         return
     if isinstance(x, Fill | Iota | Empty):
         yield from [(STORED, (), one), (FUSED, (), one)]
         return
-    if known or not x.operands or is_external(x):
+    if known or not operands or is_external(x):
         yield STORED, stored, one
         return
     modes, work = fused, one
-    steps = estimate(sizes.product(loop_shape(x)))
+    steps, size = estimate(sizes.product(loop_shape(x))), estimate(x.type.size)
     if isinstance(x, Generic | Reduce):
         work = Work(ops=1, flops=steps * len(x.body.steps), weighted_flops=steps * x.body.work)
     elif isinstance(x, Contract):
-        factors = (x.lhs, x.rhs)
-        modes = (*(FUSED if estimate(y.type.size) == steps else STORED for y in factors), FUSED)
-        read = sum(y.type.estimated_bytes for y, mode in zip(factors, modes) if mode == STORED)
-        work = Work(ops=1, contraction_flops=2 * steps, bytes_read=min(read, 4 * steps))
-    elif isinstance(x, Gather):
-        modes, work = (
-            (STORED, *fused[1:]),
-            Work(ops=1, flops=steps, weighted_flops=4 * steps, bytes_read=x.type.estimated_bytes),
+        modes = (
+            *(FUSED if estimate(y.type.size) == steps else STORED for y in (x.lhs, x.rhs)),
+            FUSED,
         )
+        reads = (operand.read() for operand, mode in zip(operands, modes) if mode == STORED)
+        work = sum(reads, Work(ops=1, contraction_flops=2 * steps, contraction_outputs=size))
+    elif isinstance(x, Gather):
+        modes = (STORED, *fused[1:])
+        work = Work(ops=1, flops=steps, weighted_flops=4 * steps)
+        work += operands[0].read(x.type.estimated_bytes)
     yield FUSED, modes, work
-    yield STORED, modes, work + Work(launches=1, bytes_written=x.type.estimated_bytes)
+    # What is stored is loaded again, so both accesses are counted here.
+    written = Work(launches=1, bytes_written=x.type.estimated_bytes, accesses=2 * size)
+    yield STORED, modes, work + written
 
 
 def _tie(x: Tensor, mode: int) -> int:

@@ -1,0 +1,82 @@
+"""Sweep programs, rule sets, cost models and extractors, and compare the results."""
+
+import argparse
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from typing import Any
+
+from eqsat.errors import Error, import_extra
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("programs", metavar="FILE", nargs="+", help="the programs")
+    axes = parser.add_argument_group("axes", "Each takes one value or more, separated by spaces.")
+
+    def axis(flag: str, text: str, **details: Any) -> None:
+        axes.add_argument(flag, nargs="+", action="extend", help=text, **details)
+
+    axis("--rules", "each a comma-separated list (default: default)", metavar="LIST")
+    axis("--cost", "cost models (default: roofline)", metavar="NAME", dest="costs")
+    axis("--extractor", "extractors (default: auto)", metavar="NAME", dest="extractors")
+    axis("--numerics", "(default: strict)", choices=["strict", "fast"])
+    axis(
+        "--strategy",
+        "apply no rules, apply them greedily in a fixed order, or saturate (the default)",
+        choices=["none", "ordered", "saturation"],
+        dest="strategies",
+    )
+    add = parser.add_argument
+    add("-o", "--output", metavar="RESULTS.csv", help="a row for each cell; a rerun resumes it")
+    add("--plot", metavar="IMAGE", help="predicted against measured time, and time against memory")
+    add("--no-fallback", action="store_true", help="take each extractor's answer as it is")
+    add("--bind-weights", action="store_true", help="make the spec's weights constants")
+    add("--time-limit", metavar="S", type=float, default=60.0, help="for each half of each cell")
+    add("--measure", metavar="S", type=float, default=0.3, help="time each cell this long; 0: not")
+    add("--jobs", metavar="N", type=int, default=1, help="processes, which disturb timings")
+
+
+def run(options: argparse.Namespace) -> int:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    experiments, views = (import_module(f"eqsat_extract.{n}") for n in ("experiment", "views"))
+    if options.jobs < 1 or not 0 <= options.measure < float("inf"):
+        raise Error("--jobs must be 1 or more, and --measure 0 or more")
+    if options.plot:
+        import_extra("matplotlib", "plot")
+    names = ("rules", "costs", "extractors", "numerics", "strategies")
+    cells = experiments.grid(
+        options.programs,
+        **{name: getattr(options, name) for name in names if getattr(options, name)},
+        fallback=not options.no_fallback,
+        bind_weights=options.bind_weights,
+        time_limit=options.time_limit,
+        measure_seconds=options.measure,
+    )
+    progress = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+    with _executor(options.jobs) as executor, progress:
+        task = progress.add_task("Running cells", total=len(cells))
+        progress.refresh()
+        rows = experiments.run(
+            cells,
+            options.output,
+            executor,
+            lambda _: progress.update(task, advance=1, refresh=True),
+        )
+    failed = [row for row in rows if row["status"] != "ok"]
+    for message in dict.fromkeys(f"{row['program']}: {row['error']}" for row in failed):
+        print(f"eqsat: a cell failed: {message}", file=sys.stderr)
+    if len(failed) == len(rows):
+        raise Error("every cell failed")
+    print(views.table(rows))
+    if options.plot:
+        views.plot(rows, options.plot)
+    return 0
+
+
+def _executor(jobs: int) -> AbstractContextManager[Any]:
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    return ProcessPoolExecutor(jobs, get_context("spawn")) if jobs > 1 else nullcontext()

@@ -1,0 +1,92 @@
+"""Destructive rewriting in a fixed order, as a canonicalizer does it: saturation's baseline."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from eqsat.ir.program import Program
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.rewrite.library import Rules, select_rules
+from eqsat.rewrite.rule import Declined, Rule
+
+_REWRITES_PER_OP = 20
+
+
+def rewrite_in_order(
+    program: Program, rules: Rules = "default", numerics: str = "strict"
+) -> Program:
+    """From the leaves up, replace each op by what the first rule that matches it gives.
+
+    Rules that tidy come first, and then the others by name. No cost is consulted, but no rewrite
+    goes back to a form that the value has had. Rules in egglog's own syntax are left out.
+    """
+    allowed = [rule for rule in select_rules(rules) if rule.numerics in ("strict", numerics)]
+    allowed.sort(key=lambda rule: not rule.tidies)
+    rewriter = _Rewriter(allowed, 200 + _REWRITES_PER_OP * len(walk(program.roots)))
+    roots = rewriter.normalized(program.roots)
+    while changed := rewriter.rewrite_siblings(roots):
+        roots = changed
+    return program.with_roots(rewriter.normalized(roots))
+
+
+class _Rewriter:
+    def __init__(self, rules: Sequence[Rule], fuel: int) -> None:
+        self.cases = [(rule, case) for rule in rules for case in rule.cases]
+        self.fuel = fuel
+        """Rules that go both ways need not end by themselves."""
+        self.normal: dict[Tensor, Tensor] = {}
+        self.left: dict[Tensor, Tensor] = {}
+        """What each tensor was rewritten to."""
+
+    def normalized(self, roots: Sequence[Tensor]) -> list[Tensor]:
+        normal, left, stack = self.normal, self.left, list(roots)
+        while stack:
+            x = stack[-1]
+            if x in normal:
+                stack.pop()
+            elif x in left:
+                normal[x] = normal.get(left[x], left[x])
+            elif pending := [y for y in x.operands if y not in normal and y not in left]:
+                stack += pending
+            else:
+                new = x.with_operands(normal.get(y, y) for y in x.operands)
+                if new is x:
+                    forms = (y for (y,) in self.rewrites((x,)))
+                    new = next((y for y in forms if y in normal or y not in left), x)
+                if new is x:
+                    normal[x] = x
+                else:
+                    left[x] = new
+                    stack += [new] * (new not in left)
+        return [normal[root] for root in roots]
+
+    def rewrite_siblings(self, roots: Sequence[Tensor]) -> list[Tensor] | None:
+        """Apply the first rule of two patterns that matches two users of one tensor."""
+        order, users = walk(roots), defaultdict[Tensor, list[Tensor]](list)
+        for x in order:
+            for y in dict.fromkeys(x.operands):
+                users[y].append(x)
+        for siblings in users.values():
+            for pair in permutations(siblings[:4], 2):
+                for results in self.rewrites(pair):
+                    replaced = {old: new for old, new in zip(pair, results) if old is not new}
+                    is_undoing = not self.left.keys().isdisjoint(results)
+                    if not is_undoing and replaced.keys().isdisjoint(walk(replaced.values())):
+                        self.left |= replaced
+                        for x in order:
+                            replaced.setdefault(x, x.with_operands(replaced[y] for y in x.operands))
+                        return [replaced[root] for root in roots]
+        return None
+
+    def rewrites(self, matched: tuple[Tensor, ...]) -> Iterator[tuple[Tensor, ...]]:
+        for rule, case in self.cases:
+            if len(case.patterns) == len(matched) and self.fuel > 0:
+                try:
+                    results = rule.apply(case, matched)
+                except Declined:
+                    continue
+                if results != matched:
+                    self.fuel -= 1
+                    yield results
