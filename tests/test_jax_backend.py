@@ -60,8 +60,11 @@ def test_gradient_of_convolution():
 
 def test_f64_inside_is_not_narrowed_under_jit():
     x = np.ones(2, np.float32)
-    run = compiled(lambda x: ((x.astype("f8") + 2.0**-40) ** 2 - 1).astype("f4"), x)
-    assert jax.jit(run)(x).tolist() == [2.0**-39] * 2
+    near_one = 1 + np.array([1, 2]) * 2.0**-40
+    run = compiled(lambda x: (x * near_one - x).astype("f4"), x)
+    tiny = [2.0**-40, 2.0**-39]
+    assert jax.jit(run)(x).tolist() == tiny
+    assert jax.jit(jax.grad(lambda x: run(x).prod() * 2.0**79))(x).tolist() == [1, 1]
 
 
 def test_64_bit_arguments_and_results_need_x64_under_jit():

@@ -90,8 +90,6 @@ class JaxFunction:
                 'Call jax.config.update("jax_enable_x64", True)'
             )
         run = self._at_sizes(*known)
-        with jax.enable_x64(True):
-            arrays = [jax.numpy.asarray(x) for x in arrays]
         return with_64_bits(run)(*arrays) if self._needs_64_bits else jax.jit(run)(*arrays)
 
     def _on_data(self, known: tuple[int, ...], arrays: list[Any]) -> Any:

@@ -88,4 +88,10 @@ def with_64_bits(function: Callable[..., Any]) -> Callable[..., Any]:
 
     wide = jax.custom_vjp(call)
     wide.defvjp(lambda *args: (wide(*args), args), lambda *both: with_64_bits(pull_back)(*both))
-    return call if jax.config.jax_enable_x64 else wide  # type: ignore[no-any-return]
+
+    def enter(*args: Any) -> Any:
+        with jax.enable_x64(True):
+            args = tuple(jnp.asarray(x) if hasattr(x, "dtype") else x for x in args)
+        return wide(*args)
+
+    return call if jax.config.jax_enable_x64 else enter

@@ -1,0 +1,125 @@
+"""`torch.compile` with eqsat agrees with eager PyTorch."""
+
+import pytest
+
+import eqsat
+from eqsat import api
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("torch_mlir")
+nn = torch.nn
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def optimized(monkeypatch):
+    """The programs that reach the optimizer."""
+    programs, saturate = [], api.saturate
+    monkeypatch.setattr(
+        api, "saturate", lambda p, *a, **k: programs.append(p) or saturate(p, *a, **k)
+    )
+    return programs
+
+
+def compiled(model, dynamic=None, **options):
+    return torch.compile(model, backend="eqsat", dynamic=dynamic, options=options or None)
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.GELU(), nn.Linear(16, 3)).eval()
+
+
+def test_transformers_model_at_several_lengths(optimized):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
+    config = transformers.BertConfig(vocab_size=50, num_hidden_layers=1, **sizes)
+    model = transformers.BertModel(config).eval()
+    run = compiled(model, dynamic=True, freeze=True)
+    for length in 7, 12:
+        ids = torch.randint(50, (1, length))
+        mask = (torch.arange(length) < 5).long()[None]
+        torch.testing.assert_close(run(ids, mask).to_tuple(), model(ids, mask).to_tuple())
+    assert len(optimized) == 1
+
+
+def test_new_weights_are_used_unless_frozen(optimized):
+    model, x = mlp(), torch.randn(4, 8)
+    run = compiled(model, numerics="fast")
+    run(x)
+    model[0].weight.mul_(2)
+    torch.testing.assert_close(run(x), model(x))
+    assert len(optimized) == 1
+
+
+def test_each_frozen_model_keeps_its_own_weights(optimized):
+    x = torch.randn(4, 8)
+    for model in mlp(), mlp():
+        torch.testing.assert_close(compiled(model, freeze=True)(x), model(x))
+    assert [len(program.entry.inputs) for program in optimized] == [1, 1]
+
+
+def test_one_compilation_serves_every_batch_size(optimized):
+    model = mlp()
+    run = compiled(model, dynamic=True)
+    for batch in 5, 2, 33:
+        x = torch.randn(batch, 8)
+        torch.testing.assert_close(run(x), model(x))
+    assert len(optimized) == 1
+
+
+def test_python_numbers_that_change_and_sizes_that_are_returned():
+    def f(x, count, scale):
+        return x[:count].T * scale, len(x) * 2
+
+    run = compiled(f)
+    for args in (
+        (torch.randn(5, 3), 2, 0.5),
+        (torch.randn(6, 3), 3, 1.5),
+        (torch.randn(7, 3), 4, 2.5),
+    ):
+        torch.testing.assert_close(run(*args), f(*args))
+
+
+def test_a_buffer_that_the_model_updates_is_not_frozen():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(2))
+
+        def forward(self, x):
+            self.total.add_(x * torch.tensor([1.0, 2.0]))
+            return self.total * 10
+
+    run = compiled(Counter(), freeze=True)
+    assert [run(torch.ones(2)).tolist() for _ in range(2)] == [[10, 20], [20, 40]]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int64])
+def test_other_dtypes(dtype):
+    def f(x):
+        return x * 3 + 1, x > 2, x.sum()
+
+    x = torch.arange(6).reshape(2, 3).to(dtype).T
+    with torch.inference_mode():
+        torch.testing.assert_close(compiled(f)(x), f(x))
+
+
+def test_a_call_that_needs_gradients_is_refused():
+    run, x = compiled(mlp()), torch.randn(4, 8)
+    with torch.enable_grad(), pytest.raises(eqsat.Error, match="torch.no_grad"):
+        run(x)
+    assert run(x).shape == (4, 3)
+
+
+def test_an_unknown_option_and_an_unknown_op_are_named():
+    with pytest.raises(eqsat.Error, match="no option 'frozen'"):
+        compiled(mlp(), frozen=True)(torch.randn(4, 8))
+    with pytest.raises(eqsat.Error, match="lgamma"):
+        compiled(lambda x: torch.lgamma(x))(torch.ones(3))
