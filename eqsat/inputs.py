@@ -52,7 +52,9 @@ def _read_spec(path: str, data: bytes) -> list[Array]:
         if not isinstance(spec, dict) or not isinstance(spec.get("args"), list):
             raise Error('a spec is an object with a list called "args"')
         return draw_from_spec(spec["args"])
-    except (Error, ValueError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path} is not valid JSON: {error}") from None
+    except Error as error:
         raise Error(f"{path}: {error}") from None
 
 

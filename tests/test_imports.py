@@ -26,8 +26,8 @@ LAYERS = [
 ]
 """A part of eqsat imports only from the layers above its own."""
 LAYER = {part: k for k, parts in enumerate(LAYERS) for part in parts}
-CONVENIENCES = {("ir", "mlir"), ("loading", "frontends")}
-"""`Program.to_mlir` and `load("x.onnx")` reach ahead, from inside the function."""
+CONVENIENCES = {("ir", "mlir"), ("loading", "frontends"), ("result", "explanation")}
+"""`Program.to_mlir`, `load("x.onnx")` and `Result.explain` reach ahead, from inside the function."""
 
 
 def imports(path):

@@ -236,6 +236,16 @@ def interval(size: Size) -> Interval:
     return size.interval if isinstance(size, Expr) else (size, size)
 
 
+def fits_in_64_bits(size: Size) -> bool:
+    """Whether `size` cannot wrap, given that a product of dynamic sizes is below 2**31."""
+    largest = 0.0
+    for atoms, coefficient in terms(size):
+        bounds = [max(map(abs, atom.interval)) for atom in atoms]
+        dynamic = 1 << 31 if math.inf in bounds else 1
+        largest += abs(coefficient) * dynamic * math.prod(n for n in bounds if n != math.inf)
+    return largest < 2.0**63
+
+
 def as_atom(size: Size) -> Atom | None:
     match terms(size):
         case [((atom,), 1)]:

@@ -25,7 +25,7 @@ class Number:
     def __init__(self, value: Scalar) -> None:
         self.value, self.dtype = value, value.dtype
         self.integer = DType.i64 if self.dtype is DType.f64 else DType.i32
-        self.info = ml_dtypes.finfo(self.dtype.numpy)
+        self.info = ml_dtypes.finfo(self.dtype.numpy)  # type: ignore[no-untyped-call,unused-ignore]
 
     def like(self, other: Number | float) -> Scalar:
         return other.value if isinstance(other, Number) else const(other, self.dtype)
