@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import runpy
+import traceback
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
 from eqsat.errors import Error
-from eqsat.rewrite.rule import author_line, describe_exception
 
 
 @cache
@@ -38,4 +38,25 @@ def find(group: str, name: str, attribute: str) -> Any:
     if name not in installed(group):
         known = ", ".join(sorted(installed(group)))
         raise Error(f"there is no {attribute} called {name!r}. Use a .py file or one of: {known}")
-    return installed(group)[name].load()
+    return load(group, name)
+
+
+def load(group: str, name: str) -> Any:
+    point = installed(group)[name]
+    try:
+        return point.load()
+    except Exception as error:
+        problem = describe_exception(error)
+        raise Error(f"the plug-in {name} ({point.value}) did not load: {problem}") from error
+
+
+def author_line(error: BaseException, filename: str) -> str | None:
+    """The last place in `filename` that an exception passed through."""
+    if isinstance(error, SyntaxError) and error.filename == filename:
+        return f"{filename}:{error.lineno}"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
+    return f"{filename}:{frames[-1].lineno}" if frames else None
+
+
+def describe_exception(error: BaseException) -> str:
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"

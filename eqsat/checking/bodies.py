@@ -110,9 +110,17 @@ class Bodies:
             extra = self._input(result)
             if not self.draws.chance("unused input", 0.3):
                 value = apply("addf" if result.is_float else "addi", value, extra)
+        if self.draws.chance("may fail", 0.08):
+            value = self._failing_on_zero(value)
         if arity is None and self.draws.chance("spare input", 0.05):
             self._input(result)
         return value
+
+    def _failing_on_zero(self, value: Scalar) -> Scalar:
+        if not value.dtype.is_float:
+            return apply("divsi", scalar.const(99, value.dtype), value)
+        is_nonzero = apply("cmpf.une", value, scalar.const(0, value.dtype))
+        return apply("assert", is_nonzero, value, detail="it is zero")
 
     def _expression(self, dtype: DType, depth: int, most: int) -> Scalar:
         if depth == 0:

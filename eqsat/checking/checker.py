@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from types import CodeType
+from typing import Any
 
+from eqsat.checking import raw
 from eqsat.checking.counterexample import Counterexample
 from eqsat.checking.draws import Draws, Record, shrink, vary
 from eqsat.checking.equality import Equation, Inconclusive
@@ -15,7 +19,7 @@ from eqsat.checking.instances import Instance, draw_instance
 from eqsat.checking.samples import EVERY_KIND, FINITE, samples
 from eqsat.errors import Error
 from eqsat.ir.tensor import Tensor
-from eqsat.rewrite.rule import Case, Declined, Rule
+from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
 
 DEFAULT_INSTANCES = 300
 _DRAWS_PER_INSTANCE = 12
@@ -42,11 +46,13 @@ class Verdict:
 def check_rule(rule: Rule, *, instances: int = DEFAULT_INSTANCES, seed: int = 0) -> Verdict:
     """Look for values on which the rule is wrong. A case that never fires is a failure too."""
     checked = 0
-    for case in rule.cases:
-        search, count = Search(rule, case, seed), 0
+    if isinstance(rule, RawRule):  # Each instance takes an e-graph of its own.
+        instances = -(-instances // 4)
+    for search in searches(rule, seed):
+        count = 0
         for firing in search.firings(instances):
             try:
-                found = search.test(firing, rounds=1)
+                found = search.test(firing, EVERY_KIND)
             except Inconclusive:
                 continue
             if found:
@@ -57,6 +63,25 @@ def check_rule(rule: Rule, *, instances: int = DEFAULT_INSTANCES, seed: int = 0)
             return Verdict(rule, checked, search.why_it_never_fired())
         checked += count
     return Verdict(rule, checked)
+
+
+def searches(rule: Rule, seed: int) -> list[Search]:
+    if isinstance(rule, RawRule):
+        return [
+            Search(rule, left, partial(raw.rewrite, rule), rule.place, [], seed)
+            for left in raw.left_sides(rule)
+        ]
+    return [
+        Search(
+            rule,
+            case.patterns,
+            partial(rule.apply, case),
+            case.place,
+            sorted(_numbers_in(case.function.__code__, case)),
+            seed,
+        )
+        for case in rule.cases
+    ]
 
 
 @dataclass(frozen=True)
@@ -73,27 +98,26 @@ class Search:
     """Draws instances at random, and varies those that got further through the rule's guards."""
 
     rule: Rule
-    case: Case
+    patterns: tuple[Any, ...]
+    rewrite: Callable[[tuple[Tensor, ...]], tuple[Tensor, ...]]
+    place: str
+    numbers: Sequence[float]
     seed: int
     declined: Counter[str] = field(default_factory=Counter)
 
-    def __post_init__(self) -> None:
-        self.numbers = sorted(_numbers_in(self.case.function.__code__, self.case))
-
     def trial(self, preset: Record, rng: random.Random | None) -> Trial | None:
         draws = Draws(preset, rng)
-        instance = draw_instance(self.case.patterns, draws, self.numbers)
+        instance = draw_instance(self.patterns, draws, self.numbers)
         if instance is None:
             return None
         outcome: tuple[Tensor, ...] | str | Error
         try:
-            outcome = self.rule.apply(self.case, instance.roots)
+            outcome = self.rewrite(instance.roots)
         except Declined as reason:
             outcome = str(reason)
         except Error as error:
             outcome = error
-        changes = outcome != instance.roots
-        return Trial(draws.record, instance, outcome if changes else "it changes nothing")
+        return Trial(draws.record, instance, outcome)
 
     def firings(self, wanted: int) -> Iterator[Trial]:
         """Different instances that no guard declines."""
@@ -119,7 +143,7 @@ class Search:
             pools.setdefault(None, []).append(trial.record)
             yield trial
 
-    def test(self, trial: Trial, rounds: int) -> Counterexample | None:
+    def test(self, trial: Trial, kinds: Sequence[str]) -> Counterexample | None:
         """Raises `Inconclusive` where no values let the two sides be compared."""
         instance, outcome = trial.instance, trial.outcome
         if isinstance(outcome, str):
@@ -127,37 +151,51 @@ class Search:
         if isinstance(outcome, Error):
             inputs = next(samples(instance, FINITE, 0))
             return Counterexample(str(outcome), instance.roots, (), inputs, instance.sizes)
-        equation = Equation(instance.roots, outcome, self.rule.numerics)
-        return refute(equation, instance, rounds, sum(trial.record.values()) + self.seed)
+        # A raw rule may give several results for its one pattern.
+        before = instance.roots * (len(outcome) // len(instance.roots))
+        equation = Equation(before, outcome, self.rule.numerics)
+        return refute(equation, instance, kinds, sum(trial.record.values()) + self.seed)
 
     def shrunk(self, trial: Trial, found: Counterexample) -> Counterexample:
+        # A failure on ordinary numbers is easier to follow than one on NaN or -0.0.
+        kinds: tuple[str, ...] = EVERY_KIND
+        with suppress(Inconclusive):
+            if plain := self.test(trial, FINITE):
+                found, kinds = plain, FINITE
+
+        work = trial.instance.work
+
         def still_fails(preset: Record) -> Record | None:
-            nonlocal found
+            nonlocal found, work
             simpler = self.trial(preset, None)
-            if simpler is None:
+            if simpler is None or simpler.instance.work > work:
                 return None
             try:
-                smaller = self.test(simpler, rounds=4 if simpler.instance.work < 1000 else 1)
+                smaller = self.test(simpler, kinds * (4 if simpler.instance.work < 1000 else 1))
             except Inconclusive:
                 return None
-            found = smaller or found
-            return simpler.record if smaller else None
+            if smaller is None:
+                return None
+            found, work = smaller, simpler.instance.work
+            return simpler.record
 
-        shrink(trial.record, still_fails, tries=600)
+        shrink(trial.record, still_fails, random.Random(self.seed))
         return found
 
     def why_it_never_fired(self) -> str:
         reasons = "; ".join(f"{why} ({count})" for why, count in self.declined.most_common(5))
         cause = f"Its guards said: {reasons}" if reasons else "No instance could be made and run"
-        return f"{self.case.place}: it never fired, so nothing is known. {cause}"
+        return f"{self.place}: it never fired, so nothing is known. {cause}"
 
 
-def refute(equation: Equation, instance: Instance, rounds: int, seed: int) -> Counterexample | None:
+def refute(
+    equation: Equation, instance: Instance, kinds: Sequence[str], seed: int
+) -> Counterexample | None:
     """Values on which the sides differ. Raises `Inconclusive` where none could be compared."""
     # Overflow depends on a sum's order, which a rule is free to change.
-    kinds = FINITE if equation.fast else EVERY_KIND[:-1] if equation.has_sums else EVERY_KIND
+    fair = FINITE if equation.fast else set(kinds) - {"extreme"} if equation.has_sums else kinds
     compared = False
-    for inputs in samples(instance, kinds * rounds, abs(seed)):
+    for inputs in samples(instance, [kind for kind in kinds if kind in fair], abs(seed)):
         try:
             problem = equation.difference(inputs, instance.sizes)
         except Inconclusive:

@@ -83,6 +83,11 @@ class Drafter:
     def repeated(self, options: Sequence[Any]) -> Any:
         return self.pick("earlier", options) if options and self.chance("repeat", 0.3) else None
 
+    def nearly(self, box: Box) -> Box:
+        """The box, or one that a careless comparison would take for it."""
+        change = self.pick("near miss", [{}, {}, {}, {"step": 1}, {"start": 0}])
+        return Box(span._replace(**change) for span in box)
+
     def slice(self) -> Tensor:
         blocks = [(x.box, x.x.shape) for x in self.earlier if isinstance(x, Slice)]
         blocks += [(x.box, x.shape) for x in self.earlier if isinstance(x, Insert)]
@@ -93,7 +98,7 @@ class Drafter:
             source = known[0] if known else [span.at(span.size) + 1 for span in box]
             return Slice(self.hole(source), box)
         if block := self.repeated(blocks):
-            return Slice(self.hole(block[1]), block[0])
+            return Slice(self.hole(block[1]), self.nearly(block[0]))
         spans, source = list(Box.whole(self.shape)), list(self.shape)
         for axis in self.subset("sliced", range(self.rank)):
             size, hide = self.shape[axis], self.extents.hide
@@ -251,7 +256,7 @@ class Drafter:
     def insert(self) -> Tensor:
         boxes = [x.box for x in self.earlier if isinstance(x, Slice) and x.x.shape == self.shape]
         boxes += [x.box for x in self.earlier if isinstance(x, Insert) and x.shape == self.shape]
-        box = self.given.get("box") or self.repeated(boxes)
+        box = self.given.get("box") or self.repeated([self.nearly(box) for box in boxes])
         if box is None:
             box = Box.whole(self.shape)
             rest = self.remainder_of(boxes)

@@ -10,6 +10,8 @@ from typing import TypeVar
 T = TypeVar("T")
 Record = dict[str, int]
 """The option that each choice took. The first option, 0, is always the simplest."""
+_SHRINKING_PASSES = 5
+_JOINT_TRIES = 300
 
 
 class Draws:
@@ -57,21 +59,37 @@ class Draws:
 
 
 def vary(record: Record, rng: random.Random) -> Record:
-    """Forget some choices, so that they are drawn again."""
+    """Forget some choices, so that they are drawn again, or switch a rare one on."""
     share = rng.choice([0.05, 0.15, 0.3, 0.5])
-    return {key: value for key, value in record.items() if rng.random() > share}
+    varied = {key: value for key, value in record.items() if rng.random() > share}
+    corners = [key for key in record if key.startswith("/") and not record[key]]
+    if corners and rng.random() < 0.3:
+        varied[rng.choice(corners)] = 1
+    return varied
 
 
-def shrink(record: Record, still_fails: Callable[[Record], Record | None], tries: int) -> Record:
+def shrink(
+    record: Record, still_fails: Callable[[Record], Record | None], rng: random.Random
+) -> None:
     """Simplify choices while the failure stays. `still_fails` gives the choices that were used."""
-    improved = True
-    while improved and tries > 0:
-        improved = False
-        for key in list(record):
+    for _ in range(_SHRINKING_PASSES):
+        before = record
+        for key in before:
             for simpler in range(min(record.get(key, 0), 5)):
-                tries -= 1
-                found = still_fails(record | {key: simpler}) if tries > 0 else None
-                if found is not None:
-                    record, improved = found, True
+                if (found := still_fails(record | {key: simpler})) is not None:
+                    record = found
                     break
-    return record
+        # Some choices can change only together.
+        for _ in range(_JOINT_TRIES if any(record.values()) else 0):
+            changed = {
+                key: rng.randrange(value + 2) if rng.random() < 0.15 else value
+                for key, value in record.items()
+            }
+            if _weight(changed) < _weight(record):
+                record = still_fails(changed) or record
+        if record == before:
+            return
+
+
+def _weight(record: Record) -> int:
+    return sum(map(bool, record.values()))

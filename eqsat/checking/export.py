@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import islice
 
-from eqsat.checking.checker import Search
+from eqsat.checking.checker import searches
 from eqsat.errors import Error
 from eqsat.ir.tensor import walk
 from eqsat.rewrite.engine import Engine, Limits
@@ -23,8 +23,9 @@ def export(rules: Sequence[Rule]) -> str:
     trials = [
         trial
         for rule in rules
-        for case in rule.cases
-        for trial in islice(Search(rule, case, 0).firings(_INSTANCES), _INSTANCES)
+        if rule.cases
+        for search in searches(rule, 0)
+        for trial in islice(search.firings(_INSTANCES), _INSTANCES)
     ]
     for trial in trials:
         if isinstance(trial.outcome, Error):

@@ -15,7 +15,7 @@ from eqsat.ir.tensor import Tensor, concrete, walk
 from eqsat.ir.types import Array, DType
 
 FINITE = ("counting", "signed", "positive")
-EVERY_KIND = ("counting", "signed", "zeros", "special", "extreme")
+EVERY_KIND = ("counting", "signed", "positive", "zeros", "special", "extreme")
 
 
 def samples(instance: Instance, kinds: Sequence[str], seed: int) -> Iterator[dict[Tensor, Array]]:

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
+    from eqsat.checking.blame import blame
     from eqsat.compare import as_tuple, compare
     from eqsat.inputs import draw_inputs, read_inputs
     from eqsat.report import quantity
@@ -32,7 +33,15 @@ def run(options: argparse.Namespace) -> int:
     result = common.optimize(program, options)
     function = result.compile(options.backend, threads=options.threads)
     started = time.perf_counter()
-    outputs = as_tuple(function(*args))
+    try:
+        outputs = as_tuple(function(*args))
+    except eqsat.Error as error:
+        if not options.check:
+            raise
+        eqsat.evaluate(program, *args)  # Where this fails too, the input is at fault.
+        print(f"The result fails where the reference does not: {error}")
+        print(blame(result, args, options.tolerance))
+        return 1
     seconds = quantity(time.perf_counter() - started, "s")
     print(f"{result.report}\n\nThe first call took {seconds} on {options.backend}.")
     for k, x in enumerate(outputs):
@@ -49,4 +58,7 @@ def run(options: argparse.Namespace) -> int:
     comparisons = [compare(a, b, options.tolerance) for a, b in zip(outputs, expected)]
     for k, (agrees, description) in enumerate(comparisons):
         print(f"out{k} {'agrees with' if agrees else 'DIFFERS from'} the reference: {description}")
-    return int(not all(comparison.agrees for comparison in comparisons))
+    if all(comparison.agrees for comparison in comparisons):
+        return 0
+    print(blame(result, args, options.tolerance))
+    return 1

@@ -20,19 +20,30 @@ class ENode(NamedTuple):
 
 
 class Firing(NamedTuple):
+    """One use of a rule."""
+
     rule: str
     eclass: int
     matched: tuple[ENode, ...]
     made: tuple[ENode, ...]
+    before: tuple[Tensor, ...]
+    """What matched, over holes."""
+    after: tuple[Tensor, ...]
+    holes: tuple[int, ...]
+    """The class that each hole stands for, by the hole's number."""
 
 
 @dataclass
 class RuleStatistics:
+    is_raw: bool = False
+    """egglog runs the rule by itself, so nothing is counted."""
     matches: int = 0
     fired: int = 0
     seconds: float = 0.0
     declined: Counter[str] = field(default_factory=Counter)
     """How often each guard stopped it."""
+    examples: dict[str, tuple[Tensor, ...]] = field(default_factory=dict)
+    """A match that each guard stopped."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,11 +54,12 @@ class EGraph:
     original: Mapping[Tensor, ENode]
     """The e-node of each tensor of `program`."""
     firings: tuple[Firing, ...]
+    """Each comes after those that made what it matched."""
     stop_reason: str
     numerics: str
     seconds: float
     growth: tuple[int, ...]
-    """How many times rules had fired after each iteration."""
+    """How many e-nodes there were at the start, and after each iteration."""
     statistics: Mapping[str, RuleStatistics]
 
     def __repr__(self) -> str:
@@ -61,6 +73,15 @@ class EGraph:
     def roots(self) -> tuple[int, ...]:
         return tuple(self.original[root].eclass for root in self.program.roots)
 
+    def representatives(self) -> list[Tensor]:
+        """A tensor of each class: the input's own where there is one."""
+        own = {node.eclass: x for x, node in reversed(list(self.original.items()))}
+        found: list[Tensor] = []
+        for eclass, (first, *_) in enumerate(self.classes):
+            operands = (found[child] for child in first.children)
+            found.append(own.get(eclass) or first.head.with_operands(operands))
+        return found
+
     def derivation(self, chosen: Iterable[ENode]) -> list[Firing]:
         """The firings that lead from the input to these e-nodes, earliest first."""
         chosen, given = list(chosen), set(self.original.values())
@@ -71,12 +92,15 @@ class EGraph:
             (maker[n] for n in chosen if n in maker),
             lambda firing: [maker[n] for n in firing.matched if n in maker],
         )
-        # A rule that only cancels ops makes nothing, yet its class may rest on it.
+        # A rule that cancels ops, or arrives at another part of the input, makes nothing new.
         reached = given.union(*(firing.made for firing in needed))
         used = {n.eclass for n in chosen} | {n.eclass for f in needed for n in f.matched}
-        cancelled = [
-            f
-            for f in self.firings
-            if not f.made and f.eclass in used and reached.issuperset(f.matched)
-        ]
-        return needed + cancelled
+        links: dict[object, Firing] = {}
+        for f in self.firings:
+            if f.eclass in used and given.issuperset(f.made) and reached.issuperset(f.matched):
+                is_return = any(
+                    maker[n].matched[-1:] == f.made[-1:] for n in f.matched if n in maker
+                )
+                if not is_return:
+                    links.setdefault(frozenset(f.matched[-1:] + f.made[-1:]), f)
+        return needed + list(links.values())

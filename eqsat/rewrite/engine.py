@@ -11,10 +11,15 @@ import base64
 import math
 import pickle
 import re
+import signal
+import threading
 import time
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
+from types import FrameType
 from typing import Any
 
 from egglog import bindings
@@ -35,18 +40,26 @@ _PRELUDE = """(sort Tensor)
 (ruleset explore)
 (ruleset apply)"""
 _COMMANDS_AT_ONCE = 50  # egglog 13 parses long texts in quadratic time.
+_HALT = "halt"
+# egglog goes on matching when a helper raises. Only an action that fails ends an iteration.
+_HALT_IF_ASKED = f'(let going (/ 1 (- 1 (count-matches recipe "{_HALT}"))))'
+_SECONDS_TO_FINISH_A_NODE = 30e-6
+"""Roughly what building and freezing an e-node takes, which the time limit must leave room for."""
 
-_running: dict[int, Engine] = {}
+_running: dict[str, Engine] = {}
 _serials = count()
 
 
-def ask(serial: int, query: int, *heads: str) -> str:
-    """What match rules call. egglog pickles it by name, so the engine is found by number."""
-    return _running[serial].recipe_for(query, heads)
+def ask(question: str) -> str:
+    """What match rules call, with the numbers of an engine, a query and some heads.
+
+    egglog pickles the function by name and each argument at every call, so they come as one.
+    """
+    return _running[question.partition(" ")[0]].recipe_for(question)
 
 
 class _Stop(Exception):
-    """Raised through egglog to end an iteration."""
+    """A limit was reached. The message is the stop reason."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ class Engine:
     def __init__(self, rules: Sequence[Rule], limits: Limits) -> None:
         self.rules, self.limits = rules, limits
         self.started = time.monotonic()
-        self.serial = next(_serials)
+        self.serial = str(next(_serials))
         self.egglog = bindings.EGraph()
         self.source: list[str] = []
         """The declarations and rules so far, as egglog."""
@@ -73,10 +86,13 @@ class Engine:
         self.compiled: set[tuple[Case, Query]] = set()
         self.forms: dict[str, str] = {}
         self.recipes: list[Recipe] = []
-        self.answers: dict[tuple[int, tuple[str, ...]], int | str] = {}
-        self.statistics = {rule.name: RuleStatistics() for rule in rules}
+        self.answers: dict[str, tuple[RuleStatistics, int | str]] = {}
+        self.statistics = {rule.name: RuleStatistics(isinstance(rule, RawRule)) for rule in rules}
         self.raw = [rule for rule in rules if isinstance(rule, RawRule)]
-        self.size_bound = self.fired = 0
+        self.tidy, self.explore = "tidy", "explore"
+        """The rulesets of the match rules."""
+        self.size_bound, self.slack = 0, 2
+        """During an iteration the bound counts rows that may exist already, hence the slack."""
         self.growth: list[int] = []
         self.failure: BaseException | None = None
         self.declare(_PRELUDE)
@@ -84,11 +100,8 @@ class Engine:
     def saturate(self, program: Program, numerics: str) -> EGraph:
         order = walk(program.roots)
         self.load(order)
-        _running[self.serial] = self
-        try:
+        with self.answering():
             stop_reason = self.run()
-        finally:
-            del _running[self.serial]
         classes, original, firings = freeze(
             self.egglog, self.tables, self.heads, self.recipes, order
         )
@@ -102,12 +115,35 @@ class Engine:
         """The egglog that one round of every rule on these tensors needs."""
         self.load(order)
         self.compile_rules()
-        _running[self.serial] = self
-        try:
+        with self.answering():
             self.match(self.parse("(run-schedule (run explore) (run tidy))"))
-        finally:
-            del _running[self.serial]
         return self.source
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Let match rules find this engine, and turn Ctrl-C into a halt."""
+
+        def interrupt(_: int, frame: FrameType | None) -> None:
+            self.failure = KeyboardInterrupt()
+            # A rule's own loop must end too. Anywhere else, egglog could get the exception.
+            if any(f.f_code is Engine.answer.__code__ for f, _ in traceback.walk_stack(frame)):
+                raise self.failure
+
+        takes_over = (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+        _running[self.serial] = self
+        if takes_over:
+            signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            if takes_over:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+            del _running[self.serial]
+        if isinstance(self.failure, KeyboardInterrupt):
+            raise self.failure
 
     def load(self, order: list[Tensor]) -> None:
         number = {x: k for k, x in enumerate(order)}
@@ -116,16 +152,15 @@ class Engine:
             self.pending.append(
                 f'(union (Input {number[x]}) ({Table.of(x).name} "{head}"{operands}))'
             )
-        self.size_bound = len(order)
         for rule in self.raw:
             self.load_raw(rule)
         self.flush()
+        self.measure()
 
     def load_raw(self, rule: RawRule) -> None:
-        ops = {op.__name__: op for op in _subclasses(Tensor)}
-        for name, lengths in re.findall(r"\(\s*([A-Z][A-Za-z]*)((?:_\d+)*)\b", rule.source):
-            if name in ops:
-                self.table(Table(ops[name], tuple(map(int, lengths.split("_")[1:]))))
+        for name in re.findall(r"\(\s*(\w+)", rule.source):
+            if table := Table.named(name):
+                self.table(table)
         self.flush()
         self.source.append(rule.source)
         try:
@@ -134,19 +169,29 @@ class Engine:
             raise Error(f"{rule.place}: rule {rule.name}: {error}") from None
 
     def run(self) -> str:
+        while True:
+            try:
+                return self.iterate()
+            except _Stop as stop:
+                if str(stop) != "node_limit" or self.size_bound > self.limits.nodes:
+                    return str(stop)
+            # Most of what was counted existed already. egglog never returns to the matches that it
+            # dropped, so go on with fresh copies of the match rules, and more slack.
+            self.failure, self.slack = None, 2 * self.slack
+            self.tidy, self.explore = f"tidy{self.slack}", f"explore{self.slack}"
+            self.declare(f"(ruleset {self.tidy}) (ruleset {self.explore})")
+            self.compiled, self.tables_compiled = set(), 0
+            self.flush()
+
+    def iterate(self) -> str:
         tidy, explore, apply = (
-            self.parse(f"(run-schedule (run {s}))") for s in ("tidy", "explore", "apply")
+            self.parse(f"(run-schedule (run {s}))") for s in (self.tidy, self.explore, "apply")
         )
         raw = self.parse("(run-schedule (run))") if self.raw else []
-        try:
-            while self.step(tidy, apply) or self.step(explore + raw, apply):
-                self.check_time()
-                if self.raw or self.size_bound > self.limits.nodes:
-                    self.size_bound = self.size()
-                if self.size_bound > self.limits.nodes:
-                    return "node_limit"
-        except _Stop as stop:
-            return str(stop)
+        while self.step(tidy, apply) or self.step(explore + raw, apply):
+            self.check_time()
+            if self.size_bound > self.limits.nodes:
+                return "node_limit"
         return "saturated"
 
     def step(self, match: list[Any], apply: list[Any]) -> bool:
@@ -156,7 +201,7 @@ class Engine:
             return False
         self.flush()
         self.egglog.run_program(*apply)
-        self.growth.append(self.fired)
+        self.measure()
         if self.failure is not None:
             raise self.failure
         return True
@@ -165,61 +210,62 @@ class Engine:
         """Whether anything new matched. What matched before a limit was reached still counts."""
         try:
             outputs: list[Any] = self.egglog.run_program(*schedule)
-        except Exception:
+        except Exception as error:
+            if self.failure is None and self.raw:
+                places = ", ".join(f"{rule.place}: rule {rule.name}" for rule in self.raw)
+                raise Error(f"{places}: egglog stopped: {error}") from None
             if self.failure is None:
                 raise
         if self.failure is not None and not isinstance(self.failure, _Stop):
             raise self.failure
         return self.failure is not None or any(output.report.updated for output in outputs)
 
-    def size(self) -> int:
+    def measure(self) -> None:
         [output] = self.execute("(print-size)")
         names = {table.name for table in self.tables}
-        return sum(rows for name, rows in output.sizes if name in names)
+        self.size_bound = sum(rows for name, rows in output.sizes if name in names)
+        self.growth.append(self.size_bound)
 
     def check_time(self) -> None:
-        if time.monotonic() - self.started > self.limits.seconds:
+        reserve = self.size_bound * _SECONDS_TO_FINISH_A_NODE
+        if time.monotonic() - self.started + reserve > self.limits.seconds:
             raise _Stop("time_limit")
 
-    def recipe_for(self, query: int, heads: tuple[str, ...]) -> str:
-        """The recipe's number, or "" to decline."""
+    def recipe_for(self, question: str) -> str:
+        """The recipe's number, "" to decline, or `_HALT`."""
         try:
             if self.failure is not None:
-                raise self.failure
+                return _HALT
             self.check_time()
-            # The bound counts rows that turn out to exist already, hence the slack.
-            if self.size_bound > 2 * self.limits.nodes:
+            if self.size_bound > self.slack * max(1, self.limits.nodes):
                 raise _Stop("node_limit")
-            rule = self.queries[query][0]
-            statistics = self.statistics[rule.name]
-            statistics.matches += 1
-            if (query, heads) not in self.answers:
-                start = time.monotonic()
-                self.answers[query, heads] = self.answer(query, heads)
+            if question not in self.answers:
+                _, query, *heads = map(int, question.split())
+                statistics, start = self.statistics[self.queries[query][0].name], time.monotonic()
+                self.answers[question] = statistics, self.answer(query, heads)
                 statistics.seconds += time.monotonic() - start
-            answer = self.answers[query, heads]
+            statistics, answer = self.answers[question]
+            statistics.matches += 1
         except BaseException as error:
-            self.failure = error
-            raise _Stop from None
+            self.failure = self.failure or error
+            return _HALT
         if isinstance(answer, str):
             statistics.declined[answer] += 1
             return ""
         statistics.fired += 1
-        self.fired += 1
         self.size_bound += len(self.recipes[answer].made)
         return str(answer)
 
-    def answer(self, number: int, heads: tuple[str, ...]) -> int | str:
+    def answer(self, number: int, heads: Sequence[int]) -> int | str:
         """A new recipe's number, or the reason for declining."""
         rule, case, query = self.queries[number]
-        values = query.instance([self.heads[int(head)] for head in heads])
+        values = query.instance([self.heads[head] for head in heads])
         matched = tuple(values[root] for root in query.roots)
         try:
             results = rule.apply(case, matched)
         except Declined as reason:
+            self.statistics[rule.name].examples.setdefault(str(reason), matched)
             return str(reason)
-        if results == matched:
-            return "it changes nothing"
         slots = {x: k for k, x in enumerate(values[: query.holes])}
         made, actions = [], []
         for x in walk(results):
@@ -229,8 +275,10 @@ class Engine:
                 actions.append(f"(let x{slots[x]} ({Table.of(x).name} h{len(made)}{operands}))")
                 made.append((int(self.head(x)), tuple(slots[y] for y in x.operands)))
         actions += [f"(union x{root} x{slots[x]})" for root, x in zip(query.roots, results)]
-        rows = tuple((int(head), children) for head, (_, children) in zip(heads, query.rows))
-        self.recipes.append(Recipe(rule.name, query.holes, rows, tuple(made), query.roots[0]))
+        rows = tuple((head, children) for head, (_, children) in zip(heads, query.rows))
+        self.recipes.append(
+            Recipe(rule.name, query.holes, rows, tuple(made), query.roots[0], matched, results)
+        )
         form = self.form(query, len(made), actions)
         arguments = "".join(f' "{head}"' for head, _ in made)
         self.pending.append(f'({form} "{len(self.recipes) - 1}"{arguments})')
@@ -244,9 +292,8 @@ class Engine:
             name = self.forms[key] = f"Form{len(self.forms)}"
             arguments = "".join(f" h{k}" for k in range(heads))
             self.declare(f"(relation {name} (String{' String' * heads}))")
-            self.declare(
-                f"(rule (({name} recipe{arguments}) {self.matched(query)})\n  ({body})\n  :ruleset apply)"
-            )
+            facts = f"({name} recipe{arguments}) {self.matched(query)}"
+            self.declare(f"(rule ({facts})\n  ({body})\n  :ruleset apply)")
         return self.forms[key]
 
     def matched(self, query: Query) -> str:
@@ -269,22 +316,23 @@ class Engine:
                     if (case, query) not in self.compiled:
                         self.compiled.add((case, query))
                         self.compile_query(rule, case, query)
-        self.flush()
+                        self.flush()
+                        self.check_time()
 
     def compile_query(self, rule: Rule, case: Case, query: Query) -> None:
         number = len(self.queries)
         self.queries.append((rule, case, query))
         helper = f'(py-object "{base64.b64encode(pickle.dumps(ask)).decode()}")'
-        heads = "".join(f" (py-from-string h{k})" for k in range(len(query.rows)))
-        call = f"(py-call {helper} (py-from-int {self.serial}) (py-from-int {number}){heads})"
+        heads = "".join(f' " " h{k}' for k in range(len(query.rows)))
+        call = f'(py-call {helper} (py-from-string (+ "{self.serial} {number}"{heads})))'
         facts = [*query.facts, f"(= recipe (py-to-string {call}))", '(!= recipe "")']
-        actions = [self.matched(query)]
+        actions = [_HALT_IF_ASKED, self.matched(query)]
         if rule.tidies:
             actions += [f"(subsume {query.row(root - query.holes)})" for root in query.roots]
         name = re.sub(r"\W", "_", rule.name, flags=re.ASCII)
         self.declare(
             "(rule (" + "\n       ".join(facts) + f")\n  ({' '.join(actions)})\n"
-            f'  :ruleset {"tidy" if rule.tidies else "explore"} :name "{name}/{number}")'
+            f'  :ruleset {self.tidy if rule.tidies else self.explore} :name "{name}/{number}")'
         )
 
     def head(self, x: Tensor) -> str:
@@ -317,7 +365,3 @@ class Engine:
 
     def execute(self, text: str) -> list[Any]:
         return self.egglog.run_program(*self.parse(text))
-
-
-def _subclasses(op: type[Tensor]) -> list[type[Tensor]]:
-    return [op, *(found for child in op.__subclasses__() for found in _subclasses(child))]

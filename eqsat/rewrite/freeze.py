@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from eqsat.errors import Error
@@ -24,6 +25,8 @@ class Recipe(NamedTuple):
     matched: tuple[Row, ...]
     made: tuple[Row, ...]
     root: int
+    before: tuple[Tensor, ...]
+    after: tuple[Tensor, ...]
 
 
 def freeze(
@@ -35,49 +38,86 @@ def freeze(
 ) -> tuple[tuple[tuple[ENode, ...], ...], dict[Tensor, ENode], tuple[Firing, ...]]:
     functions = egglog.freeze().functions
 
+    @cache
+    def numbered(value: Any) -> int:
+        text = egglog.value_to_string(value)
+        if not text.isdecimal() or int(text) >= max(len(heads), len(recipes)):
+            raise Error(f"a raw rule made up the head {text!r}. It may reuse only those it matched")
+        return int(text)
+
     def rows(name: str) -> list[tuple[int, list[Any], Any]]:
         found = ((row.inputs, row.output) for row in functions[name].rows)
-        return [(int(egglog.value_to_string(first)), rest, out) for (first, *rest), out in found]
+        return [(numbered(first), rest, out) for (first, *rest), out in found]
 
     nodes = [row for table in tables for row in rows(table.name)]
     number, order = _number_classes(nodes, heads)
     classes: list[list[ENode]] = [[] for _ in number]
-    lookup: dict[Row, ENode] = {}
+    lookup: dict[Row, int] = {}
+    enodes: list[ENode] = []
+    signatures = [[x.type for x in (head, *head.operands)] for head in heads]
     for head, children, out in (nodes[k] for k in order):
         node = ENode(number[out], heads[head], tuple(number[child] for child in children))
         classes[node.eclass].append(node)
-        lookup[head, node.children] = node
-        wanted = [x.type for x in (node.head, *node.head.operands)]
-        if wanted != [classes[c][0].head.type for c in (node.eclass, *node.children)]:
+        lookup[head, node.children] = len(enodes)
+        enodes.append(node)
+        if signatures[head] != [classes[c][0].head.type for c in (node.eclass, *node.children)]:
             raise Error(f"a raw rule made {node.head!r} equal to, or of, a tensor of another type")
     original: dict[Tensor, ENode] = {}
     head_number = {head: k for k, head in enumerate(heads)}
     for x in inputs:
-        original[x] = lookup[head_number[head_of(x)], tuple(original[y].eclass for y in x.operands)]
-    matches = sorted(
-        (recipe, tuple(number[value] for value in values))
-        for name in functions
-        if name.startswith("Matched")
-        for recipe, values, _ in rows(name)
-    )
+        children = tuple(original[y].eclass for y in x.operands)
+        original[x] = enodes[lookup[head_number[head_of(x)], children]]
+    uses = []
+    for name in (name for name in functions if name.startswith("Matched")):
+        for k, columns, _ in rows(name):
+            recipe, found = recipes[k], []
+            values = [number[value] for value in columns[: recipe.holes]]
+            for head, operands in recipe.matched + recipe.made:
+                found.append(lookup[head, tuple([values[v] for v in operands])])
+                values.append(enodes[found[-1]].eclass)
+            split = len(recipe.matched)
+            uses.append(_Use(found[:split], recipe.rule, found[split:], values, k))
+    given = set(original.values())
     firings = []
-    for k, columns in matches:
-        recipe = recipes[k]
-        values, found = list(columns[: recipe.holes]), []
-        for head, operands in recipe.matched + recipe.made:
-            found.append(lookup[head, tuple(values[v] for v in operands)])
-            values.append(found[-1].eclass)
-        split = len(recipe.matched)
-        firings.append(
-            Firing(recipe.rule, values[recipe.root], tuple(found[:split]), tuple(found[split:]))
-        )
+    for use in _in_causal_order(sorted(uses), [k for k, n in enumerate(enodes) if n in given]):
+        recipe = recipes[use.recipe]
+        matched, made = (tuple([enodes[k] for k in found]) for found in (use.matched, use.made))
+        eclass, holes = use.values[recipe.root], tuple(use.values[: recipe.holes])
+        firings.append(Firing(use.rule, eclass, matched, made, recipe.before, recipe.after, holes))
     return tuple(map(tuple, classes)), original, tuple(firings)
+
+
+class _Use(NamedTuple):
+    """A firing in terms of e-node numbers, which sorts alike whatever order egglog matched in."""
+
+    matched: list[int]
+    rule: str
+    made: list[int]
+    values: list[int]
+    recipe: int
+
+
+def _in_causal_order(uses: Sequence[_Use], given: list[int]) -> list[_Use]:
+    """Breadth first from the input. What only a raw rule's e-nodes allowed comes last."""
+    waiting = [len(set(use.matched)) for use in uses]
+    users = defaultdict(list)
+    for k, use in enumerate(uses):
+        for node in set(use.matched):
+            users[node].append(k)
+    ordered, queue = [], list(given)
+    for node in queue:
+        for k in users.pop(node, ()):
+            waiting[k] -= 1
+            if not waiting[k]:
+                ordered.append(uses[k])
+                queue += uses[k].made
+    return ordered + [use for use, left in zip(uses, waiting) if left]
 
 
 def _number_classes(
     nodes: Sequence[tuple[int, list[Any], Any]], heads: Sequence[Tensor]
 ) -> tuple[dict[Any, int], list[int]]:
-    """Number the classes from the leaves up, and give the order in which their nodes are reached."""
+    """Number the classes from the leaves up, and give the order in which nodes are reached."""
     labels = [f"{head.label} {head.type}" for head in heads]
     waiting = [len(set(children)) for _, children, _ in nodes]
     users = defaultdict(list)

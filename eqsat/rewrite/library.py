@@ -20,7 +20,7 @@ Rules: TypeAlias = "str | os.PathLike[str] | Rule | ModuleType | Iterable[Rules]
 @cache
 def rule_sets() -> dict[str, list[Rule]]:
     """The installed sets. A set holds the rules that its module defines or imports."""
-    loaded = {name: point.load() for name, point in sorted(plugins.installed("rules").items())}
+    loaded = {name: plugins.load("rules", name) for name in sorted(plugins.installed("rules"))}
     sets = {name: list(_expand(found)) for name, found in loaded.items()}
     for name, rules in sets.items():
         for rule in rules:
@@ -39,8 +39,13 @@ def select_rules(rules: Rules = "default", add: Rules = (), skip: Rules = ()) ->
         other = chosen.setdefault(rule.name, rule)
         if [c.place for c in other.cases] != [c.place for c in rule.cases]:
             raise Error(f"two rules are called {rule.name}: in {other.set} and in {rule.set}")
-    skipped = {rule.name for rule in _expand(skip, chosen)}
+    skipped = {rule.name for rule in find_rules(skip, chosen)}
     return [rule for name, rule in sorted(chosen.items()) if name not in skipped]
+
+
+def find_rules(rules: Rules, in_use: Mapping[str, Rule]) -> list[Rule]:
+    """Resolve a list that may also name the rules in use, such as those from a file."""
+    return list(_expand(rules, in_use))
 
 
 def _expand(rules: Any, extra: Mapping[str, Rule] | None = None) -> Iterator[Rule]:

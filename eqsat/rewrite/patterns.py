@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_origin
 
 from eqsat.errors import IllTyped
 from eqsat.ir.compute import Generic, single_op_body, typed_op
@@ -108,6 +108,9 @@ ANY: Any = _ANY
 
 def var(name: str, sort: type[T]) -> T:
     """A pattern variable. With an op for its sort, it matches that op alone."""
+    sort = get_origin(sort) or sort
+    if not isinstance(sort, type):
+        raise IllTyped(f"a sort is a class, such as Tensor or Box, not {sort!r}")
     if issubclass(sort, Tensor) and sort is not Tensor:
         return cast(T, Named(name, cast(Pattern, any_of(*(sort.__subclasses__() or [sort])))))
     return cast(T, Variable(name, sort))
@@ -150,6 +153,17 @@ def parts(pattern: Any) -> Iterator[Any]:
 
 def variables(pattern: Any) -> set[str]:
     return {p.name for p in parts(pattern) if isinstance(p, Variable | Named)} - {"_"}
+
+
+def clashing_sorts(pattern: Any) -> str | None:
+    """A complaint, where one name stands for things of two sorts."""
+    sorts: dict[str, type] = {}
+    for p in parts(pattern):
+        if isinstance(p, Variable) and sorts.setdefault(p.name, p.sort) is not p.sort:
+            return (
+                f"the variable {p.name} is both a {sorts[p.name].__name__} and a {p.sort.__name__}"
+            )
+    return None
 
 
 def describe(pattern: Any) -> str:

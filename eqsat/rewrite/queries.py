@@ -9,10 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, product
+from math import prod
 from typing import Any, NamedTuple
 
+from eqsat.ir.graph import postorder
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.patterns import Each, Either, Hole, Named, OpPattern, Some, Variable
+
+_MOST_MIXTURES = 256
+"""Past this many combinations, `each` matches only operands that are all the same op."""
+_MOST_VALUES = 300
+"""egglog takes seconds to plan a join of more tensors than this, and cannot be stopped in it."""
 
 
 class Table(NamedTuple):
@@ -24,6 +31,15 @@ class Table(NamedTuple):
     def of(x: Tensor) -> Table:
         lengths = (len(f) for f, kind in zip(x.fields, x.field_kinds) if kind == "many")
         return Table(type(x), tuple(lengths))
+
+    @staticmethod
+    def named(name: str) -> Table | None:
+        op_name, *lengths = name.split("_")
+        for op in postorder([Tensor], lambda op: op.__subclasses__()):
+            fits = op.field_kinds.count("many") == len(lengths) and all(map(str.isdecimal, lengths))
+            if op.__name__ == op_name and fits:
+                return Table(op, tuple(map(int, lengths)))
+        return None
 
     @property
     def name(self) -> str:
@@ -96,7 +112,9 @@ def queries(patterns: Sequence[Any], tables: Iterable[Table]) -> Iterator[Query]
     """A query for each way that the patterns can be laid over these tables."""
     known = list(tables)
     for trees in product(*(_trees(pattern, known, "") for pattern in patterns)):
-        yield Query.of([tree for tree in trees if isinstance(tree, Tree)])
+        query = Query.of([tree for tree in trees if isinstance(tree, Tree)])
+        if len(query.rows) == 1 or query.holes + len(query.rows) <= _MOST_VALUES:
+            yield query
 
 
 def _trees(pattern: Any, tables: list[Table], suffix: str) -> list[Tree | str]:
@@ -141,4 +159,6 @@ def _operand_lists(
         fits = len(pattern) == length
         return list(product(*(_trees(p, tables, suffix) for p in pattern))) if fits else []
     each = pattern.inner if isinstance(pattern, Each) else pattern
-    return list(product(*(_trees(each, tables, f"{suffix}.{k}") for k in range(length))))
+    options = [_trees(each, tables, f"{suffix}.{k}") for k in range(length)]
+    too_many = prod(map(len, options)) > _MOST_MIXTURES
+    return list(zip(*options) if too_many else product(*options))

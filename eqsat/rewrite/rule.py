@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from eqsat.errors import Error
-from eqsat.ir.tensor import Tensor
+from eqsat.ir.sources import Parameter
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.plugins import author_line, describe_exception
 from eqsat.rewrite import patterns
 from eqsat.rewrite.patterns import Each, Pattern, Some, Variable
 
@@ -61,6 +63,8 @@ class Rule:
             case = Case(pattern, function, wanted)  # type: ignore[arg-type]
             if not pattern or not all(_is_op_pattern(p) for p in pattern):
                 raise Error(f"{case.place}: a pattern of {self.name} must be an op with variables")
+            if clash := patterns.clashing_sorts(pattern):
+                raise Error(f"{case.place}: in {self.name}, {clash}")
             unbound = sorted(set(wanted) - patterns.variables(pattern) - {"it"})
             if unbound:
                 raise Error(
@@ -104,6 +108,10 @@ class Rule:
                 raise Error(
                     f"{case.place}: rule {self.name} matched a {old.type} but gave a {new.type}"
                 )
+        outside = {x for x in walk(results) if isinstance(x, Parameter)}
+        if outside and (stray := outside.difference(walk(matched))):
+            raise Error(f"{case.place}: rule {self.name} made up the tensor {stray.pop()!r}")
+        require(results != tuple(matched), "it changes nothing")
         return results
 
 
@@ -124,6 +132,8 @@ def rule(
     A rule that `tidies` gives a plainer spelling of the same work: it runs before the others, and
     they then match only its result.
     """
+    if pattern and inspect.isfunction(pattern[0]):
+        raise Error("write @rule(PATTERN), with the pattern that the function rewrites")
 
     def declare(function: Rewrite) -> Rule:
         doc = (inspect.getdoc(function) or "").partition("\n")[0]
@@ -141,18 +151,6 @@ def raw_rule(name: str, doc: str, source: str, numerics: Numerics = "strict") ->
     return RawRule(
         name, doc, numerics, False, source=source, place=f"{caller.filename}:{caller.lineno}"
     )
-
-
-def author_line(error: BaseException, filename: str) -> str | None:
-    """The last place in `filename` that an exception passed through."""
-    if isinstance(error, SyntaxError) and error.filename == filename:
-        return f"{filename}:{error.lineno}"
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
-    return f"{filename}:{frames[-1].lineno}" if frames else None
-
-
-def describe_exception(error: BaseException) -> str:
-    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
 def _is_op_pattern(pattern: object) -> bool:

@@ -1,0 +1,201 @@
+"""One self-contained HTML page, with no scripts, that explains a result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from eqsat.explanation.dataflow import Drawing, draw, shade
+from eqsat.explanation.steps import NOTE, by_rule, line_ranges, signed, sketch, steps
+from eqsat.ir.calling import close
+from eqsat.planner.plan import make_plan
+from eqsat.report import Figures, quantity
+from eqsat.result import Result
+
+_STYLE = """
+body { font: 14px/1.45 system-ui, sans-serif; color: #0f172a; background: #fff;
+       max-width: 1500px; margin: 0 auto; padding: 8px 24px 48px }
+h1 { font-size: 22px; overflow-wrap: anywhere } h2 { font-size: 17px; margin: 28px 0 8px }
+h3 { font-size: 14px; margin: 4px 0 } p { color: #475569; max-width: 60em; margin: 6px 0 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: 2px 14px 2px 4px; text-align: left; border-bottom: 1px solid #e2e8f0 }
+th { position: sticky; top: 0; background: #f8fafc }
+.number { text-align: right; white-space: nowrap }
+.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(380px, 1fr)); gap: 20px }
+.pair > div { min-width: 0 } .pane { max-height: 75vh; overflow: auto }
+.graph { border: 1px solid #e2e8f0; border-radius: 6px; text-align: center }
+svg { max-width: 100% } .graph svg { min-width: 320px }
+.bar { display: block; height: 11px; min-width: 1px; background: #93c5fd }
+summary { cursor: pointer; margin: 8px 0 }
+"""
+_STEPS_SHOWN = 2000
+
+
+class Markup(str):
+    """Text that is HTML already. Every other string is escaped on its way into the page."""
+
+
+def page(result: Result) -> str:
+    egraph, report = result.egraph, result.report
+    title = escape(f"{egraph.program.source} @{egraph.program.entry.name}")
+    sides = [("Before", report.before), ("After", report.after)]
+    graphs = [
+        f'<h3>{label}</h3><div class="pane graph">{drawing.svg}</div>'
+        for (label, _), drawing in zip(sides, drawings(result))
+    ]
+    kernels = [_kernels(label, figures, report.cost_unit) for label, figures in sides]
+    growth = f"{egraph.node_count:,} e-nodes in {len(egraph.classes):,} classes after "
+    growth += f"{len(egraph.growth) - 1} iterations and {quantity(egraph.seconds, 's')}. "
+    return f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>eqsat: {title}</title><style>{_STYLE}</style></head><body>
+<h1>{title}</h1>
+{_figures(result)}
+<h2>Rules behind the result</h2>
+{_rules(result)}
+<h2>Dataflow</h2>
+<p>Ops of one shade run as one kernel. White ones are inputs, free views, or computed once ahead.
+Point at an op for its attributes and source line.</p>
+{_pair(graphs)}
+<h2>Cost by kernel</h2>
+{_pair(kernels)}
+<h2>Saturation</h2>
+<p>{growth}Stop reason: {egraph.stop_reason.replace("_", " ")}.</p>
+{_pair([_growth(egraph.growth), _statistics(result)])}
+</body></html>
+"""
+
+
+def picture(result: Result) -> str:
+    """The graphs before and after, side by side, as one SVG file."""
+    report, parts, left, height = result.report, [], 0, 0
+    sides = zip(("Before", "After"), (report.before, report.after), drawings(result))
+    for label, figures, drawing in sides:
+        width, count = max(drawing.width, 300), len(figures.kernels)
+        caption = f"{label}: {count} kernel{'s' * (count != 1)}, {quantity(figures.flops, 'flop')}"
+        middle, inset = left + width // 2, left + (width - drawing.width) // 2
+        parts += [
+            f'<text x="{middle}" y="24" font-size="14" font-weight="bold">{caption}</text>',
+            f'<g transform="translate({inset} 32)">{drawing.shapes}</g>',
+        ]
+        left, height = left + width + 40, max(height, drawing.height + 32)
+    background = '<rect width="100%" height="100%" fill="#fff"/>'
+    return Drawing(left - 40, height, background + "".join(parts)).svg + "\n"
+
+
+def drawings(result: Result) -> tuple[Drawing, Drawing]:
+    given = result.egraph.program
+    before, after, lines = close(given).results, close(result.program).results, given.entry.lines
+    return draw(before, make_plan(before), lines, "Before"), draw(
+        after, result.plan, lines, "After"
+    )
+
+
+def _figures(result: Result) -> str:
+    old, new = result.report.before, result.report.after
+    rows = [
+        (
+            label,
+            quantity(a, unit),
+            quantity(b, unit),
+            f"{b / a - 1:+.0%}" if a and b is not None and b != a else "",
+        )
+        for label, unit, a, b in [
+            ("Kernels", "", len(old.kernels), len(new.kernels)),
+            ("Cost", result.report.cost_unit, old.cost, new.cost),
+            ("Arithmetic", "flop", old.flops, new.flops),
+            ("Memory moved", "B", old.bytes_moved, new.bytes_moved),
+            ("Temporaries", "B", old.temporary_bytes, new.temporary_bytes),
+        ]
+    ]
+    return _table(["", "#Before", "#After", "#Change"], rows)
+
+
+def _rules(result: Result) -> str:
+    found, unit = steps(result), result.report.cost_unit
+    if not found:
+        return "<p>None: no rule found a cheaper program.</p>"
+    uses = (
+        (use.rule, len(use.steps), signed(use.change, unit), line_ranges(use.lines, 10))
+        for use in by_rule(found)
+    )
+    each = (
+        (
+            f.rule,
+            line_ranges(step.lines),
+            signed(step.change, unit),
+            sketch(f.before),
+            sketch(f.after),
+        )
+        for step in found[:_STEPS_SHOWN]
+        for f in [step.firing]
+    )
+    shown = "Every step" if len(found) <= _STEPS_SHOWN else f"The first {_STEPS_SHOWN:,} steps"
+    return (
+        _table(["Rule", "#Uses", "#Change in cost", "Source lines"], uses)
+        + f"<p>{escape(NOTE)}</p><details><summary>{shown}</summary>"
+        + _table(["Rule", "Lines", "#Change in cost", "From", "To"], each)
+        + "</details>"
+    )
+
+
+def _kernels(label: str, figures: Figures, unit: str) -> str:
+    most = max((kernel.cost for kernel in figures.kernels), default=0)
+    rows = (
+        (
+            Markup(f'<a href="#{label}{k}">k{k}</a>'),
+            kernel.kind,
+            ", ".join(kernel.writes),
+            quantity(kernel.cost, unit),
+            _bar(kernel.cost, most, shade(k)),
+        )
+        for k, kernel in sorted(enumerate(figures.kernels), key=lambda item: -item[1].cost)
+    )
+    return f"<h3>{label}</h3>" + _table(["Kernel", "Kind", "Writes", "#Cost", ""], rows)
+
+
+def _statistics(result: Result) -> str:
+    matched = [(name, s) for name, s in result.egraph.statistics.items() if s.matches]
+    most = max((s.matches for _, s in matched), default=0)
+    rows = (
+        (name, f"{s.matches:,}", f"{s.fired:,}", quantity(s.seconds, "s"), _bar(s.matches, most))
+        for name, s in sorted(matched, key=lambda item: -item[1].matches)
+    )
+    columns = ["Rule", "#Matches", "#Fired", "#Time in Python", ""]
+    return "<h3>Matches and time by rule</h3>" + _table(columns, rows)
+
+
+def _growth(sizes: Sequence[int]) -> str:
+    most, last = max(1, *sizes), max(1, len(sizes) - 1)
+    points = " ".join(
+        f"{60 + 480 * k / last:.1f},{210 - 200 * n / most:.1f}" for k, n in enumerate(sizes)
+    )
+    return f"""<h3>E-nodes by iteration</h3>
+<svg viewBox="0 0 560 235" width="560" font-size="12" fill="#475569" text-anchor="end">
+<path d="M60 10V210H540" fill="none" stroke="#94a3b8"/>
+<polyline points="{points}" fill="none" stroke="#2563eb" stroke-width="2"/>
+<text x="54" y="16">{most:,}</text><text x="54" y="214">0</text>
+<text x="64" y="228">0</text><text x="544" y="228">{last}</text></svg>"""
+
+
+def _bar(value: float, most: float, colour: str = "") -> Markup:
+    style = f"width: {100 * value / (most or 1):.0f}px" + f"; background: {colour}" * bool(colour)
+    return Markup(f'<span class="bar" style="{style}"></span>')
+
+
+def _pair(halves: Iterable[str]) -> str:
+    return f'<div class="pair">{"".join(f"<div>{half}</div>" for half in halves)}</div>'
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A column whose name starts with `#` holds numbers."""
+
+    def row(tag: str, cells: Iterable[object]) -> str:
+        opening = (f'<{tag} class="number">' if c[:1] == "#" else f"<{tag}>" for c in columns)
+        texts = (cell if isinstance(cell, Markup) else escape(str(cell)) for cell in cells)
+        return f"<tr>{''.join(f'{a}{text}</{tag}>' for a, text in zip(opening, texts))}</tr>\n"
+
+    body = row("th", (c.removeprefix("#") for c in columns)) + "".join(row("td", r) for r in rows)
+    return f'<div class="pane"><table>{body}</table></div>'

@@ -1,0 +1,196 @@
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import planted_faults
+import pytest
+from egglog import bindings
+
+from eqsat.checking import check_rule
+from eqsat.checking.checker import searches
+from eqsat.cli import main
+from eqsat.dsl import (
+    ANY,
+    Box,
+    Contract,
+    Einsum,
+    Slice,
+    Tensor,
+    Transpose,
+    elementwise,
+    raw_rule,
+    require,
+    rule,
+    var,
+)
+from eqsat.rewrite.library import select_rules
+
+x, y, z, box = var("x", Tensor), var("y", Tensor), var("z", Tensor), var("box", Box)
+
+
+def by_name(rules):
+    return pytest.mark.parametrize("checked", select_rules(rules), ids=lambda r: r.name)
+
+
+def run_script(text):
+    """The values that a counterexample's script prints, by label."""
+    printed = {}
+    exec(text, {"print": lambda label, *values: printed.update({label: values})})
+    return printed
+
+
+@by_name("default")
+def test_every_built_in_rule_is_sound(checked):
+    verdict = check_rule(checked, instances=40)
+    assert verdict.passed, verdict.counterexample and verdict.counterexample.script()
+    assert verdict.instances >= len(checked.cases)
+
+
+@by_name(planted_faults)
+def test_a_planted_fault_is_caught_with_a_small_script_that_shows_it(checked):
+    found = check_rule(checked).counterexample
+    assert found is not None
+    most = 1100 if checked.name == "long_sum_loses_its_tail" else 100
+    assert sum(array.size for array in found.inputs.values()) <= most
+    if "fails where" in found.problem:
+        with pytest.raises(Exception, match=r"zero|out of bounds"):
+            run_script(found.script())
+    elif found.after:
+        before, after = run_script(found.script()).values()
+        assert [a.tobytes() for a in before] != [b.tobytes() for b in after]
+    else:
+        assert "planted_faults.py:" in found.problem
+
+
+def test_instances_reach_every_corner():
+    [search] = searches(rule(Slice(x, box))(lambda it: Slice(it + it - it, Box.whole(it.shape))), 0)
+    slices = [trial.instance.roots[0] for trial in search.firings(300)]
+    extents = {n for s in slices for n in s.shape}
+    assert {s.rank for s in slices} == {1, 2, 3, 4, 5}
+    assert {0, 1} <= extents
+    assert any(not isinstance(n, int) for n in extents)
+    assert any(not s.box.is_dense for s in slices)
+    assert any(s.rank > 2 and len(set(s.shape)) == 1 for s in slices)
+    assert len({s.dtype for s in slices}) >= 8
+
+
+def test_a_rule_that_never_fires_fails_and_its_guard_is_quoted():
+    @rule(Transpose(x, ANY))
+    def never(x):
+        require(x.rank > 9, "the rank is under ten")
+
+    verdict = check_rule(never, instances=10)
+    assert not verdict.passed
+    assert "never fired" in verdict.problem
+    assert "the rank is under ten" in verdict.problem
+
+
+def test_the_same_identity_is_sound_when_fast_and_not_when_strict():
+    def distribute(x, y, z):
+        return x * y + x * z
+
+    assert check_rule(rule(x * (y + z), numerics="fast")(distribute), instances=60).passed
+    assert not check_rule(rule(x * (y + z))(distribute), instances=60).passed
+
+
+def test_an_error_may_vanish():
+    @rule(elementwise("divsi", x, y) - elementwise("divsi", x, y))
+    def cancelled(x):
+        return x - x
+
+    assert check_rule(cancelled, instances=40).passed
+
+
+def test_a_pattern_may_fix_an_attribute():
+    @rule(Contract(x, y, z, Einsum("ik", "kj", "ij")))
+    def swapped(x, y, z):
+        return Contract(y, x, z, Einsum("kj", "ik", "ij"))
+
+    assert check_rule(swapped, instances=20).passed
+
+
+def test_a_fault_in_the_second_direction_is_caught():
+    both = rule(x + y)(lambda x, y: y + x).also(x - y)(lambda x, y: y - x)
+    assert "should be" in check_rule(both, instances=20).problem
+
+
+def test_raw_egglog_is_checked_too():
+    swap = "(rewrite (Generic_2 h a b) (Generic_2 h b a){})"
+    only_sums = swap.format(' :when ((Label h "{addi(x0, x1)}"))')
+    assert check_rule(raw_rule("sums", "Sums commute.", only_sums), instances=20).passed
+    assert check_rule(raw_rule("all", "All commute.", swap.format(""))).counterexample
+
+
+def test_a_seed_gives_the_same_counterexample_every_time():
+    first, second = (check_rule(planted_faults.stale_index, seed=3) for _ in range(2))
+    assert first.counterexample.script() == second.counterexample.script()
+
+
+def test_the_custom_example_passes(examples, capsys):
+    assert main(["rules", "check", str(examples / "custom_rule.py"), "--instances", "50"]) == 0
+    assert "ok    sum_before_product" in capsys.readouterr().out
+
+
+def test_the_unsound_example_exits_1_and_saves_a_script(examples, tmp_path, capsys):
+    script = tmp_path / "counterexample.py"
+    assert main(["rules", "check", str(examples / "unsound_rule.py"), "-o", str(script)]) == 1
+    assert "FAIL  generic_before_pad" in capsys.readouterr().out
+    runpy.run_path(str(script))
+    before, after = (line.partition(":")[2] for line in capsys.readouterr().out.splitlines())
+    assert before != after
+
+
+def test_rules_are_listed_with_their_sets_and_docs(capsys):
+    assert main(["rules", "list", "--json"]) == 0
+    listed = {entry["name"]: entry for entry in json.loads(capsys.readouterr().out)}
+    assert {"unit_dims", "pad", "slice", "broadcast"} <= {e["set"] for e in listed.values()}
+    assert listed["slice_of_broadcast"]["set"] == "broadcast"
+    assert all(entry["doc"] for entry in listed.values())
+
+
+def test_the_rule_reference_is_up_to_date(capsys):
+    assert main(["rules", "list", "--markdown"]) == 0
+    page = Path(__file__).parent.parent / "docs" / "rule-reference.md"
+    assert capsys.readouterr().out == page.read_text(), "run the command at the top of that page"
+
+
+def test_egglog_accepts_the_export(capsys):
+    assert main(["rules", "export", "pad,broadcast"]) == 0
+    text, egraph = capsys.readouterr().out, bindings.EGraph()
+    lines = text.replace("\n ", " ").splitlines()
+    for line in lines:
+        egraph.run_program(*egraph.parse_program(line))
+    assert all(f':name "{r.name}/' in text for r in select_rules("pad,broadcast"))
+    assert any("(union " in line and ":ruleset apply" in line for line in lines)
+
+
+RULE_HEADER = "from eqsat.dsl import *\nx, box = var('x', Tensor), var('box', Box)\n"
+DROPS_THE_GENERIC = """
+@rule(Slice(Generic(ANY, (x,)), box))
+def drops_the_generic(x, box):
+    return Slice(x, box)
+"""
+SLICED_EXP = """func.func @main(%x: tensor<8xf32>) -> tensor<4xf32> {
+  %y = math.exp %x : tensor<8xf32>
+  %z = tensor.extract_slice %y[2] [4] [1] : tensor<8xf32> to tensor<4xf32>
+  return %z : tensor<4xf32>
+}"""
+
+
+@pytest.fixture
+def sliced_exp(tmp_path):
+    (tmp_path / "p.mlir").write_text(SLICED_EXP)
+    return ["run", str(tmp_path / "p.mlir"), "--check", "--backend", "numpy", "--cost", "flops"]
+
+
+def test_run_check_blames_the_unsound_rule_among_sound_ones(sliced_exp, tmp_path, capsys):
+    (tmp_path / "wrong.py").write_text(RULE_HEADER + DROPS_THE_GENERIC)
+    assert main([*sliced_exp, "--add-rules", str(tmp_path / "wrong.py")]) == 1
+    assert f"to blame is drops_the_generic at {tmp_path}/p.mlir:2, 3" in capsys.readouterr().out
+
+
+def test_run_check_blames_no_rule_for_a_wrong_back_end(sliced_exp, monkeypatch, capsys):
+    monkeypatch.setattr("eqsat.Result.compile", lambda *_, **__: lambda x: np.zeros(4, "f4"))
+    assert main(sliced_exp) == 1
+    assert "No rule is to blame" in capsys.readouterr().out
