@@ -29,8 +29,8 @@ def load(
             _check_size(os.fstat(file.fileno()).st_size, source)
             if not source.lower().endswith(".onnx"):
                 return load_stream(file, source, function=function, section=section)
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {source}: {getattr(error, 'strerror', error)}") from None
+    except OSError as error:
+        raise Error(f"cannot read {source}: {error.strerror}") from None
     from eqsat.mlir import onnx_import, reader
 
     with _within_memory(source):

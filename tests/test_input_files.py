@@ -125,6 +125,11 @@ def calls(depth, each):
     )
 
 
+def aliases(depth, each):
+    lines = (f"#a{k + 1} = [{', '.join([f'#a{k}'] * each)}]\n" for k in range(depth))
+    return "#a0 = 1\n" + "".join(lines) + with_attribute(f"#a{depth}")
+
+
 def with_attribute(attribute):
     return f"func.func @main() attributes {{a = {attribute}}} {{ return }}"
 
@@ -148,6 +153,8 @@ REFUSED = {
     "deep lists": (with_attribute("[" * 50_000 + "]" * 50_000), "the limit is 200"),
     "deep types": (with_attribute("tuple<" * 50_000), "the limit is 200"),
     "minus signs": (with_attribute(f"affine_map<(d) -> ({'-' * 500_000}d)>"), "500 operators"),
+    "alias chain": (aliases(100_000, 1), "the alias #a200 expands past the limits"),
+    "doubling aliases": (aliases(60, 2), "expands past the limits"),
     "deep calls": (calls(3000, 1), "calls nest deeper than the limit of 64"),
     "doubling calls": (calls(40, 2), "with its calls inlined, it has more than the limit"),
 }

@@ -56,6 +56,19 @@ def test_wrappers_are_the_signature_and_are_written_back():
     np.testing.assert_array_equal(compile_with_iree(written, ONWARD)(x, i)[0], x[:, 1:3] ** 2)
 
 
+def test_a_dump_is_written_without_concat_which_iree_no_longer_lowers():
+    text = """util.func public @main(%view: !hal.buffer_view) -> !hal.buffer_view {
+      %x = hal.tensor.import %view : !hal.buffer_view -> tensor<2x3xf32>
+      %y = arith.negf %x : tensor<2x3xf32>
+      %r = tensor.concat dim(1) %x, %y : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x6xf32>
+      %out = hal.tensor.export %r : tensor<2x6xf32> -> !hal.buffer_view
+      util.return %out : !hal.buffer_view
+    }"""
+    written, x = eqsat.parse(text).to_mlir(), np.arange(6, dtype=np.float32).reshape(2, 3)
+    assert "tensor.concat" not in written
+    np.testing.assert_array_equal(eqsat.evaluate(eqsat.parse(written), x), np.hstack([x, -x]))
+
+
 @pytest.mark.parametrize("phase", ["dispatch-creation", "stream"])
 def test_a_late_dump_is_refused_with_the_phase_to_dump(phase):
     with pytest.raises(eqsat.Error, match=r"past dispatch formation.*=global-optimization"):

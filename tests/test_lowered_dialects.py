@@ -40,18 +40,19 @@ def test_a_lowering_that_fails_says_where():
 
 
 def test_tosa():
-    program = eqsat.parse("""
+    program = eqsat.parse("""!column = tensor<2x1xf32>
     func.func @main(%a: tensor<2x3xf32>, %b: tensor<1x3xf32>) -> tensor<2x1xf32> {
       %s = tosa.sub %a, %b : (tensor<2x3xf32>, tensor<1x3xf32>) -> tensor<2x3xf32>
-      %r = tosa.reduce_sum %s {axis = 1 : i32} : (tensor<2x3xf32>) -> tensor<2x1xf32>
+      %r = tosa.reduce_max %s {axis = 1 : i32, nan_mode = IGNORE} : (tensor<2x3xf32>) -> !column
       return %r : tensor<2x1xf32>
     }""")
-    np.testing.assert_array_equal(eqsat.evaluate(program, X, X[:1]), [[0], [9]])
+    np.testing.assert_array_equal(eqsat.evaluate(program, X, X[:1]), [[0], [3]])
 
 
 def test_onnx_of_an_old_opset_with_a_dynamic_axis_and_external_weights(tmp_path):
     onnx = pytest.importorskip("onnx")
-    model = pytest.importorskip("onnx.parser").parse_model("""<ir_version: 8, opset_import: ["" : 11]>
+    model = pytest.importorskip("onnx.parser").parse_model("""
+    <ir_version: 8, opset_import: ["" : 11]>
     dense (float[N, 3] x) => (float[N, 400] y) {
       product = MatMul(x, w)
       y = Relu(product)

@@ -332,3 +332,43 @@ def test_a_function_is_inlined_at_each_size_that_it_is_called_with():
         np.testing.assert_array_equal(eqsat.evaluate(tail, x, 2), x[2:])
     with pytest.raises(eqsat.Error, match=r":5:12: the slice is out of bounds"):
         eqsat.evaluate(eqsat.parse(text), x, 9)
+
+
+def test_sizes_are_followed_through_shape_tensors_and_narrow_integers():
+    program = eqsat.parse("""%c0 = arith.constant 0 : index
+      %n = tensor.dim %x, %c0 : tensor<?xf32>
+      %narrow = arith.index_cast %n : index to i32
+      %pair = tensor.from_elements %narrow, %k : tensor<2xi32>
+      %by = tensor.from_elements %k, %narrow : tensor<2xi32>
+      %both = arith.minsi %pair, %by : tensor<2xi32>
+      %divided = arith.divsi %pair, %both : tensor<2xi32>
+      %rows = tensor.extract %divided[%c0] : tensor<2xi32>
+      %shape = tensor.from_elements %rows, %k : tensor<2xi32>
+      %r = tensor.reshape %x(%shape) : (tensor<?xf32>, tensor<2xi32>) -> tensor<?x?xf32>""")
+    x = ints(6)
+    for version in (program, eqsat.parse(program.to_mlir())):
+        np.testing.assert_array_equal(eqsat.evaluate(version, x, 2), x.reshape(3, 2), strict=True)
+    with pytest.raises(eqsat.Error, match="goes negative"):
+        eqsat.evaluate(program, x, 0)
+
+
+def test_a_scan_of_integers_along_a_dynamic_axis():
+    program = eqsat.parse("""%r:2 = iree_linalg_ext.scan dimension(0) inclusive(true)
+        ins(%x : tensor<?x2xi64>) outs(%x, %e : tensor<?x2xi64>, tensor<2xi64>) {
+      ^bb0(%p: i64, %q: i64):
+        %s = arith.addi %p, %q : i64
+        iree_linalg_ext.yield %s : i64
+      } -> tensor<?x2xi64>, tensor<2xi64>
+      return %r#0 : tensor<?x2xi64>""")
+    x = ints(5, 2, dtype=np.int64)
+    np.testing.assert_array_equal(eqsat.evaluate(program, x, x[0]), x.cumsum(0))
+
+
+def test_a_scatter_as_torch_mlir_prints_it():
+    x, rows, index = ints(4, 3), ints(2, 1, 3), np.int64([[3], [0]])
+    body = """%r0 = tm_tensor.scatter {dimension_map = array<i64: 0>} unique_indices(true)
+        ins(%b, %c : $b, $c) outs(%a : $a) {
+      ^bb0(%update: f32, %old: f32):
+        tm_tensor.yield %update : f32
+      } -> $a"""
+    check(body, [x, rows, index], np.stack([rows[1, 0], x[1], x[2], rows[0, 0]]))

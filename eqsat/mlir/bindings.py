@@ -44,7 +44,7 @@ class Unsupported(Error):
 
 
 def new_context() -> Any:
-    context = ir.Context()
+    context = ir.Context(load_on_create_dialects=[])  # The parser loads those that it meets.
     context.enable_multithreading(False)
     context.allow_unregistered_dialects = True
     return context
@@ -70,7 +70,7 @@ def _hint(message: str) -> str:
     unknown = re.search(r"custom op '(?:std\.)?([\w.]+)' is unknown", message)
     if not unknown:
         return ""
-    with new_context() as context:
+    with ir.Context() as context:
         moved = (f"{dialect}.{unknown[1]}" for dialect in ("arith", "math", "cf"))
         name = _RENAMED.get(unknown[1]) or next(filter(context.is_registered_operation, moved), "")
     return name and f". This looks like older MLIR, as from before 2022: the op is now {name}"

@@ -9,9 +9,8 @@ from iree.compiler import ir
 
 from eqsat.errors import Error
 from eqsat.mlir import bindings
-from eqsat.mlir.text import blank, depth_at_end, skeleton
+from eqsat.mlir.text import ALIAS, blank, depth_at_end, skeleton
 
-_ALIAS = re.compile(rb"^[ \t]*[#!][\w.$-]+[ \t]*=[^\n]*\S", re.MULTILINE)
 _RETURN = re.compile(rb"^[ \t]*((?:func\.|util\.)?return)\b[^:\n]*:?([^\n]*)\s*\Z", re.MULTILINE)
 _VALUE = re.compile(rb"%[\w.$-]+(?:#\d+)?")
 _UNKNOWN = "none"
@@ -30,7 +29,7 @@ def parse_fragment(text: bytes, source: str) -> Any:
     start = code.rfind(b"\n", 0, code.index(b"%")) + 1
     end = code.index(b"{-#") if b"{-#" in code else len(code)
     body, aliases = bytearray(text[start:end]), b""
-    for alias in _ALIAS.finditer(code, start, end):
+    for alias in ALIAS.finditer(code, start, end):
         aliases += text[alias.start() : alias.end()] + b" "
         body[alias.start() - start : alias.end() - start] = blank(alias[0])
     returned = _RETURN.search(skeleton(bytes(body)))

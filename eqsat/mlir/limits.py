@@ -5,6 +5,8 @@ NESTING = 200
 """Brackets within brackets. MLIR's parser recurses, and nothing but this guards its stack."""
 AFFINE_OPERATORS = 500
 """In one affine map or set, for the same reason."""
+ALIAS_GROWTH = 1 << 24
+"""How many bytes longer than the whole file an alias may be, with the aliases in it expanded."""
 OPS = 500_000
 """With every call inlined."""
 CALL_DEPTH = 64

@@ -23,7 +23,9 @@ def import_onnx(path: str) -> Any:
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         info = onnx_importer.ModelInfo(model)
-        module = info.create_module(context=bindings.new_context())
+        context = bindings.new_context()
+        context.load_all_available_dialects()
+        module = info.create_module(context=context)
         onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
         module.operation.verify()
     except Exception as error:  # protobuf, onnx and the importer share no base class.

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eqsat.ir import dynamic, scalar, sizes
-from eqsat.ir.attributes import Box, Padding, Span, inverse, omit, pick
-from eqsat.ir.compute import cast, element, generic, reduction
+from eqsat.ir.attributes import Box, Padding, Span, inverse, omit, pick, replaced
+from eqsat.ir.compute import cast, element, generic, reduce, reduction
 from eqsat.ir.movement import Concat, Gather, Insert, Pad, Reshape, Slice, Transpose, place
 from eqsat.ir.scalar import Scalar
-from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS
+from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS, neutral
 from eqsat.ir.sizes import Shape
-from eqsat.ir.sources import iota
+from eqsat.ir.sources import fill, iota
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 from eqsat.mlir import bindings
@@ -82,19 +82,31 @@ def _scan(scope: Scope, op: Any) -> list[Tensor]:
     combined = _combine(scope, op, x.shape, a, b)
     if combined.op not in ASSOCIATIVE or set(combined.args) != {a, b}:
         raise Unsupported("its body is not one associative op")
-    if not op.attributes["inclusive"].value or not isinstance(length, int) or not length:
-        raise Unsupported("only an inclusive scan of static length is understood")
-    if bindings.is_used(op.results[1]):
-        raise Unsupported("its accumulator is used")
+    if not op.attributes["inclusive"].value or bindings.is_used(op.results[1]):
+        raise Unsupported("it is exclusive, or its accumulator is used")
+    accumulator = scope.tensors[op.operands[2]]
+    if not isinstance(length, int):
+        if x.dtype.is_float:
+            raise Unsupported("it scans floats along an axis of dynamic length")
+        return [_scan_by_masks(x, axis, combined.op), accumulator]
 
     def part(start: int, size: int) -> Tensor:
         return Slice(x, Box.whole(x.shape).replace(axis, Span(start, size)))
 
-    for step in (1 << k for k in range((length - 1).bit_length())):
+    for step in (1 << k for k in range(max(length - 1, 0).bit_length())):
         before, after = part(0, length - step), part(step, length - step)
         total = generic(scalar.apply(combined.op, element(before), element(after)), after.shape)
         x = Concat((part(0, step), total), axis)
-    return [x, scope.tensors[op.operands[2]]]
+    return [x, accumulator]
+
+
+def _scan_by_masks(x: Tensor, axis: int, combiner: str) -> Tensor:
+    """Each element reduces all before it. That is quadratic, which suits a model's position ids."""
+    shape, identity = (*x.shape, x.shape[axis]), neutral(combiner, x.dtype)
+    earlier = scalar.apply("cmpi.sle", element(iota(shape, x.rank)), element(iota(shape, axis)))
+    spread = element(place(x, replaced(range(x.rank), axis, x.rank), shape))
+    terms = generic(scalar.apply("select", earlier, spread, scalar.const(identity, x.dtype)), shape)
+    return reduce(combiner, terms, (x.rank,), fill(identity, x.dtype, x.shape))
 
 
 def _index_columns(op: Any, indices: Tensor, batch_rank: int) -> dict[int, Tensor]:
@@ -139,7 +151,9 @@ def _scatter(scope: Scope, op: Any) -> list[Tensor]:
     rank = _batch_rank(op, x, indices, updates)
     columns = _index_columns(op, indices, rank)
     batch, indexed = updates.shape[:rank], sorted(columns)
-    if indexed != list(range(len(indexed))) or updates.shape[rank:] != omit(x.shape, indexed):
+    part = omit(x.shape, indexed)
+    is_whole = updates.shape[rank:] in (part, (1,) * len(indexed) + part)
+    if indexed != list(range(len(indexed))) or not is_whole:
         raise Unsupported("its slices do not span the axes that it leaves unindexed")
     rows = sizes.product(batch)
     is_small = sizes.estimate(rows * x.type.size) <= SCATTER_WORK and x.type.is_static
@@ -150,7 +164,7 @@ def _scatter(scope: Scope, op: Any) -> list[Tensor]:
     for axis, column in columns.items():
         index = element(place(Reshape(column, (rows,)), [x.rank], shape))
         hit = scalar.apply("andi", hit, scalar.apply("cmpi.eq", index, element(iota(shape, axis))))
-    updates = Reshape(updates, (rows, *updates.shape[rank:]))
+    updates = Reshape(updates, (rows, *part))
     update = element(place(updates, [x.rank, *omit(range(x.rank), indexed)], shape))
     current = scalar.node("accumulator", (), x.dtype, 0)
     new = _combine(scope, op, shape, update, current)

@@ -134,6 +134,7 @@ class FunctionReader:
                 scope.sizes[argument] = sizes.substitute(
                     sizes.symbol(name, signed=True).expr, known
                 )
+                scope.size_scalars[parameters[-1]] = scope.sizes[argument]
         for value, (position, axis) in signature.dims.items():
             scope.sizes[value] = parameters[position].shape[axis]
             scope.tensors[value] = size_tensor(scope.sizes[value], ())
@@ -206,7 +207,10 @@ class FunctionReader:
             if reader.asserts:
                 raise Unsupported("it holds an assert")
             scope.sizes.update(reader.sizes.maps[0])
-            return [generic(reader[value], ()) for value in op.results]
+            xs = [generic(reader[value], ()) for value in op.results]
+            known = ((x, scope.sizes[v]) for x, v in zip(xs, op.results) if v in scope.sizes)
+            scope.size_scalars.update(known)
+            return xs
         if name in _CONSTANTS and ports[0].type.is_static:
             return [scope.constants.read(op.attributes["value"], ports[0].type, scope.place)]
         xs = [scope.tensors[value] for value in op.operands]
@@ -236,15 +240,13 @@ class FunctionReader:
         block = self.callees[name].regions[0].blocks[0]
         scope.alias(block.arguments, op.operands)
         # What an earlier call knew of the callee's values need not hold for this one.
-        outer_sizes, outer_lists = scope.sizes, scope.size_lists
-        scope.sizes = {a: outer_sizes[a] for a in block.arguments if a in outer_sizes}
-        scope.size_lists = {a: outer_lists[a] for a in block.arguments if a in outer_lists}
+        outer = scope.sizes
+        scope.sizes = {a: outer[a] for a in block.arguments if a in outer}
         self.calling.append(name)
         scope.alias(op.results, self.read_ops(block).operands)
         self.calling.pop()
-        for inner, outer in ((scope.sizes, outer_sizes), (scope.size_lists, outer_lists)):
-            outer.update({value: inner[value] for value in op.results if value in inner})
-        scope.sizes, scope.size_lists = outer_sizes, outer_lists
+        outer.update({value: scope.sizes[value] for value in op.results if value in scope.sizes})
+        scope.sizes = outer
 
     def read_loop(self, op: Any) -> None:
         scope, block, key = self.scope, op.regions[0].blocks[0], self.scope.new_key()

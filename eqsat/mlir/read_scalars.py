@@ -21,6 +21,7 @@ from eqsat.mlir import bindings
 from eqsat.mlir.bindings import Unsupported
 from eqsat.mlir.compound_ops import COMPOUND_OPS
 from eqsat.mlir.scope import Scope
+from eqsat.mlir.shape_tensors import ARITHMETIC, COMPARISONS, LOGIC
 
 _MOST_UNROLLED = 64
 
@@ -169,7 +170,7 @@ class ScalarReader:
         is_wide = len(values) == 1 and values[0].op != "const" and values[0].dtype.bits in (1, 64)
         if is_wide and all(x in self.sizes for x in operands):
             size = self._symbolic(values[0], op, [self.sizes[x] for x in operands])
-            if size is not None:
+            if size is not None and sizes.fits_in_64_bits(size):
                 self.sizes[op.result] = size
 
     def _where_reached(self, value: Scalar, harmless: int) -> Scalar:
@@ -266,9 +267,9 @@ class ScalarReader:
         if name == "cmpi":
             predicate = list(INTEGER_PREDICATES)[op.attributes["predicate"].value]
             signs_agree = predicate[0] != "u" or all(sizes.at_most(0, a) for a in args)
-            return _COMPARISONS[predicate[-2:]](*args) if signs_agree and not any(bools) else None
+            return COMPARISONS[predicate[-2:]](*args) if signs_agree and not any(bools) else None
         if any(bools) or value.dtype is DType.i1:
-            return _LOGIC[name](*args) if name in _LOGIC and all(bools) else None
+            return LOGIC[name](*args) if name in LOGIC and all(bools) else None
         if name.endswith("ui") and not all(sizes.at_most(0, a) for a in args):
             return None
         if name in ("index_cast", "index_castui", "extsi", "extui"):
@@ -278,7 +279,7 @@ class ScalarReader:
             truncates = name in ("div", "rem") and not sizes.at_most(0, args[0])
             if truncates or not sizes.at_most(0, args[1]) or args[1] == 0 or sizes.loops(args[1]):
                 return None
-        return _ARITHMETIC[name](*args) if name in _ARITHMETIC else None
+        return ARITHMETIC[name](*args) if name in ARITHMETIC else None
 
     def _select(self, condition: Size, a: Size, b: Size) -> Size:
         # Exporters spell broadcasting as `n == 1 ? 0 : i`, which for a loop over `n` is `i`.
@@ -304,30 +305,4 @@ _AFFINE_SCALARS: dict[str, Callable[[Any, Any], Any]] = {
     "Mod": _floor_mod,
     "FloorDiv": lambda a, b: scalar.apply("floordivsi", a, b),
     "CeilDiv": lambda a, b: scalar.apply("ceildivsi", a, b),
-}
-_COMPARISONS: dict[str, Callable[[Size, Size], Size]] = {
-    "eq": sizes.truth_equal,
-    "ne": lambda a, b: 1 - sizes.truth_equal(a, b),
-    "lt": lambda a, b: sizes.truth_at_most(a + 1, b),
-    "le": sizes.truth_at_most,
-    "gt": lambda a, b: sizes.truth_at_most(b + 1, a),
-    "ge": lambda a, b: sizes.truth_at_most(b, a),
-}
-_LOGIC: dict[str, Callable[..., Size]] = {
-    "andi": sizes.minimum,
-    "ori": sizes.maximum,
-    "xori": lambda a, b: a + b - 2 * a * b,
-    "extui": lambda a: a,
-    "index_castui": lambda a: a,
-}
-_ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
-    "addi": lambda a, b: a + b,
-    "subi": lambda a, b: a - b,
-    "muli": lambda a, b: a * b,
-    "div": lambda a, b: a // b,
-    "floordiv": lambda a, b: a // b,
-    "ceildiv": sizes.ceildiv,
-    "rem": lambda a, b: a % b,
-    "min": sizes.minimum,
-    "max": sizes.maximum,
 }

@@ -8,14 +8,13 @@ from typing import Any
 from eqsat.ir import dynamic, sizes
 from eqsat.ir.attributes import Box, IndexMap, Padding, Span, pick, replaced
 from eqsat.ir.compute import generic
-from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Concat, Insert, Pad, Reshape, Slice, Window, place
 from eqsat.ir.sizes import Shape
-from eqsat.ir.sources import Constant, Empty, Fill
+from eqsat.ir.sources import Empty, Fill
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import TensorType
 from eqsat.mlir import bindings
-from eqsat.mlir.bindings import DYNAMIC, Unsupported
+from eqsat.mlir.bindings import DYNAMIC
 from eqsat.mlir.read_scalars import ScalarReader, size_tensor
 from eqsat.mlir.scope import Scope
 
@@ -89,11 +88,7 @@ def _collapse(scope: Scope, op: Any) -> Tensor:
 
 def _reshape(scope: Scope, op: Any) -> Tensor:
     listed = scope.tensors[op.operands[1]]
-    shape = scope.size_lists.get(op.operands[1])
-    if shape is None and isinstance(listed, Constant | Fill):
-        shape = tuple(compute([listed])[0].tolist())
-    if shape is None:
-        raise Unsupported("a shape that depends on data is not supported")
+    shape = [scope.size_in(listed, (k,)) for k in range(op.result.type.rank)]
     stated = [n if d == DYNAMIC else d for d, n in zip(op.result.type.shape, shape)]
     for a, b in zip(shape, stated):
         scope.require_equal(a, b)
@@ -101,8 +96,6 @@ def _reshape(scope: Scope, op: Any) -> Tensor:
 
 
 def _from_elements(scope: Scope, op: Any) -> Tensor:
-    if all(value in scope.sizes for value in op.operands):
-        scope.size_lists[op.result] = tuple(scope.sizes[value] for value in op.operands)
     declared = bindings.port(op.result.type).type
     parts = tuple(Reshape(scope.tensors[value], (1,)) for value in op.operands)
     return Reshape(Concat(parts, 0), declared.shape) if parts else Empty(declared)

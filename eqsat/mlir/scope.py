@@ -14,6 +14,7 @@ from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.tensor import Tensor
 from eqsat.mlir.bindings import DYNAMIC, Unsupported
 from eqsat.mlir.constants import Constants
+from eqsat.mlir.shape_tensors import SizeTracer
 
 
 @dataclass
@@ -29,7 +30,8 @@ class Scope:
     """Each MLIR value so far. A scalar is a rank-0 tensor."""
     sizes: dict[Any, Size] = field(default_factory=dict)
     """The integer scalars that depend only on sizes."""
-    size_lists: dict[Any, Shape] = field(default_factory=dict)
+    size_scalars: dict[Tensor, Size] = field(default_factory=dict)
+    """The same, by their rank-0 tensors."""
     checks: dict[tuple[Size, bool], Check] = field(default_factory=dict)
     equalities: dict[Symbol, Size] = field(default_factory=dict)
     """Symbols that turn out to be other sizes. The function is read again with them replaced."""
@@ -49,7 +51,7 @@ class Scope:
 
     def alias(self, new: Iterable[Any], old: Iterable[Any]) -> None:
         """Make MLIR values stand for others."""
-        tables: tuple[dict[Any, Any], ...] = (self.tensors, self.sizes, self.size_lists)
+        tables: tuple[dict[Any, Any], ...] = (self.tensors, self.sizes)
         pairs = list(zip(new, old))
         for table in tables:
             known = {a: table[b] for a, b in pairs if b in table}
@@ -64,9 +66,18 @@ class Scope:
         )
 
     def size(self, value: Any) -> Size:
-        if value not in self.sizes:
-            raise Unsupported("a size that depends on data is not supported")
-        return self.sizes[value]
+        return self.sizes[value] if value in self.sizes else self.size_in(self.tensors[value], ())
+
+    def size_in(self, x: Tensor, index: Shape) -> Size:
+        """An element of `x` that is used as a size."""
+        tracer = SizeTracer(self.size_scalars)
+        size = tracer.element(x, index)
+        open_questions = [n for n in tracer.assumptions if n != 1]
+        if open_questions and (0 in open_questions or not self.holds_on_entry(*open_questions)):
+            raise Unsupported("the arithmetic on this size may overflow or go negative")
+        for condition in open_questions:
+            self.require(condition, "the arithmetic on a size overflows or goes negative")
+        return size
 
     def mixed(self, static: Iterable[int], dynamic: Iterable[Any]) -> Shape:
         """MLIR's list of static sizes with its gaps filled from `dynamic`, which is consumed."""

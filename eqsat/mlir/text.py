@@ -10,11 +10,14 @@ import numpy as np
 
 from eqsat.errors import Error
 from eqsat.mlir import limits
+from eqsat.mlir.respelling import respell
 
 _BANNER = re.compile(rb"^// (?:-----//|\*\*\*) IR Dump ((?:Before|After) \S+)", re.MULTILINE)
 _STRING_OR_COMMENT = re.compile(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n]*')
 _TRAILING_LOCATION = re.compile(rb"(?<=[^=,(\[\s])\s+(loc\()")
 _AFFINE = re.compile(rb"affine_(?:map|set)\s*<(?:->|[<>]=|[^<>])*+|affine\.\w+[^\n]*")
+_ALIAS_NAME = re.compile(rb"[#!][\w$-]+")
+ALIAS = re.compile(rb"^[ \t]*([#!][\w.$-]+)[ \t]*=([^\n]*\S)", re.MULTILINE)
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"([{<")], _DEPTH_CHANGE[list(b")]}>")] = 1, -1
 _NOT_BRACKETS = bytes(np.flatnonzero(_DEPTH_CHANGE == 0).tolist())
@@ -31,7 +34,8 @@ def prepare(text: bytes, source: str, section: int | None) -> bytes:
     text = _choose_section(text, source, section)
     code = skeleton(text)
     _check_nesting(code, source)
-    return _without_locations(text, code) if b"loc(" in code else text
+    _check_aliases(code, source)
+    return respell(_without_locations(text, code) if b"loc(" in code else text)
 
 
 def skeleton(text: bytes) -> bytes:
@@ -91,6 +95,22 @@ def _check_nesting(code: bytes, source: str) -> None:
                 f"{source}:{line}: an affine map has more than the limit of "
                 f"{limits.AFFINE_OPERATORS} operators"
             )
+
+
+def _check_aliases(code: bytes, source: str) -> None:
+    """Aliases of aliases nest, and grow, with no bracket to show it."""
+    depths: dict[bytes, int] = {}
+    lengths: dict[bytes, int] = {}
+    for name, value in ALIAS.findall(code):
+        if not value.lstrip().startswith(b"loc("):
+            used = [alias for alias in _ALIAS_NAME.findall(value) if alias in depths]
+            depths[name] = 1 + max((depths[alias] for alias in used), default=0)
+            lengths[name] = len(value) + sum(lengths[alias] for alias in used)
+            if depths[name] > limits.NESTING or lengths[name] > len(code) + limits.ALIAS_GROWTH:
+                raise Error(
+                    f"{source}: the alias {name.decode()} expands past the limits "
+                    "on size and nesting"
+                )
 
 
 def _without_locations(text: bytes, code: bytes) -> bytes:

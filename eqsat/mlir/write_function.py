@@ -10,7 +10,7 @@ from itertools import count
 
 from eqsat.errors import Error
 from eqsat.ir import scalar, sizes
-from eqsat.ir.attributes import Box
+from eqsat.ir.attributes import Box, Span
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.graph import postorder
 from eqsat.ir.movement import (
@@ -38,8 +38,12 @@ _LINALG = Generic | Reduce | Contract | Gather | Window | Iota
 
 
 class FunctionWriter:
-    def __init__(self, function: Function, variables: Mapping[str, GlobalVariable]) -> None:
-        self.function, self.variables = function, variables
+    """With `past_input`, it avoids the ops that IREE lowers only in its first phases."""
+
+    def __init__(
+        self, function: Function, variables: Mapping[str, GlobalVariable], *, past_input: bool
+    ) -> None:
+        self.function, self.variables, self.past_input = function, variables, past_input
         self.block = Block(count())
         self.blocks = [self.block]
         """The function's block, and those of the loops that are open."""
@@ -268,6 +272,10 @@ class FunctionWriter:
     def box(self, box: Box) -> str:
         return " ".join(self.block.mixed([span[k] for span in box]) for k in range(3))
 
+    def insert(self, source: Value, dest: Value, box: Box) -> Value:
+        text = f"{source.name} into {dest.name}{self.box(box)} : {source.type} into"
+        return self.block.typed(f"tensor.insert_slice {text}", dest.type)
+
     def tensor(self, x: Tensor) -> Value:
         result = syntax.tensor_type(x.shape, x.dtype)
         linalg = LinalgWriter(self.block, self.value, self.scalars, self.single_use)
@@ -314,9 +322,13 @@ class FunctionWriter:
                 text = f"tensor.extract_slice {source.name}{self.box(part.box)} : {source.type} to"
                 return self.block.typed(text, result)
             case Insert():
-                source, dest = self.value(x.x), self.value(x.dest)
-                text = f"{source.name} into {dest.name}{self.box(x.box)} : {source.type} into"
-                return self.block.typed(f"tensor.insert_slice {text}", result)
+                return self.insert(self.value(x.x), self.value(x.dest), x.box)
+            case Concat() if self.past_input:
+                whole = linalg.empty(x.type)
+                for y, start in zip(x.xs, x.starts):
+                    box = Box.whole(y.shape).replace(x.axis, Span(start, y.shape[x.axis]))
+                    whole = self.insert(self.value(y), whole, box)
+                return whole
             case Concat():
                 parts = [self.value(y) for y in x.xs]
                 names, types = (", ".join(column) for column in zip(*parts))

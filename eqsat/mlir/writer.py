@@ -19,7 +19,12 @@ def write(program: Program) -> str:
                 variables[x.name], port=replace(variables[x.name].port, type=x.type)
             )
     parts = [_global(variable) for variable in variables.values()]
-    parts += [f.verbatim or FunctionWriter(f, variables).write() for f in program.functions]
+    ports = (port for f in program.functions for port in (*f.inputs, *f.outputs))
+    is_dump = any(port.wrapper or port.foreign == syntax.BUFFER_VIEW for port in ports)
+    parts += [
+        f.verbatim or FunctionWriter(f, variables, past_input=is_dump).write()
+        for f in program.functions
+    ]
     text = "\n".join([program.frame[0], *parts, program.frame[1]])
     # IREE verifies the text and prints it in its usual form.
     return str(bindings.parse_module(text, "<eqsat's output>").operation.get_asm())

@@ -1,0 +1,121 @@
+"""Follows a size through tensors and narrow integers, where exporters do their shape arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from eqsat.ir import sizes
+from eqsat.ir.compute import Generic
+from eqsat.ir.movement import Concat, View
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.sizes import Shape, Size
+from eqsat.ir.sources import Constant, Fill, Iota
+from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
+from eqsat.mlir.bindings import Unsupported
+
+COMPARISONS: dict[str, Callable[[Size, Size], Size]] = {
+    "eq": sizes.truth_equal,
+    "ne": lambda a, b: 1 - sizes.truth_equal(a, b),
+    "lt": lambda a, b: sizes.truth_at_most(a + 1, b),
+    "le": sizes.truth_at_most,
+    "gt": lambda a, b: sizes.truth_at_most(b + 1, a),
+    "ge": lambda a, b: sizes.truth_at_most(b, a),
+}
+LOGIC: dict[str, Callable[..., Size]] = {
+    "andi": sizes.minimum,
+    "ori": sizes.maximum,
+    "xori": lambda a, b: a + b - 2 * a * b,
+    "extui": lambda a: a,
+    "index_castui": lambda a: a,
+}
+ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
+    "addi": lambda a, b: a + b,
+    "subi": lambda a, b: a - b,
+    "muli": lambda a, b: a * b,
+    "div": lambda a, b: a // b,
+    "floordiv": lambda a, b: a // b,
+    "ceildiv": sizes.ceildiv,
+    "rem": lambda a, b: a % b,
+    "min": sizes.minimum,
+    "max": sizes.maximum,
+}
+"""By the op's name without `si` or `ui`. They hold where no operand is negative."""
+
+_FROM_DATA = "a size that depends on data is not supported"
+
+
+class SizeTracer:
+    """Gives an element of an integer tensor as a `Size`, or raises `Unsupported`."""
+
+    def __init__(self, known: Mapping[Tensor, Size]) -> None:
+        self._found: dict[tuple[Tensor, Shape], Size] = {(x, ()): n for x, n in known.items()}
+        self.assumptions: list[Size] = []
+        """What must hold for the answers to be right: no overflow, and no negative division."""
+
+    def element(self, x: Tensor, index: Shape) -> Size:
+        if (x, index) not in self._found:
+            if x.dtype.is_float:
+                raise Unsupported(_FROM_DATA)
+            self._found[x, index] = self._trace(x, index)
+        return self._found[x, index]
+
+    def _trace(self, x: Tensor, index: Shape) -> Size:
+        match x:
+            case Fill():
+                return int(x.value.value)
+            case Iota():
+                return x.mapping.at(index)[0]
+            case View():
+                return self.element(x.x, x.source_index(index))
+            case Constant() if not any(map(sizes.symbols, index)):
+                return int(x.array[tuple(sizes.evaluate(i, {}) for i in index)])
+            case Concat():
+                for part, start in zip(x.xs, x.starts):
+                    inner = tuple(i - start * (a == x.axis) for a, i in enumerate(index))
+                    if sizes.within(inner[x.axis], part.shape[x.axis]):
+                        return self.element(part, inner)
+            case Generic():
+                values: dict[Scalar, Size] = {}
+
+                def value(s: Scalar) -> Size:
+                    if s.op == "const" and not s.dtype.is_float:
+                        return int(s.value)
+                    if s.op == "arg":
+                        return self.element(x.xs[s.detail], index)
+                    if s not in values:
+                        raise Unsupported(_FROM_DATA)
+                    return values[s]
+
+                for step in x.body.steps:
+                    values[step] = self._apply(step, [value(a) for a in step.args])
+                return value(x.body.results[0])
+        raise Unsupported(_FROM_DATA)
+
+    def _assume(self, low: Size, high: Size) -> None:
+        self.assumptions.append(sizes.truth_at_most(low, high))
+
+    def _apply(self, step: Scalar, args: list[Size]) -> Size:
+        op, on_bools = step.op, step.args[0].dtype is DType.i1
+        name = op.removesuffix("ui").removesuffix("si")
+        if op == "select":
+            return args[2] + args[0] * (args[1] - args[2])
+        if on_bools and op in LOGIC:
+            return LOGIC[op](*args)
+        if on_bools or (step.dtype is DType.i1) != op.startswith("cmpi."):
+            raise Unsupported(_FROM_DATA)
+        if op.endswith("ui") or op.startswith("cmpi.u") or name in ("div", "rem"):
+            for arg in args:
+                self._assume(0, arg)
+        if op.startswith("cmpi."):
+            return COMPARISONS[op[-2:]](*args)
+        if name in ("div", "floordiv", "ceildiv", "rem"):
+            self._assume(1, args[1])
+        if name not in (*ARITHMETIC, "index_cast", "ext", "trunci") or 0 in self.assumptions:
+            raise Unsupported(_FROM_DATA)
+        result = ARITHMETIC[name](*args) if name in ARITHMETIC else args[0]
+        if step.dtype.bits < 64 or not sizes.fits_in_64_bits(result):
+            limit = 1 << (step.dtype.bits - 1)
+            self._assume(-limit, result)
+            self._assume(result, limit - 1)
+        return result
