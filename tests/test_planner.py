@@ -108,6 +108,13 @@ def test_three_vectors_of_columns_are_all_computed():
     check(total, [w], w.sum(0, dtype=np.float64))
 
 
+@pytest.mark.parametrize("shape", [(2, 331, 205), (1, 9, 8)])
+def test_a_transpose_goes_by_squares_and_keeps_its_edges(shape):
+    x, y = arrays = draw(shape, (shape[0], shape[2], shape[1]))
+    result = optimized(lambda x, y: Transpose(x, (0, 2, 1)) - y, arrays)
+    check(result, arrays, x.transpose(0, 2, 1) - y)
+
+
 def test_softmax_is_one_kernel_with_no_temporary():
     arrays = draw((301, 203))
     result = optimized(softmax, arrays)

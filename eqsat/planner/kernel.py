@@ -13,7 +13,7 @@ from eqsat.ir.sizes import Size, Symbol
 from eqsat.planner import nest as nests
 from eqsat.planner.fusion import LAUNCH_WORK
 from eqsat.planner.grouping import Group, row_offset
-from eqsat.planner.layout import Product, is_weight, product_along
+from eqsat.planner.layout import Product, crosswise_loads, is_weight, product_along
 from eqsat.planner.loops import merge_loops, regions
 from eqsat.planner.nest import Access, Buffer, Nest, extent, points
 from eqsat.planner.work import Work, kernel_work
@@ -170,6 +170,9 @@ def _own_grid(nest: Nest) -> Grid:
         ):
             grid = grid[:-1]
         return grid
+    if along := crosswise_loads(nest)[0]:
+        blocks = {along.name: 128, nest.vector: 64}
+        return tuple((loop, blocks.get(loop.name, 1)) for loop in nest.loops)
     wanted = min(4 * LAUNCH_WORK, nest.points * _steps(nest) // _CELLS + 1) // _steps(nest)
     for k, loop in enumerate(nest.loops):
         inner = points(nest.loops[k + 1 :])

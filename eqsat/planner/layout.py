@@ -45,6 +45,23 @@ def is_weight(factor: Scalar) -> bool:
     return factor.detail.buffer.role == "constant" and static and sizes.is_affine(address)
 
 
+def crosswise_loads(nest: Nest) -> tuple[Symbol | None, list[Scalar]]:
+    """In a nest that transposes, the loop along which its loads run, and those loads."""
+    vector = next((loop for loop in nest.loops if loop.name == nest.vector), None)
+    if vector is None or nest.folds or len(nest.scalars) > 32 or extent(vector) < _LANES:
+        return None, []
+    strided = [
+        s
+        for s in nest.scalars
+        if s.op == "load" and not s.args and sizes.stride(s.detail.address, vector) not in (0, 1)
+    ]
+    for loop in nest.loops:
+        loads = [s for s in strided if sizes.stride(s.detail.address, loop) == 1]
+        if loads and extent(loop) >= _LANES:
+            return loop, loads
+    return None, []
+
+
 def arrange(buffer: Buffer, value: Scalar) -> Nest:
     """The nest that fills `buffer`. A temporary is laid out in the order that it is written."""
     at = sizes.positions(buffer.tensor.shape)
@@ -121,9 +138,9 @@ def _cycles(nest: Nest, loop: Symbol | None, is_free: bool) -> float:
             ]
             cycles += points(fold.detail.loops) * min(options, default=len(terms)) + 8
         return cycles
-    step = _step_cycles(outside, loop) + (
-        1 if is_free else _access_cycles(nest.store.address, loop)
-    )
+    # A strided store is worse than a strided load, which can go by squares.
+    store = 2 if is_free else 2 * _access_cycles(nest.store.address, loop)
+    step = _step_cycles(outside, loop) + store
     product = product_along(nest, loop.name)
     for fold in nest.folds:
         each = _step_cycles(scalar.walk(fold_terms(fold)), loop)

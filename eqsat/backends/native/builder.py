@@ -147,6 +147,23 @@ class Builder:
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {k}' for k in picks)}>"
         return self.pure(f"shufflevector {a}, {b}, {mask}", a.element, len(picks))
 
+    def transposed(self, rows: Sequence[Value]) -> Sequence[Value]:
+        """Turn a square of vectors, by swapping ever smaller blocks across its diagonal."""
+        lanes = len(rows)
+        for size in (lanes >> k for k in range(1, lanes.bit_length())):
+            low = [lanes + k - size if k & size else k for k in range(lanes)]
+            high = [lanes + k if k & size else k + size for k in range(lanes)]
+            rows = [
+                self.shuffle(rows[k & ~size], rows[k | size], high if k & size else low)
+                for k in range(lanes)
+            ]
+        return rows
+
+    def prefetch(self, pointer: Value) -> None:
+        if ("prefetch", pointer) not in self.known:
+            flags = [number(n, "i32") for n in (0, 2, 1)]  # for reading, into L2, of data
+            self.known["prefetch", pointer] = self.call("llvm.prefetch.p0", None, [pointer, *flags])
+
     def counting(self, start: Value, lanes: int) -> Value:
         return self.binary("add", start, counting_numbers(lanes, "i64"))
 

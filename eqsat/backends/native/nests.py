@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
@@ -16,7 +16,7 @@ from eqsat.backends.native.tiles import choose_tile
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Symbol
 from eqsat.planner.kernel import Grid, cell_start
-from eqsat.planner.layout import is_weight
+from eqsat.planner.layout import crosswise_loads, is_weight
 from eqsat.planner.nest import Buffer, Nest, extent, loops_of
 
 PANEL = "panel"
@@ -84,19 +84,27 @@ class NestFunction:
             self.emitter.store(self.nest.store, value, p)
 
     def plain(self) -> None:
-        vector, lanes, width = self.tile[:3]
+        b, (vector, lanes, width) = self.b, self.tile[:3]
+        along, loads = crosswise_loads(self.nest) if vector else (None, [])
         with ExitStack() as stack:
-            p = self.enter(stack, [v for v in self.nest.loops if v is not vector])
+            p = self.enter(stack, [v for v in self.nest.loops if v not in (vector, along)])
             if vector is None:
                 return self.write([p])
-            _, block = self.grid.get(vector.name, (vector, 0))
-            known = (
-                vector.extent
-                if not block or (vector.start == 0 and block % self.tile.span == 0)
-                else None
-            )
-            for at in self.emitter.across(p, vector, self.bounds(vector), lanes, width, known):
+            if along:
+                start, stop = self.bounds(along)
+                end = b.binary("add", start, b.binary("and", b.length(start, stop), i64(-lanes)))
+                with b.loop(start, end, lanes) as step:
+                    for [q] in self.across(p.at({along.name: step}), vector, 1):
+                        self.write(self.emitter.square(q, along, [] if q.mask else loads))
+                p = p.at({along.name: stack.enter_context(b.loop(end, stop))})
+            for at in self.across(p, vector, width):
                 self.write(at)
+
+    def across(self, p: Point, vector: Symbol, width: int) -> Iterator[list[Point]]:
+        _, block = self.grid.get(vector.name, (vector, 0))
+        cells_are_whole = not block or (vector.start == 0 and block % self.tile.span == 0)
+        known = vector.extent if cells_are_whole else None
+        return self.emitter.across(p, vector, self.bounds(vector), self.tile.lanes, width, known)
 
     def product(self) -> None:
         """For each panel of columns: pack it, and then run tiles down the rows."""
@@ -105,6 +113,7 @@ class NestFunction:
         assert vector
         outer = [v for v in self.nest.loops if v is not vector and v not in tile.rows]
         if tile.packed:
+            self.emitter.packed.add(tile.packed)
             self.panels = Panels(tile, [v for v in outer if v in loops_of(tile.packed)])
         base, end = (b.size(n, self.origin.names) for n in vector.range)
         # A panel belongs to the cell that holds its first column.

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eqsat.backends.native.builder import Builder, Value, i64, memory_type, number
+from eqsat.backends.native.builder import Builder, Value, i64, memory_type
 from eqsat.backends.native.points import Point, PointEmitter
 from eqsat.backends.native.tiles import Tile
 from eqsat.ir import sizes
@@ -77,10 +77,12 @@ class Panels:
                 )
                 with b.loop(start, end, lanes) as step:
                     for p in columns:
-                        self._pack_square(emitter, panel, p.at({last.name: step}), last)
+                        for row in emitter.square(p.at({last.name: step}), last, [self.factor]):
+                            self._store(b, panel, row, row.given[self.factor])
                 start = end
             with b.loop(start, stop) as step:
                 at = [p.at({last.name: step}) for p in columns]
+                emitter.prefetch([self.factor], at, last)
                 for p, value in zip(at, emitter.values(self.factor, at)):
                     self._store(b, panel, p, b.splat(value, lanes))
 
@@ -101,25 +103,7 @@ class Panels:
         done = b.intrinsic("smin", done, i64(depth * line))
         start = b.offset(panel, "i8", b.binary("add", done, i64(depth * line)))
         ahead = b.offset(start, "i8", b.size(_flat(self.depth) * share, names))
-        b.call("llvm.prefetch.p0", None, [ahead, *(number(n, "i32") for n in (0, 2, 1))])
-
-    def _pack_square(self, emitter: PointEmitter, panel: Value, p: Point, along: Symbol) -> None:
-        b, lanes, column = emitter.b, self.tile.lanes, self.column.name
-
-        def ahead(name: str, steps: int) -> dict[str, Value]:
-            return {name: b.binary("add", p.names[name], i64(steps))}
-
-        at = [Point({**p.names, **ahead(column, p.shift + k)}, along, lanes) for k in range(lanes)]
-        rows = emitter.values(self.factor, at)
-        for size in (lanes >> k for k in range(1, lanes.bit_length())):
-            low = [k if not k & size else lanes + k - size for k in range(lanes)]
-            high = [k + size if not k & size else lanes + k for k in range(lanes)]
-            rows = [
-                b.shuffle(rows[k & ~size], rows[k | size], high if k & size else low)
-                for k in range(lanes)
-            ]
-        for k, row in enumerate(rows):
-            self._store(b, panel, p.at(ahead(along.name, k)), row)
+        b.prefetch(ahead)
 
     def _store(self, b: Builder, panel: Value, p: Point, value: Value) -> None:
         b.do(f"store {value}, {self._address(b, panel, p)}, align 1")
