@@ -159,11 +159,6 @@ class Builder:
             ]
         return rows
 
-    def prefetch(self, pointer: Value) -> None:
-        if ("prefetch", pointer) not in self.known:
-            flags = [number(n, "i32") for n in (0, 2, 1)]  # for reading, into L2, of data
-            self.known["prefetch", pointer] = self.call("llvm.prefetch.p0", None, [pointer, *flags])
-
     def counting(self, start: Value, lanes: int) -> Value:
         return self.binary("add", start, counting_numbers(lanes, "i64"))
 

@@ -113,7 +113,6 @@ class NestFunction:
         assert vector
         outer = [v for v in self.nest.loops if v is not vector and v not in tile.rows]
         if tile.packed:
-            self.emitter.packed.add(tile.packed)
             self.panels = Panels(tile, [v for v in outer if v in loops_of(tile.packed)])
         base, end = (b.size(n, self.origin.names) for n in vector.range)
         # A panel belongs to the cell that holds its first column.

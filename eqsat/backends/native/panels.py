@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eqsat.backends.native.builder import Builder, Value, i64, memory_type
+from eqsat.backends.native.builder import Builder, Value, i64, memory_type, number
 from eqsat.backends.native.points import Point, PointEmitter
 from eqsat.backends.native.tiles import Tile
 from eqsat.ir import sizes
@@ -82,7 +82,6 @@ class Panels:
                 start = end
             with b.loop(start, stop) as step:
                 at = [p.at({last.name: step}) for p in columns]
-                emitter.prefetch([self.factor], at, last)
                 for p, value in zip(at, emitter.values(self.factor, at)):
                     self._store(b, panel, p, b.splat(value, lanes))
 
@@ -103,7 +102,8 @@ class Panels:
         done = b.intrinsic("smin", done, i64(depth * line))
         start = b.offset(panel, "i8", b.binary("add", done, i64(depth * line)))
         ahead = b.offset(start, "i8", b.size(_flat(self.depth) * share, names))
-        b.prefetch(ahead)
+        flags = [number(n, "i32") for n in (0, 2, 1)]  # for reading, into L2, of data
+        b.call("llvm.prefetch.p0", None, [ahead, *flags])
 
     def _store(self, b: Builder, panel: Value, p: Point, value: Value) -> None:
         b.do(f"store {value}, {self._address(b, panel, p)}, align 1")

@@ -26,11 +26,8 @@ from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.types import DType
-from eqsat.planner.memory import ALIGNMENT
 from eqsat.planner.nest import Access, Buffer, expressions, extent, fold_terms
 
-_UNCACHED_BYTES = 2 << 20
-_FAR_BYTES = 1024
 _EXACT_STEPS = 512
 """An f32 accumulator that would take more steps than this is kept in f64."""
 
@@ -65,7 +62,6 @@ class PointEmitter:
         )
         self.preloads: dict[Scalar, Preload] = {}
         """For a fold, what gives some of its terms' values at each step."""
-        self.packed: set[Scalar] = set()
         self._depends: dict[Scalar, tuple[str, ...]] = {}
 
     def values(self, root: Scalar, at: Sequence[Point]) -> list[Value]:
@@ -270,20 +266,6 @@ class PointEmitter:
             for k in lanes
         ]
 
-    def prefetch(self, terms: Sequence[Scalar], at: Sequence[Point], loop: Symbol) -> None:
-        """Fetch ahead where a loop strides through a large buffer, which hardware will not do."""
-        for access in (s.detail for s in scalar.walk(terms) if s.op == "load" and not s.args):
-            step, dtype = sizes.stride(access.address, loop), access.buffer.dtype
-            is_large = access.buffer.tensor.type.estimated_bytes >= _UNCACHED_BYTES
-            if not is_large or not isinstance(step, int) or step * dtype.bytes < _FAR_BYTES:
-                continue
-            for p in (p for p in at if p.shift * dtype.bytes % ALIGNMENT == 0):
-                pointer, is_run = self.address(
-                    access._replace(address=access.address + 16 * step), p
-                )
-                if is_run:
-                    self.b.prefetch(pointer)
-
     def first_lanes(self, count: Value, lanes: int) -> Value:
         steps = counting_numbers(lanes, "i32")
         return self.b.binary("icmp slt", steps, self.b.cast("trunc", count, "i32"))
@@ -301,9 +283,6 @@ class PointEmitter:
         ]
         with self.loops(loops, at[0]) as names:
             inner = [p.at(names) for p in at]
-            if loops:
-                streamed = [t for t in fold_terms(fold) if t not in self.packed]
-                self.prefetch(streamed, inner, loops[-1])
             self.accumulate(fold, cells, dtype, self.preloads.get(fold, list)(inner))
         return [b.cast("fptrunc", b.read(cell), register_type(fold.dtype)) for cell in cells]
 
