@@ -5,7 +5,7 @@ from eqsat.extraction import Problem, Solution
 from .greedy import greedy
 from .ilp import Effort, ilp
 
-_PRESOLVED_NODES = 5000
+_PRESOLVED_NODES = 1500
 _EFFORT = Effort(part_nodes=400, solves=6, branches=False)
 
 

@@ -11,9 +11,9 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import lru_cache, partial
-from itertools import product
+from itertools import groupby, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from eqsat.extraction import example_arguments, rewrite_in_order, time_calls, wr
 
 FORMAT_VERSION = 1
 STRATEGIES = ("saturation", "ordered", "none")
+_TIMED_TOGETHER = 6
 Row = dict[str, Any]
 
 
@@ -89,7 +90,7 @@ def grid(
     """Every combination, with those of one e-graph together. `settings` go to each `Cell`."""
     axes = [programs, rules, strategies, numerics, costs, extractors]
     listed: list[Any] = [[a] if isinstance(a, str | os.PathLike) else a for a in axes]
-    cells = [Cell(*map(os.fspath, names), **settings) for names in product(*listed)]
+    cells = [Cell(os.fspath(path), *names, **settings) for path, *names in product(*listed)]
     return list(dict.fromkeys(cells))
 
 
@@ -125,29 +126,47 @@ def run(
 def _outcomes(cells: Sequence[Cell], executor: Executor | None) -> Iterator[tuple[Cell, Row]]:
     if executor is None:
         try:
-            yield from ((cell, run_cell(cell)) for cell in cells)
+            for batch in _batches(cells):
+                yield from zip(batch, run_batch(batch))
         finally:
             _prepared.cache_clear()
+            _loaded.cache_clear()
         return
-    futures = {executor.submit(run_cell, cell): cell for cell in cells}
+    futures = {executor.submit(run_batch, batch): batch for batch in _batches(cells)}
     try:
         for future in as_completed(futures):
             try:
-                figures = future.result()
+                found = future.result()
             except Exception as error:  # The worker died, or could not import us.
-                figures = _failure(error)
-            yield futures[future], figures
+                found = [_failure(error)] * len(futures[future])
+            yield from zip(futures[future], found)
     finally:
         for future in futures:
             future.cancel()
 
 
-def run_cell(cell: Cell) -> Row:
-    """A cell's figures, or its error."""
-    try:
-        return _figures(cell)
-    except Exception as error:
-        return _failure(error)
+def _batches(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
+    """Cells of one program that are timed go together, since a machine's speed drifts."""
+    for (_, is_timed), group in groupby(cells, lambda c: (c.program, c.measure_seconds > 0)):
+        while batch := list(islice(group, _TIMED_TOGETHER if is_timed else 1)):
+            yield batch
+
+
+def run_batch(cells: Sequence[Cell]) -> list[Row]:
+    """Each cell's figures, or its error."""
+    rows, calls = [], {}
+    for k, cell in enumerate(cells):
+        try:
+            row, call = _optimized(cell)
+            if call:
+                call()
+                calls[k] = call
+        except Exception as error:
+            row = _failure(error)
+        rows.append(row)
+    for k, seconds in zip(calls, time_calls(list(calls.values()), cells[0].measure_seconds)):
+        rows[k]["measured_seconds"] = seconds
+    return rows
 
 
 def _failure(error: Exception) -> Row:
@@ -155,16 +174,14 @@ def _failure(error: Exception) -> Row:
     return {"status": "failed", "error": " ".join(f"{kind}{error}".split())[:2000]}
 
 
-def _figures(cell: Cell) -> Row:
-    shared = Cell(**asdict(cell) | {"cost": "", "extractor": ""})
+def _optimized(cell: Cell) -> tuple[Row, Callable[[], object] | None]:
+    shared = replace(cell, cost="", extractor="")
     egraph, arguments, rewriting_seconds = _prepared(shared, shared.digest())
     result = eqsat.extract(
         egraph, cell.cost, cell.extractor, time_limit=cell.time_limit, fallback=cell.fallback
     )
-    report, measured = result.report, None
-    if cell.measure_seconds:
-        [measured] = time_calls([partial(result.compile(), *arguments)], cell.measure_seconds)
-    return {
+    report = result.report
+    row = {
         "status": "ok",
         "cost_unit": report.cost_unit or None,
         "input_cost": report.before.cost,
@@ -180,8 +197,8 @@ def _figures(cell: Cell) -> Row:
         "nodes": report.nodes,
         "rewriting_seconds": rewriting_seconds,
         "extraction_seconds": report.extraction_seconds,
-        "measured_seconds": measured,
     }
+    return row, partial(result.compile(), *arguments) if cell.measure_seconds else None
 
 
 @lru_cache(maxsize=1)
@@ -189,16 +206,21 @@ def _prepared(cell: Cell, digest: str) -> tuple[eqsat.EGraph, list[Any], float]:
     """The e-graph, which neighbouring cells share. The digest keeps a long-lived worker current."""
     if cell.strategy not in STRATEGIES:
         raise eqsat.Error(f"the strategy is one of {', '.join(STRATEGIES)}, not {cell.strategy!r}")
-    if cell.measure_seconds or cell.bind_weights:
-        program, arguments = load_case(cell.program, bind_weights=cell.bind_weights)
-    else:
-        program, arguments = eqsat.load(cell.program), []
+    source = replace(cell, rules="", strategy="", numerics="")
+    program, arguments = _loaded(source, source.digest())
     started = time.monotonic()
     if cell.strategy == "ordered":
         program = rewrite_in_order(program, cell.rules, cell.numerics)
     rules = cell.rules if cell.strategy == "saturation" else "none"
     egraph = eqsat.saturate(program, rules, cell.numerics, time_limit=cell.time_limit)
     return egraph, arguments, time.monotonic() - started
+
+
+@lru_cache(maxsize=1)
+def _loaded(cell: Cell, digest: str) -> tuple[eqsat.Program, list[Any]]:
+    if cell.measure_seconds or cell.bind_weights:
+        return load_case(cell.program, bind_weights=cell.bind_weights)
+    return eqsat.load(cell.program), []
 
 
 def _spec_beside(path: str) -> list[str]:

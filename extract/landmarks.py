@@ -33,7 +33,7 @@ class _Closure:
 
     def reach(self, start: int, avoiding: int = -1) -> bool:
         reached, waiting, users = self.reached, self.waiting, self.users
-        pending, added = [start], []
+        pending, added = [start], list[int]()
         while pending:
             eclass = pending.pop()
             if eclass == avoiding:

@@ -80,9 +80,9 @@ def test_a_file_that_is_not_ours_is_left_alone(cells, tmp_path, text):
 
 def test_a_lost_worker_fails_only_its_cell(cells):
     class Unreliable(ThreadPoolExecutor):
-        def submit(self, function, cell):
-            if cell != cells[1]:
-                return super().submit(function, cell)
+        def submit(self, function, batch):
+            if batch != [cells[1]]:
+                return super().submit(function, batch)
             lost = Future()
             lost.set_exception(ConnectionError("the worker died"))
             return lost
@@ -95,7 +95,7 @@ def test_a_lost_worker_fails_only_its_cell(cells):
 
 def test_a_sweep_on_a_dask_cluster(cells, tmp_path):
     distributed = pytest.importorskip("distributed")
-    settings = {"n_workers": 2, "threads_per_worker": 1, "local_directory": str(tmp_path)}
+    settings = {"n_workers": 1, "threads_per_worker": 1, "local_directory": str(tmp_path)}
     loopback = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(**settings, **loopback) as cluster,

@@ -14,7 +14,6 @@ from eqsat import plugins
 from eqsat.errors import Error
 from eqsat.planner.plan import Plan
 from eqsat.planner.work import Work
-from eqsat.rewrite.rule import author_line, describe_exception
 
 if TYPE_CHECKING:
     from eqsat.selection.judge import Candidate
@@ -71,9 +70,9 @@ def call_plugin(function: Callable[..., T], *args: Any) -> T:
         raise
     except Exception as error:
         body = getattr(function, "__code__", None)
-        where = author_line(error, body.co_filename) if body else None
+        where = plugins.author_line(error, body.co_filename) if body else None
         name = getattr(function, "__qualname__", type(function).__name__)
-        raise Error(f"{where or name}: {describe_exception(error)}") from error
+        raise Error(f"{where or name}: {plugins.describe_exception(error)}") from error
 
 
 def checked(price: Callable[[T], float], subject: T) -> float:

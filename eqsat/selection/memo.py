@@ -56,7 +56,7 @@ def recall(program: Program, options: object, search: Callable[[], Choice | None
     order = walk(program.roots)
     constants = list(dict.fromkeys(x.data for x in order if isinstance(x, Constant)))
     # Rules may look at the elements of a constant, and a large one's name says nothing of them.
-    elements = [hashlib.sha256(data.flat.view("u1")).hexdigest() for data in constants]
+    elements = [hashlib.sha256(data.flat.view("u1").data).hexdigest() for data in constants]
     key = ["choice", listing(program.roots), *elements, repr(options), *_environment()]
     borrowed: list[Any] = [program, *constants]
     searched = False

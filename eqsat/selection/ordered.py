@@ -9,7 +9,8 @@ from itertools import permutations
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.rewrite.library import Rules, select_rules
-from eqsat.rewrite.rule import Declined, Rule
+from eqsat.rewrite.patterns import Either, Named, OpPattern, Pattern
+from eqsat.rewrite.rule import Case, Declined, Rule
 
 _REWRITES_PER_OP = 20
 
@@ -33,7 +34,9 @@ def rewrite_in_order(
 
 class _Rewriter:
     def __init__(self, rules: Sequence[Rule], fuel: int) -> None:
-        self.cases = [(rule, case) for rule in rules for case in rule.cases]
+        self.rules = rules
+        self.cases: dict[tuple[type, ...], list[tuple[Rule, Case]]] = {}
+        """The cases whose patterns start with these ops."""
         self.fuel = fuel
         """Rules that go both ways need not end by themselves."""
         self.normal: dict[Tensor, Tensor] = {}
@@ -81,12 +84,28 @@ class _Rewriter:
         return None
 
     def rewrites(self, matched: tuple[Tensor, ...]) -> Iterator[tuple[Tensor, ...]]:
-        for rule, case in self.cases:
-            if len(case.patterns) == len(matched) and self.fuel > 0:
-                try:
-                    results = rule.apply(case, matched)
-                except Declined:
-                    continue
-                if results != matched:
-                    self.fuel -= 1
-                    yield results
+        ops = tuple(map(type, matched))
+        if ops not in self.cases:
+            self.cases[ops] = [
+                (rule, case)
+                for rule in self.rules
+                for case in rule.cases
+                if len(case.patterns) == len(ops) and all(map(_starts_with, case.patterns, ops))
+            ]
+        for rule, case in self.cases[ops] if self.fuel > 0 else ():
+            try:
+                results = rule.apply(case, matched)
+            except Declined:
+                continue
+            if results != matched:
+                self.fuel -= 1
+                yield results
+
+
+def _starts_with(pattern: Pattern, op: type) -> bool:
+    match pattern:
+        case Named(_, inner):
+            return _starts_with(inner, op)
+        case Either(options):
+            return any(_starts_with(option, op) for option in options)
+    return not isinstance(pattern, OpPattern) or issubclass(op, pattern.op)

@@ -21,9 +21,11 @@ def seconds_allowed(time_limit: float | None) -> float:
 
 
 def find_extractor(extractor: str | Extractor) -> Extractor:
-    is_name = isinstance(extractor, str)
-    found: Extractor = (
-        plugins.find("extractors", str(extractor), "extractor") if is_name else extractor
+    found: Extractor
+    found = (
+        plugins.find("extractors", extractor, "extractor")
+        if isinstance(extractor, str)
+        else extractor
     )
     if not callable(found):
         raise Error(f"{extractor}: an extractor is a function of a problem and a time limit")

@@ -42,7 +42,7 @@ def measure(roots: Sequence[Tensor]) -> tuple[int, int, int, int]:
     for x in order:
         for y in x.operands:
             users[y].append(x)
-    written = {x for x in order if isinstance(x, _WRITES)}
+    written: set[Tensor] = {x for x in order if isinstance(x, _WRITES)}
     for x in order:
         absorbed = x not in roots and all(isinstance(user, _LOOPS | _MAPS) for user in users[x])
         if isinstance(x, _MAPS | Fill | Iota) and x.rank and not absorbed:

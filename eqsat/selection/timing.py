@@ -12,7 +12,7 @@ from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array
 
-_TURNS = 3
+_TURNS = 5
 
 
 def program_of(*results: Tensor) -> Program:
