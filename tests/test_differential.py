@@ -38,7 +38,7 @@ def test_a_drawn_program_keeps_its_answer(case, seed):
 
 
 @pytest.mark.parametrize("profile", PROFILES)
-@pytest.mark.parametrize("number", range(6))
+@pytest.mark.parametrize("number", range(5))
 def test_a_numbered_program_keeps_its_answer(profile, number):
     check(numbered(profile, number), Random(number))
 

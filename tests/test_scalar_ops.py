@@ -198,3 +198,25 @@ def test_powers_are_within_4_ulp(dtype):
     actual = optimized([dtype] * 2, [line(FLOAT_OPS["powf"], dtype)]).compile("native")(x, y)
     exact = np.power(*(real(a).astype(np.longdouble) for a in (x, y)))
     assert ulps_off(actual, exact, dtype)[x == x].max() <= 4
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_a_tabulated_chain_rounds_at_every_step(dtype):
+    narrow_type, wide_type = f"tensor<?x{dtype}>", "tensor<?xf32>"
+    text = f"""
+func.func @main(%x: {narrow_type}, %y: {narrow_type}) -> ({narrow_type}, {wide_type}) {{
+  %tanh = math.tanh %x : {narrow_type}
+  %gate = arith.mulf %tanh, %x : {narrow_type}
+  %mixed = arith.addf %gate, %y : {narrow_type}
+  %again = math.exp %mixed : {narrow_type}
+  %wide = arith.extf %tanh : {narrow_type} to {wide_type}
+  %square = arith.mulf %wide, %wide : {wide_type}
+  return %again, %square : {narrow_type}, {wide_type}
+}}"""
+    x = sample(dtype, 0)
+    y = np.roll(x, 777)
+    tanh = real(narrow(np.tanh(real(x)), dtype))
+    mixed = narrow(real(narrow(tanh * real(x), dtype)) + real(y), dtype)
+    again, square = eqsat.optimize(eqsat.parse(text), "none").compile("native")(x, y)
+    assert ulps_off(again, np.exp(real(mixed)), dtype).max() <= 0.51
+    assert identical(square, narrow(tanh * tanh, "f32")).all()

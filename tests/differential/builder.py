@@ -27,10 +27,13 @@ class Profile:
     steps: int
     heavy: int
     """The weight of contractions, convolutions and row-wise blocks among the steps."""
+    is_odd: bool = False
+    """Dynamic sizes, zero extents and special values are common."""
 
 
 PROFILES = {
     "small": Profile((1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 9), (2, 2, 3, 3, 1, 4, 0), 600, 4000, 8, 1),
+    "corners": Profile((1, 1, 2, 3, 4), (2, 2, 3, 1, 4, 0), 400, 2000, 14, 1, is_odd=True),
     "medium": Profile(
         (1, 2, 3, 4, 7, 8, 16, 17, 24, 33, 48, 64, 70, 100, 129, 200, 256, 515, 1030, 9000, 70001),
         (2, 2, 2, 3, 3, 1, 4),
@@ -136,6 +139,9 @@ class Builder:
         self.dynamism = self.choice([0, 0, 0, 0.3, 0.8])
         self.wildness = self.choice([0, 0, 0.3])
         self.has_empties = self.chance(0.08)
+        if self.profile.is_odd:
+            self.dynamism, self.wildness = self.choice([0, 0.3, 0.8]), 0.5
+            self.has_empties = self.chance(0.5)
 
     def chance(self, p):
         return self.between(0, 99) >= 100 - 100 * p
