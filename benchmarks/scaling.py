@@ -115,7 +115,7 @@ def peak_megabytes() -> float:
 
 
 def measure(build: Callable[[int], Program], size: int) -> Measurement:
-    eqsat.optimize(elementwise_chain(2))
+    eqsat.optimize(feed_forward_stack(1))
     program, held, started = build(size), peak_megabytes(), time.process_time()
     egraph = eqsat.saturate(program, time_limit=np.inf)
     saturated = time.process_time()

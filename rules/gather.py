@@ -87,7 +87,9 @@ def window_as_reshape(it: Window, x: Tensor, mapping: IndexMap) -> Tensor:
     require(it.type.size == x.type.size, "it does not read each element once")
     require_in_bounds(mapping.index, x.shape)
     address, positions = sizes.linearize(mapping.index, x.shape), sizes.positions(it.shape)
-    steps = {v.expr: sizes.estimate(sizes.stride(address, v) or 0) for v in sizes.loops(address)}
+    steps: dict[Size, int] = {
+        v.expr: sizes.estimate(sizes.stride(address, v) or 0) for v in sizes.loops(address)
+    }
     moving = [axis for axis, position in enumerate(positions) if position in steps]
     by_step = iter(sorted(moving, key=lambda axis: -steps[positions[axis]]))
     nesting = [next(by_step) if axis in moving else axis for axis in range(it.rank)]

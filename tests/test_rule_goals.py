@@ -1,9 +1,13 @@
 """For each built-in rule, a start and the goal that the rule alone must reach from it."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import eqsat
+from eqsat.checking import check_rule
 from eqsat.dsl import *
 from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.tensor import walk
@@ -409,3 +413,12 @@ def test_a_guard_keeps(what):
     rules, start = KEPT[what]
     egraph = eqsat.saturate(program_of(start), rules)
     assert len(egraph.classes[egraph.roots[0]]) == 1
+
+
+def test_the_rule_in_the_readme_is_sound_and_fires():
+    text = (Path(__file__).parent.parent / "rules" / "README.md").read_text()
+    [source], names = re.findall(r"```python\n(.*?)```", text, re.DOTALL), {}
+    exec(source, names)
+    crop = names["crop_undoes_pad"]
+    assert check_rule(crop, instances=20).passed
+    assert reaches(eqsat.saturate(program_of(cut(pad(u, (2,), (1,)), (2, 6))), crop), u)
