@@ -1,6 +1,6 @@
 """Ten numpy functions as people write them, each with a way to draw its arguments.
 
-They assign to no array and reach numpy only as `np`, so they also run with `jax.numpy` in its place.
+They assign to no array and reach numpy only as `np`, so `jax.numpy` can take its place.
 """
 
 from collections.abc import Callable

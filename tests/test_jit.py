@@ -42,6 +42,13 @@ def test_it_traces_once_for_each_signature():
     assert len(seen) == 8
 
 
+def test_compiling_for_every_call_draws_a_warning():
+    scaled = eqsat.jit(lambda x, t: x * t, rules="none", backend="numpy")
+    with pytest.warns(UserWarning, match="numpy scalar"):
+        for step in range(32):
+            scaled(X, step / 10)
+
+
 def test_nested_arguments_and_results():
     @eqsat.jit(numerics="fast", threads=1)
     def f(params, *, axis):
@@ -146,6 +153,7 @@ def lossy_update(x):
         (lambda x: x[x > 0], "depends on data"),  # here
         (lambda x: x[: x.argmax()], "traced bounds"),  # here
         (lambda x: np.sort(x), "np.sort cannot be traced"),  # here
+        (lambda x: setattr(x, "shape", 6), "x.reshape"),  # here
         (lambda x: x.tobytes(), "no .tobytes"),  # here
         (lambda x: np.pad(x, 1, "reflect", reflect_type="odd"), "reflect_type"),  # here
         (lambda x: x + x.T, "broadcast"),  # here
@@ -183,7 +191,9 @@ def test_a_value_kept_from_another_trace_is_refused():
         eqsat.jit(lambda x: x + kept[0])(X)
 
 
-@pytest.mark.parametrize("argument", [np.ma.array(X), {1, 2}, np.array(["a"]), X * 1j])
+@pytest.mark.parametrize(
+    "argument", [np.ma.array(X), {1, 2}, np.random.default_rng(0), np.array(["a"]), X * 1j]
+)
 def test_arguments_that_cannot_be_traced(argument):
     with pytest.raises(eqsat.Error):
         double(argument)

@@ -109,6 +109,7 @@ np.roll(x, 2), np.roll(c, (1, -8), (0, 2)), np.tile(x, (2, 1, 3)), np.repeat(x, 
 np.pad(x, 1), np.pad(u, ((0, 2), (1, 0)), constant_values=7), np.pad(x, (1, 2), constant_values=(3, 4))
 *(np.pad(x, ((1, 2), (0, 9)), mode) for mode in ("edge", "reflect", "symmetric", "wrap")),
 np.diff(x), np.diff(u, 2, 0), np.diff(x > 0), np.diff(i, prepend=0), np.cross(c[..., :3], x[:, 3:])
+*np.gradient(x), *np.gradient(u, 0.5, 2), np.gradient(c[:2], x.max(), axis=0)
 np.where(x > 0, x, 0), np.where(u, 1, 0.5), np.where(X > 0, u, x), np.select([x > 1, x > 0], [x, u], 2)
 x.clip(0, 1), np.clip(u, -5, 300), np.clip(x, None, c), u.clip(max=9.5), x.round(1), np.round(i * 9, -1)
 np.nan_to_num(np.log(x) / (u % 2)), np.isclose(x, x.round(1), atol=0.02), np.sinc(x), np.allclose(x, x)
@@ -178,6 +179,11 @@ def test_writes_reach_the_views_that_they_reach_in_numpy(source, compiled):
     scope = dict(globals())
     exec(f"def f(x, c, i, u):\n y = x.copy(); z = x\n {source}\n return y, z", scope)
     check(scope["f"], *ARGS.values(), compiled=compiled)
+
+
+def test_scipys_ufuncs():
+    special = pytest.importorskip("scipy.special")
+    check(lambda x: (special.erf(x), special.erfc(x), special.expit(x)), awkward("f4"))
 
 
 def test_running_sum_takes_linear_work():

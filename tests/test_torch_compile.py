@@ -49,6 +49,23 @@ def test_transformers_model_at_several_lengths(optimized):
     assert len(optimized) == 1
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_shortcuts_of_attention_layers(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(8, 2, 12, 0, activation, 1e-3, True, norm_first).eval()
+    for weight in layer.parameters():
+        weight.normal_(std=0.5)
+    padding = torch.arange(5) >= torch.tensor([[3], [5]])
+    future = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def f(x):
+        y = layer(x, future) if norm_first else layer(x, src_key_padding_mask=padding)
+        return layer.self_attn(y, y, y)
+
+    x = torch.randn(2, 5, 8)
+    torch.testing.assert_close(compiled(f)(x), f(x))
+
+
 def test_new_weights_are_used_unless_frozen(optimized):
     model, x = mlp(), torch.randn(4, 8)
     run = compiled(model, numerics="fast")
@@ -113,7 +130,7 @@ def test_other_dtypes(dtype):
 
 def test_a_call_that_needs_gradients_is_refused():
     run, x = compiled(mlp()), torch.randn(4, 8)
-    with torch.enable_grad(), pytest.raises(eqsat.Error, match="torch.no_grad"):
+    with torch.enable_grad(), pytest.raises(eqsat.Error, match="no_grad"):
         run(x)
     assert run(x).shape == (4, 3)
 

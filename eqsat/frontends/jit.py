@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable
+import warnings
+from collections.abc import Callable, Hashable, Iterator
 from types import MethodType
 from typing import Any, overload
 
@@ -20,6 +21,7 @@ from eqsat.ir.program import Program
 from eqsat.result import Result
 
 _KEPT_SIGNATURES = 256
+_SUSPICIOUSLY_MANY = 32
 
 
 class _Specialization:
@@ -30,8 +32,9 @@ class _Specialization:
         self.result = options.optimize(traced.program)
         self._run = options.compile(self.result)
         self._gives_one = len(traced.program.entry.outputs) == 1
+        self.call = self._run if traced.is_plain else self._call
 
-    def __call__(self, arrays: list[Any]) -> Any:
+    def _call(self, *arrays: Any) -> Any:
         for k in self.trace.written:
             if any(np.shares_memory(arrays[k], x) for j, x in enumerate(arrays) if j != k):
                 raise Error(
@@ -58,8 +61,12 @@ class Jitted:
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         if active_trace.get() is not None:
             return self._function(*args, **named)
+        if not named:  # Most calls pass only arrays, and need no closer look.
+            key = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in args])
+            if found := self._compiled.get(key):
+                return found.call(*args)
         arrays: list[Any] = []
-        return self._specialize(args, named, arrays)(arrays)
+        return self._specialize(args, named, arrays).call(*arrays)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -89,27 +96,44 @@ class Jitted:
                 return x.shape, x.dtype
             return self._describe(x, arrays)
 
-        key = flatten((args, named) if named else args, describe), not named
+        is_flat = not named and all(type(x) is np.ndarray for x in args)
+        key = tuple(map(describe, args)) if is_flat else flatten((args, named), describe)
         found = self._compiled.get(key)
         if found is None:
             found = _Specialization(trace(self._function, args, named), self._options)
             if len(self._compiled) >= _KEPT_SIGNATURES:
                 self._compiled.pop(next(iter(self._compiled)), None)
             self._compiled[key] = found
+            if len(self._compiled) == _SUSPICIOUSLY_MANY:
+                warnings.warn(
+                    f"{place_of(self._function)} has been compiled {_SUSPICIOUSLY_MANY} times: once "
+                    "for each set of shapes, dtypes and Python values. Pass a number that keeps "
+                    "changing as a numpy scalar, such as np.float32(t)",
+                    stacklevel=3,
+                )
         return found
 
-    def _describe(self, x: Any, arrays: list[Any]) -> Hashable:
+    def _describe(self, x: Any, arrays: list[Any]) -> tuple[Any, Any]:
         if is_array(x):
             arrays.append(plain(x))
             return np.generic if isinstance(x, np.generic) else x.shape, x.dtype
         if isinstance(x, float | slice):
             return type(x), repr(x)  # 0.0 equals -0.0, NaN equals nothing, and slices have no hash.
-        if not isinstance(x, Hashable) or (hasattr(x, "__array__") and not isinstance(x, type)):
+        if not _is_constant(x):
             raise Error(
                 f"{place_of(self._function)}: cannot take a {type(x).__name__}. Pass numpy arrays, "
                 "hashable constants, or tuples, lists or dicts of them"
             )
         return type(x), x
+
+
+def _is_constant(x: Any) -> bool:
+    """Whether `x` can stand in a signature. An array of another library, or a generator, cannot."""
+    try:
+        hash(x)
+    except TypeError:
+        return False
+    return not isinstance(x, Iterator | np.random.Generator) and not hasattr(type(x), "__array__")
 
 
 @overload

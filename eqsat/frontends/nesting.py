@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 
-def flatten(value: Any, leaf: Callable[[Any], Hashable]) -> Hashable:
+def flatten(value: Any, leaf: Callable[[Any], Hashable]) -> tuple[Any, Any, Any]:
     """A hashable outline of `value`, in which whatever is not a container is `leaf` of it."""
     kind = type(value)
     if kind is dict:

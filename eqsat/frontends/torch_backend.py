@@ -13,6 +13,7 @@ from torch._dynamo.backends.common import aot_autograd
 from eqsat.errors import Error
 from eqsat.frontends import torch_graphs
 from eqsat.frontends.options import Options
+from eqsat.frontends.torch_decompositions import decompositions
 from eqsat.ir.calling import close, require_runnable
 from eqsat.ir.program import Program
 from eqsat.ir.types import Array
@@ -37,7 +38,7 @@ def backend(
         weights = set(inputs.static_input_indices) - set(inputs.mutated_inp_runtime_indices)
         return _Graph(graph, checked, sorted(weights) if freeze else [])
 
-    compiler = aot_autograd(fw_compiler=compile_graph, decompositions=torch_graphs.decompositions())
+    compiler = aot_autograd(fw_compiler=compile_graph, decompositions=decompositions())
     compiled: Callable[..., Any] = compiler(module, example_inputs)
     return compiled
 
@@ -56,7 +57,7 @@ def _require_supported(inputs: Sequence[Any], mode: str | None) -> None:
 
 
 def _raising(error: Error) -> Callable[..., Any]:
-    """PyTorch wraps or hides what a back end raises while it compiles, so errors wait for the call."""
+    """PyTorch wraps what a back end raises while it compiles, so errors wait for the call."""
 
     def fail(*_: Any) -> Any:
         raise Error(str(error))
@@ -72,6 +73,8 @@ class _Graph:
     def __init__(self, module: Any, options: Options, frozen: Sequence[int]) -> None:
         self._module, self._options, self._frozen = module, options, frozen
         self._compiled: dict[Hashable, Callable[[list[Any]], list[Any]]] = {}
+        self._held: list[Any] = []
+        """Frozen weights are known by their addresses, which must not be reused."""
 
     def __call__(self, args: list[Any]) -> list[Any]:
         # PyTorch reuses a graph for every module of one class, whatever its weights.
@@ -104,9 +107,10 @@ class _Graph:
         tensors = [k for k, x in enumerate(args) if torch.is_tensor(x)]
         weights = {tensors.index(k): _to_numpy(args[k]) for k in self._frozen}
         run = self._options.compile(self._options.optimize(program.bind(weights)))
+        self._held.append(weights)
         passed = [k for k in tensors if k not in self._frozen]
 
-        def call(args: list[Any], _keeps_addresses_taken: Any = weights) -> list[Any]:
+        def call(args: list[Any]) -> list[Any]:
             results = run(*[_to_numpy(args[k]) for k in passed])
             arrays = iter(results if isinstance(results, tuple) else [results])
             return [

@@ -14,11 +14,6 @@ from eqsat.ir.program import Program
 from eqsat.loading import parse
 
 
-def decompositions() -> Any:
-    """The ops that torch-mlir wants broken into simpler ones."""
-    return import_extra("torch_mlir.extras.fx_decomp_util", "torch").get_decomposition_table()
-
-
 def at_these_sizes(module: Any, args: Sequence[Any]) -> Any:
     """The graph with every size and integer argument fixed. It takes only the tensors."""
 
@@ -60,6 +55,10 @@ def at_any_size(module: Any) -> Any:
 def read_graph(module: Any) -> tuple[Program, list[Any]]:
     """The program, and for each of the graph's outputs either its constant value or its node."""
     importer = import_extra("torch_mlir.fx", "torch")
+    for node in module.graph.find_nodes(
+        op="call_function", target=torch.ops.aten.true_divide.Tensor
+    ):
+        node.target = torch.ops.aten.div.Tensor  # PyTorch adds this alias after decomposing.
     output = module.graph.output_node()
     returned = list(output.args[0])
     output.args = (tuple(x for x in returned if isinstance(x, torch.fx.Node)),)

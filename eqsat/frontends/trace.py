@@ -34,6 +34,11 @@ class Trace:
     written: tuple[int, ...]
     """The arrays among the arguments that the function assigns to."""
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether calling the program is all that calling the function takes."""
+        return not self.written and self.returns == flatten(None, lambda _: _Output(0, False))
+
     def returned(self, outputs: Sequence[Array]) -> Any:
         def leaf(x: Any) -> Any:
             if type(x) is not _Output:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from eqsat.backends.source.text import tuple_of
 from eqsat.backends.source.writer import Writer
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, Span
@@ -41,10 +42,9 @@ class NumpyWriter(Writer):
         if not all(map(sizes.is_affine, x.mapping.index)):
             return super().window(x, source)
         loops = [sizes.loop(f"d{k}", n) for k, n in enumerate(x.shape)]
-        indices = [
-            f"({self.sizes.size(start)}, {self.sizes.shape(sizes.stride(i, d) or 0 for d in loops)})"
-            for i, start in zip(x.mapping.index, x.mapping.at((0,) * x.rank))
-        ]
+        steps = (self.sizes.shape(sizes.stride(i, d) or 0 for d in loops) for i in x.mapping.index)
+        starts = map(self.sizes.size, x.mapping.at((0,) * x.rank))
+        indices = map(tuple_of, zip(starts, steps))
         return f"strided({', '.join([source, self.sizes.shape(x.shape), *indices])})"
 
     def pad(self, x: Pad, source: str, value: str) -> str:

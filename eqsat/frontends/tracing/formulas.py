@@ -97,6 +97,10 @@ def _logaddexp(a: Scalar, b: Scalar) -> Scalar:
     return apply("addf", apply("maximumf", a, b), apply("log1p", apply("exp", apply("negf", gap))))
 
 
+def _logistic(x: Scalar) -> Scalar:
+    return apply("divf", _like(1, x), apply("addf", _like(1, x), apply("exp", apply("negf", x))))
+
+
 def _heaviside(x: Scalar, at_zero: Scalar) -> Scalar:
     return _select(_is_zero(x), at_zero, apply("maximumf", _float_sign(x), _like(0, x)))
 
@@ -182,6 +186,7 @@ _FLOAT: dict[str, str | Formula] = {
     "float_power": "powf",
     "power": _float_power,
     "sign": _float_sign,
+    "expit": _logistic,
     "hypot": _hypot,
     "logaddexp": _logaddexp,
     "heaviside": _heaviside,

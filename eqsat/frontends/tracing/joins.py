@@ -101,7 +101,7 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 
 
 @traces(np.pad)
-def _pad(array: Traced, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
     widths = np.broadcast_to(pad_width, (array.ndim, 2))
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise Refused(f"pad widths are whole numbers from 0 up, not {pad_width}")
@@ -115,6 +115,8 @@ def _pad(array: Traced, pad_width: Any, mode: Any = "constant", *, constant_valu
         border = tensor_of(constant_values, array.dtype)
         return Traced(Pad(array.tensor, border, padding), array.dtype)
     values: Any = lift(constant_values)
+    before: Any
+    after: Any
     for axis, (low, high) in enumerate(widths.tolist()):
         if mode == "constant":
             ends = np.broadcast_to(values, widths.shape)[axis]
@@ -155,3 +157,29 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
         later, earlier = along(a, axis, slice(1, None)), along(a, axis, slice(-1))
         a = later != earlier if a.dtype == BOOL else later - earlier
     return a
+
+
+@traces(np.gradient)
+def _gradient(f: Any, *spacing: Any, axis: Any = None) -> Any:
+    axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
+    steps = spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes)
+    if len(steps) != len(axes) or any(map(np.ndim, steps)) or any(f.shape[k] < 2 for k in axes):
+        raise Refused("np.gradient is traced with a scalar spacing, along axes of 2 or more")
+    f = f.astype(np.float64) if f.dtype.kind in "iu" else f
+
+    def slope(k: int, later: slice, earlier: slice, distance: Any) -> Any:
+        return ((along(f, k, later) - along(f, k, earlier)) / distance).astype(f.dtype)
+
+    s = np.s_
+    slopes = tuple(
+        _concatenate(
+            [
+                slope(k, s[1:2], s[:1], h),
+                slope(k, s[2:], s[:-2], 2.0 * h),
+                slope(k, s[-1:], s[-2:-1], h),
+            ],
+            k,
+        )
+        for k, h in zip(axes, steps)
+    )
+    return slopes[0] if len(slopes) == 1 else slopes

@@ -58,9 +58,9 @@ def _reduce(
     axes, (op, dtype) = _axes(axis, a), _combiner(ufunc, a, dtype)
     element_type, shape = DType.of(dtype), omit(a.shape, axes)
     nothing = Traced(fill(0 if op == "addf" else neutral(op, element_type), element_type), dtype)
-    if initial is None and ufunc.identity is None:
-        if where is not True or 0 in pick(a.shape, axes):
-            raise Refused(f"np.{ufunc.__name__} of what may be no elements needs initial=")
+    may_be_empty = where is not True or 0 in pick(a.shape, axes)
+    if may_be_empty and initial is None and ufunc.identity is None:
+        raise Refused(f"np.{ufunc.__name__} of what may be no elements needs initial=")
     terms = a.astype(dtype) if where is True else select(where, a.astype(dtype), nothing)
     init = tensor_of(nothing if initial is None else initial, dtype, shape)
     if not axes:
@@ -181,7 +181,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 def _first_extreme(best: Any, a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
-    """The least index that holds the extreme. Both reductions may be reordered, so both vectorize."""
+    """The least index that holds the extreme: two reductions, which both vectorize."""
     line = a.reshape(-1) if axis is None else a
     k = normalize_axis_index(axis or 0, line.ndim)
     found = (line == best(line, k, keepdims=True)) | np.isnan(line)

@@ -41,14 +41,13 @@ def traces(*functions: Any) -> Callable[[F], F]:
 class Traced(NDArrayOperatorsMixin):
     """An array whose elements are not known yet."""
 
-    __slots__ = ("_last", "_path", "contiguous", "dtype", "is_scalar", "memory", "shape")
+    __slots__ = ("_last", "_path", "contiguous", "dtype", "is_scalar", "memory")
 
     def __init__(self, tensor: Tensor, dtype: Any, *, contiguous: bool = False) -> None:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
-        self.shape = concrete(tensor.shape, {})
         self.contiguous = contiguous or tensor.rank <= 1
         """numpy is sure to hold it in row-major order, whatever the layout of the arguments."""
-        self.is_scalar = not self.shape
+        self.is_scalar = not tensor.rank
         """numpy would give an immutable scalar here, and not a 0-d array."""
         self.memory = Memory(tensor)
         self._path: tuple[Lens, ...] = ()
@@ -134,6 +133,14 @@ class Traced(NDArrayOperatorsMixin):
 
     def __format__(self, spec: str) -> str:
         return self.item() if spec else repr(self)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return concrete(self._last[1].shape, {})
+
+    @shape.setter
+    def shape(self, _: Any) -> None:
+        raise Refused("the shape of a traced array cannot be set. Write x = x.reshape(shape)")
 
     @property
     def ndim(self) -> int:

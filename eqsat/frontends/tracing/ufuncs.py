@@ -38,7 +38,7 @@ def formula_for(ufunc: np.ufunc, dtype: NumpyType) -> str | Formula:
 def call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
     xs = [operand(x) for x in inputs]
     given = tuple(type(x) if is_weak(x) else x.dtype for x in xs)
-    fixed = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),)}
+    fixed: Any = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),)}
     loop = ufunc.resolve_dtypes(given + (None,) * ufunc.nout, casting=casting, **fixed)
     if ufunc.__name__ in COMPARISONS and loop[0].kind in "iu":
         limits = np.iinfo(loop[0])
@@ -161,7 +161,7 @@ def _diag(v: Any, k: int = 0) -> Any:
         raise Refused(f"np.diag takes one or two axes, not {v.ndim}")
     if v.ndim == 2:
         return np.diagonal(v, k)
-    row = np.pad(v, (max(k, 0), max(-k, 0)))
+    row: Any = np.pad(v, (max(k, 0), max(-k, 0)))
     return where(_diagonal_number(row) == k, row, v.dtype.type(0))
 
 

@@ -1,0 +1,68 @@
+"""ATen ops in terms of simpler ones, where torch-mlir cannot lower them as they are."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from eqsat.errors import import_extra
+
+
+def decompositions() -> dict[Any, Any]:
+    table = import_extra("torch_mlir.extras.fx_decomp_util", "torch").get_decomposition_table()
+    return {
+        **table,
+        # nn.MultiheadAttention and nn.TransformerEncoderLayer take these shortcuts in inference.
+        torch.ops.aten._native_multi_head_attention.default: _attention,
+        torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    }
+
+
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    width: int,
+    heads: int,
+    qkv_weight: Any,
+    qkv_bias: Any,
+    out_weight: Any,
+    out_bias: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Any, Any]:
+    q, k, v = (
+        functional.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2)
+        for x, weight, bias in zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3))
+    )
+    scores = (q * (width // heads) ** -0.5) @ k.mT
+    if mask is not None:
+        is_padding = mask_type == 1 and mask.dim() == 2
+        scores = scores.masked_fill((mask[:, None, None] if is_padding else mask) != 0, -torch.inf)
+    weights = scores.softmax(-1)
+    output = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return output, (weights.mean(1) if average_weights else weights) if need_weights else None
+
+
+def _encoder_layer(x: Any, *args: Any) -> Any:
+    attention, (use_gelu, norm_first, epsilon) = args[:6], args[6:9]
+    norm1, norm2, up, down = (args[k : k + 2] for k in range(9, 17, 2))
+    mask, mask_type = (*args[17:], None, None)[:2]
+
+    def attend(x: Any) -> Any:
+        return _attention(x, x, x, *attention, mask=mask, mask_type=mask_type)[0]
+
+    def feed_forward(x: Any) -> Any:
+        activation = functional.gelu if use_gelu else functional.relu
+        return functional.linear(activation(functional.linear(x, *up)), *down)
+
+    def normalized(x: Any, affine: Any) -> Any:
+        return functional.layer_norm(x, x.shape[-1:], *affine, epsilon)
+
+    for block, affine in (attend, norm1), (feed_forward, norm2):
+        x = x + block(normalized(x, affine)) if norm_first else normalized(x + block(x), affine)
+    return x
