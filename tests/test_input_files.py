@@ -36,6 +36,7 @@ FORMS = {
     "bom": lambda: PLAIN.encode("utf-8-sig"),
     "comments": lambda: f'// größe ({{ "\n{PLAIN}// 終'.encode(),
     "latin-1 comment": lambda: f"// größe\n{PLAIN}".encode("latin-1"),
+    "colours": lambda: PLAIN.replace("return", "\x1b[1;32mreturn\x1b[0m").encode(),
     "banner": lambda: (BANNER + PLAIN).encode(),
     "generic": lambda: printed(print_generic_op_form=True),
     "locations": lambda: printed(enable_debug_info=True),
@@ -165,6 +166,12 @@ def test_bad_input_is_refused_with_its_cause(case):
     text, message = REFUSED[case]
     with pytest.raises(eqsat.Error, match=message):
         eqsat.parse(text)
+
+
+def test_bytecode_that_would_crash_the_reader(monkeypatch):
+    monkeypatch.setattr("eqsat.mlir.bytecode._TRIAL", "import os; os._exit(134)")
+    with pytest.raises(eqsat.Error, match="cannot read this bytecode"):
+        eqsat.parse(bytecode())
 
 
 def test_limits_on_size_and_ops(monkeypatch, tmp_path):

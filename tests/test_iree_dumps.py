@@ -69,6 +69,19 @@ def test_a_dump_is_written_without_concat_which_iree_no_longer_lowers():
     np.testing.assert_array_equal(eqsat.evaluate(eqsat.parse(written), x), np.hstack([x, -x]))
 
 
+def test_maps_that_iree_would_tile_wrongly_are_written_as_extracts():
+    written = eqsat.parse("""
+    %r = linalg.generic {iterator_types = ["parallel"], indexing_maps = [
+        affine_map<(i) -> (999 - i)>, affine_map<(i) -> (i mod 7 + 3)>, affine_map<(i) -> (i)>]}
+        ins(%x, %y : tensor<1000xi32>, tensor<10xi32>) outs(%x : tensor<1000xi32>) {
+      ^bb0(%a: i32, %b: i32, %unused: i32):
+        %sum = arith.addi %a, %b : i32
+        linalg.yield %sum : i32
+    } -> tensor<1000xi32>""").to_mlir()
+    x, y = np.arange(1000, dtype=np.int32), np.arange(10, dtype=np.int32) ** 2
+    np.testing.assert_array_equal(compile_with_iree(written)(x, y)[0], x[::-1] + y[x % 7 + 3])
+
+
 @pytest.mark.parametrize("phase", ["dispatch-creation", "stream"])
 def test_a_late_dump_is_refused_with_the_phase_to_dump(phase):
     with pytest.raises(eqsat.Error, match=r"past dispatch formation.*=global-optimization"):

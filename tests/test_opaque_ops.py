@@ -224,3 +224,10 @@ def test_only_what_cannot_fail_leaves_a_loop_that_may_not_run():
     }""")
     words = ["xori", "scf.for", "cf.assert", "divsi", "subi %in"]
     assert order_of(written, *words) == words
+
+
+def test_the_example_in_the_docs(examples):
+    page = (examples.parent / "docs" / "supported-ops.md").read_text()
+    [block] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(block, names := {})
+    assert "} -> tensor<8xf32>" in names["written"]

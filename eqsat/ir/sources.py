@@ -40,7 +40,7 @@ class Data:
         self.flat: Array = np.ascontiguousarray(array).view(dtype.numpy).reshape(-1)
         self.dtype = dtype
         by_name = name and self.flat.size > Data.SMALL
-        self.name = name if by_name else hashlib.sha256(self.flat.view("u1")).hexdigest()[:24]
+        self.name = name if by_name else hashlib.sha256(self.flat.view("u1").data).hexdigest()[:24]
         self._key = (self.name, dtype, self.flat.ctypes.data if by_name else 0, self.flat.size)
 
     def __eq__(self, other: object) -> bool:

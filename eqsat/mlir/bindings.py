@@ -55,6 +55,8 @@ def parse_module(text: str | bytes, source: str) -> Any:
         return ir.Module.parse(text, new_context())
     except ir.MLIRError as error:
         raise Error(describe(error, source)) from None
+    except RuntimeError:  # The bindings could not decode the parser's message.
+        raise Error(f"{source}: it is not valid MLIR, and has bytes that are not UTF-8") from None
 
 
 def describe(error: Any, source: str) -> str:

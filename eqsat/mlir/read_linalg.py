@@ -158,7 +158,7 @@ def _factor(x: Reduce, value: Scalar) -> tuple[Tensor, list[int]] | None:
     y = x.xs[leaf.detail]
     axes = list(range(y.rank))
     if isinstance(y, Broadcast):
-        y, axes = y.x, list(y.spread.source_axes)
+        axes, y = list(y.spread.source_axes), y.x
     if isinstance(y, Transpose):
-        y, axes = y.x, [axes[y.order.index(k)] for k in range(y.rank)]
+        axes, y = [axes[y.order.index(k)] for k in range(y.rank)], y.x
     return (y if leaf is value else elementwise(value.op, y, to=value.dtype)), axes

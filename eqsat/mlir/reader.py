@@ -12,7 +12,7 @@ from eqsat.ir.opaque import Opaque
 from eqsat.ir.program import Function, GlobalVariable, Program
 from eqsat.ir.sources import Global
 from eqsat.ir.tensor import Tensor, walk
-from eqsat.mlir import bindings, limits, syntax
+from eqsat.mlir import bindings, bytecode, limits, syntax
 from eqsat.mlir.bindings import symbol_name
 from eqsat.mlir.constants import Constants
 from eqsat.mlir.fragments import is_fragment, parse_fragment
@@ -22,7 +22,6 @@ from eqsat.mlir.text import prepare
 
 _FUNCTIONS = ("func.func", "util.func", "util.initializer")
 _GLOBALS = ("util.global", "ml_program.global")
-_BYTECODE = b"ML\xefR"
 _TOO_LATE = re.compile(
     r"flow\.(executable|dispatch(\.workgroups)?$)|stream\.|vm\.|hal\.(executable$|command_buffer)"
 )
@@ -31,10 +30,10 @@ _SYMBOL = re.compile(r'@("(?:[^"\\]|\\.)*"|[\w$.-]+)')
 
 def parse(data: bytes, source: str, section: int | None = None) -> Any:
     """The module in a user's text or bytecode."""
-    if data.startswith(_BYTECODE):
+    if data.startswith(bytecode.MAGIC):
         if section not in (None, 1):
             raise Error(f"{source}: there is no section {section}, since it is bytecode")
-        return bindings.parse_module(data, source)
+        return bytecode.parse_bytecode(data, source)
     text = prepare(data, source, section)
     return (parse_fragment if is_fragment(text) else bindings.parse_module)(text, source)
 
@@ -98,7 +97,7 @@ class _ModuleReader:
         if variables and (pinned or _mentions(iter([opening]), [v.name for v in variables])):
             functions = self.read_functions(variables, retypable=False, pinned=pinned)
         kept = [opening, *(text for f in functions for text in _kept_text(f))]
-        kept += [part.attributes for part in (*functions, *variables)]  # type: ignore[attr-defined]
+        kept += [f.attributes for f in functions] + [v.attributes for v in variables]
         closing = "}\n" * len(self.modules) + self.constants.resources(kept)
         index = self.find_entry(functions, entry)
         return Program(functions, index, variables, self.source, (opening, closing))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from eqsat.ir import sizes
 from eqsat.ir.scalar import Scalar
-from eqsat.ir.sizes import Call, Shape, Size, Symbol
+from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.sources import Constant, Empty, Fill, Unavailable
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
@@ -53,13 +53,14 @@ def elements(x: Tensor, *, unsigned: bool = False) -> str:
 
 
 def is_map_expression(size: Size) -> bool:
-    """Whether linalg takes it in an indexing map, which has no symbols."""
-    plain = all(
-        c.kind in ("floordiv", "mod") and isinstance(c.right, int) for c in sizes.calls(size)
+    """Whether it may stand in an indexing map: a constant, or a sum of multiples of loops.
+
+    linalg also takes offsets, reversals and divisions there, but its tiling gets them wrong.
+    """
+    return isinstance(size, int) or all(
+        scale > 0 and len(atoms) == 1 and isinstance(atoms[0], Symbol) and atoms[0].stop is not None
+        for atoms, scale in size.terms
     )
-    parts = [size, *(call.left for call in sizes.calls(size))]
-    linear = all(len(atoms) <= 1 for part in parts for atoms, _ in sizes.terms(part))
-    return plain and linear and sizes.loops(size) == sizes.symbols(size)
 
 
 def affine_map(rank: int, results: Sequence[Size]) -> str:
@@ -68,8 +69,5 @@ def affine_map(rank: int, results: Sequence[Size]) -> str:
 
 
 def _affine(size: Size) -> str:
-    def atom(a: Symbol | Call) -> str:
-        return a.name if isinstance(a, Symbol) else f"(({_affine(a.left)}) {a.kind} {a.right})"
-
-    parts = [" * ".join([*map(atom, atoms), str(c)]) for atoms, c in sizes.terms(size)]
+    parts = [" * ".join([*map(str, atoms), str(scale)]) for atoms, scale in sizes.terms(size)]
     return " + ".join(parts) or "0"

@@ -13,6 +13,7 @@ from eqsat.mlir import limits
 from eqsat.mlir.respelling import respell
 
 _BANNER = re.compile(rb"^// (?:-----//|\*\*\*) IR Dump ((?:Before|After) \S+)", re.MULTILINE)
+_TERMINAL_COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
 _STRING_OR_COMMENT = re.compile(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n]*')
 _TRAILING_LOCATION = re.compile(rb"(?<=[^=,(\[\s])\s+(loc\()")
 _AFFINE = re.compile(rb"affine_(?:map|set)\s*<(?:->|[<>]=|[^<>])*+|affine\.\w+[^\n]*")
@@ -28,7 +29,7 @@ def prepare(text: bytes, source: str, section: int | None) -> bytes:
 
     Those name the exporter's source, whereas messages should name the file at hand.
     """
-    text = text.removeprefix(codecs.BOM_UTF8)
+    text = _TERMINAL_COLOUR.sub(b"", text.removeprefix(codecs.BOM_UTF8))
     if b"\0" in text[:4]:
         raise Error(f"{source}: it is neither UTF-8 text nor MLIR bytecode (is it UTF-16?)")
     text = _choose_section(text, source, section)
