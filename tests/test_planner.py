@@ -1,10 +1,13 @@
 """What the planner fuses, stores and splits, with every result checked against plain numpy."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import eqsat
 from eqsat.backends.native import points, tiles
+from eqsat.backends.native.driver import NativeBody
 from eqsat.dsl import (
     Box,
     Concat,
@@ -28,6 +31,7 @@ from eqsat.dsl import (
     reduce,
     sizes,
 )
+from eqsat.ir.calling import close
 from eqsat.ir.program import Function, Port, Program
 
 F32 = DType.f32
@@ -241,3 +245,14 @@ def test_tiles_for_every_vector_width_are_right(bits, monkeypatch):
         [q, k],
     )
     check(result, [q, k], numpy_softmax(q.astype(np.float64) @ k.transpose(0, 2, 1)) @ w)
+
+
+def test_unpickled_arrays_pass_the_native_check_and_swapped_ones_do_not():
+    [x] = draw((5, 3))
+    result = optimized(lambda x: x + x, [x])
+    body = NativeBody(close(result.program), result.plan, 1)
+    [doubled] = body.run({}, (pickle.loads(pickle.dumps(x)),))
+    np.testing.assert_array_equal(doubled, 2 * x)
+    swapped = x.astype(x.dtype.newbyteorder())
+    assert body.run({}, (swapped,)) is None
+    np.testing.assert_array_equal(result.compile()(swapped), 2 * x)

@@ -72,7 +72,7 @@ class _Workspace:
         call = [addressof(self.steps), addressof(self.frame), id(np.ndarray), len(arrays)]
         for buffer, (shape, dtype), words in zip(body.arrays, arrays, self.shapes):
             place = addressof(self.frame) + 8 * body.slots[buffer]
-            call += [place, id(dtype), len(shape), addressof(words)]
+            call += [place, id(dtype.type), len(shape), addressof(words)]
         self.call = _words(call)
 
 
@@ -120,13 +120,18 @@ class NativeBody:
         assert results is not None
         return results
 
-    def run(self, values: Sizes, args: tuple[Any, ...]) -> list[Array] | None:
-        """The results, or None unless each argument is just the plain array that is expected."""
+    def run(self, values: Sizes | None, args: tuple[Any, ...]) -> list[Array] | None:
+        """The results, or None unless each argument is just the plain array that is expected.
+
+        Without `values`, the sizes are those of an earlier call.
+        """
         try:
             space = self.idle.pop()
         except IndexError:
+            if values is None:
+                return None
             space = _Workspace(self, values)
-        if space.values != values:
+        if values is not None and space.values != values:
             space = _Workspace(self, values, space.memory)
         results = [np.empty(shape, dtype) for shape, dtype in space.results]
         runtime = self.runtime
@@ -141,15 +146,14 @@ def native_function(computation: Computation, plan: Plan, threads: int) -> Calla
     body = NativeBody(computation, plan, threads)
     general, function = Executable(computation, body), computation.function
     ports, count = function.inputs + function.outputs, len(function.outputs)
-    is_plain = all(port.type.is_static and not (port.scalar or port.unsigned) for port in ports)
-    if not is_plain or function.checks or computation.state:
+    if computation.state or any(port.scalar or port.unsigned for port in ports):
         return general
-    no_sizes: Sizes = {}
 
     def call(*args: Any) -> Any:
-        # Checking arguments in Python would be most of a small call, so the runtime does it.
+        # Checking arguments in Python would be most of a small call. Arguments like the last
+        # call's need no more than the runtime's own check.
         try:
-            results = body.run(no_sizes, args)
+            results = body.run(None, args)
         except (ProgramError, MemoryError):
             results = None  # The general path says what went wrong.
         if results is None:

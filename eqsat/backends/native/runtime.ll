@@ -227,10 +227,12 @@ done:
 %Tuple = type { [HEAD x i8], i64 }
 %Array = type { [HEAD x i8], ptr, i32, ptr, ptr, ptr, ptr, i32 }
 ; 1 data, 2 rank, 3 shape, 6 dtype, 7 flags
+%DType = type { [HEAD x i8], ptr, i8, i8, i8 }
+; 1 scalar type, 4 byte order. An unpickled dtype is a new object, so these are what to compare.
 %Call = type { ptr, ptr, ptr, i64, [0 x %Expected] }
 ; steps, frame, the ndarray type, how many arrays, and what each must be
 %Expected = type { ptr, ptr, i64, ptr }
-; its place in the frame, dtype, rank, shape
+; its place in the frame, scalar type, rank, shape
 
 declare i32 @memcmp(ptr, ptr, i64)
 
@@ -264,8 +266,13 @@ check.fields:
   %expected = load %Expected, ptr %expected.at
   %fields = load %Array, ptr %array
   %dtype = extractvalue %Array %fields, 6
-  %dtype.wanted = extractvalue %Expected %expected, 1
-  %dtype.ok = icmp eq ptr %dtype, %dtype.wanted
+  %description = load %DType, ptr %dtype
+  %element = extractvalue %DType %description, 1
+  %element.wanted = extractvalue %Expected %expected, 1
+  %element.ok = icmp eq ptr %element, %element.wanted
+  %order = extractvalue %DType %description, 4
+  %order.ok = icmp ne i8 %order, SWAPPED
+  %dtype.ok = and i1 %element.ok, %order.ok
   %rank.narrow = extractvalue %Array %fields, 2
   %rank = sext i32 %rank.narrow to i64
   %rank.wanted = extractvalue %Expected %expected, 2

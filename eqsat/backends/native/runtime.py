@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
+import sys
 from functools import cache
 from importlib.resources import files
 from typing import TypeVar
@@ -22,6 +23,7 @@ class Runtime:
         text += "declare void @llvm.x86.sse2.pause()\n" * is_x86
         text = text.replace("PAUSE", "call void @llvm.x86.sse2.pause()" * is_x86)
         text = text.replace("HEAD", str(object.__basicsize__))
+        text = text.replace("SWAPPED", str(ord(">" if sys.byteorder == "little" else "<")))
         library = _immortal(Library(text.replace("ITEMS", str(tuple.__basicsize__))))
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         self._start_pool = ctypes.CFUNCTYPE(None, pointer, word)(library.address("start_pool"))
