@@ -116,7 +116,8 @@ def literals_meet(it: Generic, inner: Generic, x: Tensor) -> Tensor:
     (op, a), (inner_op, b) = by_literal(it), by_literal(inner)
     require(op == inner_op, "one is a sum and the other a product")
     both = scalar.apply(op, a, b)
-    require(both.value == 0 or scalars.is_normal(both.value, it.dtype), "the literal is not finite")
+    cancels = op == "addf" and both.value == 0
+    require(cancels or scalars.is_normal(both.value, it.dtype), "the literal is out of range")
     return generic(scalar.apply(op, element(x), both), it.shape)
 
 

@@ -415,6 +415,12 @@ def test_a_guard_keeps(what):
     assert len(egraph.classes[egraph.roots[0]]) == 1
 
 
+def test_literals_whose_product_underflows_stay_apart():
+    start = by("mulf", by("mulf", x, 1e-30), 1e-30)
+    egraph = eqsat.saturate(program_of(start), "literals_meet", "fast")
+    assert len(egraph.classes[egraph.roots[0]]) == 1
+
+
 def test_the_rule_in_the_readme_is_sound_and_fires():
     text = (Path(__file__).parent.parent / "rules" / "README.md").read_text()
     [source], names = re.findall(r"```python\n(.*?)```", text, re.DOTALL), {}
