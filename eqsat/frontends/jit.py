@@ -106,7 +106,7 @@ class Jitted:
             self._compiled[key] = found
             if len(self._compiled) == _SUSPICIOUSLY_MANY:
                 warnings.warn(
-                    f"{place_of(self._function)} has been compiled {_SUSPICIOUSLY_MANY} times: once "
+                    f"{place_of(self._function)} was compiled {_SUSPICIOUSLY_MANY} times: once "
                     "for each set of shapes, dtypes and Python values. Pass a number that keeps "
                     "changing as a numpy scalar, such as np.float32(t)",
                     stacklevel=3,
