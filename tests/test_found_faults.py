@@ -86,3 +86,19 @@ func.func @main(%table: tensor<7xi64>) -> tensor<9xi64> {{
   return %y : tensor<9xi64>
 }}"""
     assert_gives(text, [np.arange(7)], np.array([i * factor % 2**64 % 7 for i in range(9)]))
+
+
+def test_a_size_that_turns_out_to_be_zero():
+    text = """
+func.func @main(%x: tensor<3x0xf32>, %at: index) -> (tensor<3x?xf32>) {
+  %c1 = arith.constant 1 : index
+  %whole = tensor.cast %x : tensor<3x0xf32> to tensor<3x?xf32>
+  %n = tensor.dim %whole, %c1 : tensor<3x?xf32>
+  %row = tensor.extract_slice %whole[0, 0] [1, %n] [1, 1] : tensor<3x?xf32> to tensor<?xf32>
+  %y = tensor.insert_slice %row into %whole[%at, 0] [1, %n] [1, 1]
+      : tensor<?xf32> into tensor<3x?xf32>
+  return %y : tensor<3x?xf32>
+}"""
+    x = np.zeros((3, 0), np.float32)
+    written = eqsat.optimize(eqsat.parse(text), "none").program.to_mlir()
+    assert eqsat.evaluate(eqsat.parse(written), x, 1).shape == (3, 0)

@@ -16,7 +16,7 @@ LAYERS = [
     ["backends", "dsl", "loading"],
     ["selection"],
     ["extraction", "report"],
-    ["result"],
+    ["memo", "result"],
     ["api"],
     ["checking", "frontends"],
     ["explanation"],
