@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -268,3 +269,12 @@ def test_no_time_still_gives_the_input():
     program = chain(256, 8, 256, 8)
     result = eqsat.optimize(program, numerics="fast", time_limit=0)
     assert (result.report.stop_reason, result.program.roots) == ("time_limit", program.roots)
+
+
+def test_the_guide_runs(examples, monkeypatch):
+    monkeypatch.chdir(examples.parent)
+    page = (examples.parent / "docs/cost-models.md").read_text()
+    blocks, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}
+    for block in blocks:
+        exec(block, names)
+    assert {"Energy", "deep", "problem", "rows"} <= set(names)
