@@ -300,7 +300,8 @@ class FunctionWriter:
                 return Value(name, result)
             case Constant():
                 return self.block.typed(f"arith.constant {syntax.elements(x)} :", result)
-            case Empty():
+            case Empty() | Slice() | Insert() | Reshape() if isinstance(x, Empty) or 0 in x.shape:
+                # MLIR refuses every slice of a static extent of 0.
                 return linalg.empty(x.type)
             case Fill():
                 value, out = self.block.constant(x.value), linalg.empty(x.type)
