@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from eqsat import memo
 from eqsat.errors import Error
 from eqsat.ir.calling import reference
 from eqsat.ir.program import Program
@@ -19,7 +20,6 @@ from eqsat.result import Result
 from eqsat.rewrite.egraph import EGraph
 from eqsat.rewrite.engine import Engine, Limits
 from eqsat.rewrite.library import Rules, select_rules
-from eqsat.selection import memo
 from eqsat.selection.cost import CostModel, call_plugin, cost_model
 from eqsat.selection.judge import Judge, entry_plan
 from eqsat.selection.pricing import price

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat import api
+from eqsat import api, memo
 from eqsat.dsl import Box, DType, Parameter, Slice, Span, TensorType, constant
 from eqsat.extraction import program_of
-from eqsat.selection import memo
 
 SIZE = 5000  # A constant this large is known by its name.
 
