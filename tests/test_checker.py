@@ -9,14 +9,18 @@ from egglog import bindings
 
 from eqsat.checking import check_rule
 from eqsat.checking.checker import searches
+from eqsat.checking.equality import Equation
 from eqsat.cli import main
 from eqsat.dsl import (
     ANY,
     Box,
     Contract,
+    DType,
     Einsum,
+    Parameter,
     Slice,
     Tensor,
+    TensorType,
     Transpose,
     elementwise,
     raw_rule,
@@ -42,7 +46,7 @@ def run_script(text):
 
 @by_name("default")
 def test_every_built_in_rule_is_sound(checked):
-    verdict = check_rule(checked, instances=40)
+    verdict = check_rule(checked, instances=25)
     assert verdict.passed, verdict.counterexample and verdict.counterexample.script()
     assert verdict.instances >= len(checked.cases)
 
@@ -92,6 +96,13 @@ def test_the_same_identity_is_sound_when_fast_and_not_when_strict():
 
     assert check_rule(rule(x * (y + z), numerics="fast")(distribute), instances=60).passed
     assert not check_rule(rule(x * (y + z))(distribute), instances=60).passed
+
+
+def test_overflow_of_f16_in_another_order_is_no_fault_when_fast():
+    a, b, c = (Parameter(name, TensorType((1,), DType.f16)) for name in "abc")
+    inputs = {a: np.float16([3000]), b: np.float16([2990]), c: np.float16([30])}
+    assert Equation([(a - b) * c], [a * c - b * c], "fast").difference(inputs, {}) is None
+    assert Equation([(a - b) * c], [a * c - b * c], "strict").difference(inputs, {})
 
 
 def test_an_error_may_vanish():

@@ -8,6 +8,7 @@ import pytest
 
 import eqsat
 from eqsat import plugins
+from eqsat.checking import check_rule
 from eqsat.cli import main
 from eqsat.dsl import (
     ANY,
@@ -19,6 +20,7 @@ from eqsat.dsl import (
     any_of,
     each,
     elementwise,
+    fill,
     raw_rule,
     require,
     rule,
@@ -81,6 +83,36 @@ def test_a_scalar_pattern_matches_commuted_operands_and_saves_work():
 def test_a_repeated_variable_needs_the_same_tensor():
     unshared = program(EXPANDED[0], "%q = arith.muli %c, %c : T", EXPANDED[2])
     assert root_ops(eqsat.saturate(unshared, distribute)) == {"addi"}
+
+
+def test_a_named_op_may_be_mentioned_twice():
+    product = var("product", Generic)
+    cancel = rule(product - product)(lambda it: fill(0, it.dtype, it.shape))
+    same = program("%p = arith.muli %a, %b : T", "%r = arith.subi %p, %p : T")
+    other = program(*EXPANDED[:2], "%r = arith.subi %p, %q : T")
+    assert [len(eqsat.saturate(p, cancel).firings) for p in (same, other)] == [1, 0]
+
+
+@pytest.mark.parametrize(("factor", "firings"), [("2.0", 1), ("3.0", 0)])
+def test_a_number_in_a_pattern_matches_that_literal(factor, firings):
+    @rule(2 * x)
+    def doubled(x):
+        return x + x
+
+    text = f"""#id = affine_map<(i) -> (i)>
+    func.func @main(%a: T) -> T {{
+      %c = arith.constant {factor} : f32
+      %r = linalg.generic {{indexing_maps = [#id, #id], iterator_types = ["parallel"]}}
+          ins(%a : T) outs(%a : T) {{
+      ^bb0(%x: f32, %out: f32):
+        %y = arith.mulf %x, %c : f32
+        linalg.yield %y : f32
+      }} -> T
+      return %r : T
+    }}"""
+    scaled = eqsat.parse(text.replace("T", "tensor<4xf32>"))
+    assert len(eqsat.saturate(scaled, doubled).firings) == firings
+    assert check_rule(doubled, instances=10).passed
 
 
 def test_a_fast_rule_runs_only_when_allowed():

@@ -51,10 +51,10 @@ def signatures(result: DType) -> dict[str, list[tuple[DType, ...]]]:
 
 
 class Bodies:
-    """`numbers` are literals worth trying besides the usual ones."""
+    """`numbers` are more literals to try. A share `risk` of bodies can fail."""
 
-    def __init__(self, draws: Draws, numbers: Sequence[float]) -> None:
-        self.draws, self.numbers = draws, numbers
+    def __init__(self, draws: Draws, numbers: Sequence[float], risk: float) -> None:
+        self.draws, self.numbers, self.risk = draws, numbers, risk
         self.inputs: list[DType] = []
 
     def literal(self, dtype: DType) -> Scalar:
@@ -110,7 +110,7 @@ class Bodies:
             extra = self._input(result)
             if not self.draws.chance("unused input", 0.3):
                 value = apply("addf" if result.is_float else "addi", value, extra)
-        if self.draws.chance("may fail", 0.08):
+        if self.draws.chance("may fail", self.risk):
             value = self._failing_on_zero(value)
         if arity is None and self.draws.chance("spare input", 0.05):
             self._input(result)

@@ -22,7 +22,7 @@ from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
 
 DEFAULT_INSTANCES = 300
-_DRAWS_PER_INSTANCE = 12
+_DRAWS_PER_INSTANCE = 8
 _LEAST_DRAWS = 5000
 """How long the search for the first few instances goes on, however few are asked for."""
 _FEW = 5

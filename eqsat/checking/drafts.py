@@ -29,7 +29,7 @@ from eqsat.ir.attributes import (
     pick,
     replaced,
 )
-from eqsat.ir.compute import Contract, Generic, Reduce, single_op_body, typed_op
+from eqsat.ir.compute import Contract, Generic, Reduce, typed_op
 from eqsat.ir.movement import (
     Broadcast,
     Concat,
@@ -65,6 +65,7 @@ class Drafter:
 
     def __post_init__(self) -> None:
         self.shape, self.dtype, self.rank = self.wanted.shape, self.wanted.dtype, self.wanted.rank
+        self.bodies = Bodies(self.draws, self.numbers, 0.4 if self.extents.zeros else 0.05)
         self.pick, self.chance = self.draws.pick, self.draws.chance
 
     def hole(self, shape: Sequence[Size], dtype: DType | None = None) -> Tensor:
@@ -263,10 +264,10 @@ class Drafter:
             for axis in () if rest else self.subset("cut", range(self.rank)):
                 n, step = self.extents.value(self.shape[axis]), self.pick("step", [1, 1, 1, 2])
                 start = min(self.pick("start", [0, 1, 0, 2, n // 2]), max(n - 1, 0))
-                most = sizes.ceildiv(n - start, step)
+                most = len(range(start, n, step))
                 size = min(self.pick("size", [1, 2, n, n // 2, int(not self.extents.zeros)]), most)
-                start, size = (self.extents.hide(self.draws, m) for m in (start, size))
-                box = box.replace(axis, Span(start, size, step))
+                hidden = [self.extents.hide(self.draws, m) for m in (start, size)]
+                box = box.replace(axis, Span(hidden[0], hidden[1], step))
             box = rest or box
         return Insert(self.hole(box.shape), self.hole(self.shape), box)
 
@@ -296,15 +297,15 @@ class Drafter:
         return Gather(self.hole(table), (self.hole(self.shape, DType.index),) * len(table))
 
     def generic(self) -> Tensor:
-        bodies, body = Bodies(self.draws, self.numbers), self.given.get("body")
+        bodies, body = self.bodies, self.given.get("body")
         if isinstance(body, SingleOp):
             op = typed_op(body.op, self.dtype)
-            body = single_op_body(op, bodies.operand_types(op, self.dtype), self.dtype)
+            body = body.body(bodies.operand_types(op, self.dtype), self.dtype)
         body = body or bodies.elementwise(self.dtype, self.given.get("xs"))
         return Generic(body, tuple(self.hole(self.shape, dtype) for dtype in body.inputs))
 
     def reduce(self) -> Tensor:
-        bodies, given = Bodies(self.draws, self.numbers), self.given
+        bodies, given = self.bodies, self.given
         body = given.get("body") or bodies.reduction(
             self.dtype, given.get("xs"), given.get("inits")
         )
@@ -378,9 +379,7 @@ class Drafter:
         return Pad(upsampled, value, Padding(edges, edges))
 
     def fill(self) -> Tensor:
-        value = self.attribute(
-            "value", lambda: Bodies(self.draws, self.numbers).literal(self.dtype)
-        )
+        value = self.attribute("value", lambda: self.bodies.literal(self.dtype))
         if self.below and "value" not in self.given:
             return fill(value.detail % self.below, self.dtype, self.shape)
         return Fill(value, self.shape)

@@ -16,6 +16,9 @@ from eqsat.ir.sources import Global
 from eqsat.ir.tensor import Sizes, Tensor, concrete, walk
 from eqsat.ir.types import Array, DType
 
+_LARGE_FOR_F16 = 2048
+"""With values past this, the same arithmetic in another order may overflow."""
+
 
 class Inconclusive(Exception):
     """The left side fails on these values, or has no element to compare."""
@@ -44,13 +47,13 @@ class Equation:
         return any(map(_rounds_by_order, walk(self.before + self.after)))
 
     @cached_property
-    def tolerance(self) -> float:
-        """That of the narrowest float type in use. Only `fast` may bring in a narrower one."""
+    def float_types(self) -> set[DType]:
+        """Those that set the tolerance. Only under `fast` do the result's count."""
         types: set[DType] = set()
         for x in walk(self.before + self.after * self.fast):
             steps = scalar.walk(x.body.results) if isinstance(x, Generic | Reduce) else []
             types |= {x.dtype, *(step.dtype for step in steps)}
-        return max(TOLERANCES.get(dtype, 0.0) for dtype in types)
+        return types & TOLERANCES.keys()
 
     def difference(self, inputs: Mapping[Tensor, Array], sizes: Sizes) -> str | None:
         """How the sides differ on these values, if they do. Raises `Inconclusive`."""
@@ -86,11 +89,16 @@ class Equation:
         # A small result may be the difference of large terms, whose errors it keeps.
         floats = [x for x in walk(self.before) if x.dtype.is_float]
         scale = max(_largest(value) for value in evaluate(floats, inputs, sizes))
-        a, b = old.astype(np.float64), new.astype(np.float64)
-        far: Array = ~(abs(a - b) <= self.tolerance * scale)
+        a: Array = old.astype(np.float64)
+        b: Array = new.astype(np.float64)
+        if DType.f16 in self.float_types and scale > _LARGE_FOR_F16:
+            b = np.where(np.isfinite(a) & ~np.isfinite(b), a, b)
+        tolerance = max(TOLERANCES[dtype] for dtype in self.float_types)
+        far: Array = ~(abs(a - b) <= tolerance * scale)
         if self.fast:
             return far & np.isfinite(a)
-        return far | ((a == 0) & (b == 0))
+        zeros: Array = (a == 0) & (new == 0)  # They got here by differing in sign.
+        return far | zeros
 
 
 def _rounds_by_order(x: Tensor) -> bool:

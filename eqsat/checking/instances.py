@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from math import prod
+from typing import Any, cast
 
 from eqsat.checking.bodies import DTYPES
 from eqsat.checking.drafts import DRAFTS, Drafter
@@ -12,8 +13,8 @@ from eqsat.checking.draws import Draws
 from eqsat.checking.extents import Extents
 from eqsat.errors import IllTyped
 from eqsat.ir import sizes
-from eqsat.ir.attributes import Box, IndexMap, Spread
-from eqsat.ir.compute import Contract
+from eqsat.ir.attributes import Box, IndexMap, Spread, pick
+from eqsat.ir.compute import Contract, Reduce
 from eqsat.ir.movement import Gather
 from eqsat.ir.sources import Iota, Parameter
 from eqsat.ir.tensor import Tensor, walk
@@ -22,7 +23,6 @@ from eqsat.rewrite import patterns
 from eqsat.rewrite.patterns import ANY, Each, Either, Hole, Named, OpPattern, Some, Variable
 
 _MOST_ELEMENTS = 600_000
-_MOST_PRODUCTS = 20_000_000
 _RANKS = [1, 2, 0, 2, 2, 3, 3, 3, 4, 4, 5]
 
 
@@ -34,8 +34,14 @@ class Instance:
 
     @property
     def work(self) -> int:
-        """How many elements an evaluation touches."""
-        return sum(sizes.evaluate(x.type.size, self.sizes) for x in walk(self.roots))
+        """Roughly how long an evaluation takes, in elements touched."""
+        return sum(sizes.evaluate(_work(x), self.sizes) for x in walk(self.roots))
+
+
+def _work(x: Tensor) -> sizes.Size:
+    if isinstance(x, Reduce) and not x.body.combiner:  # It takes a Python loop.
+        return x.type.size + 300 * sizes.product(pick(x.xs[0].shape, x.axes))
+    return x.type.size + (sizes.product(x.extents) // 30 if isinstance(x, Contract) else 0)
 
 
 def draw_instance(roots: Sequence[Any], draws: Draws, numbers: Sequence[float]) -> Instance | None:
@@ -54,7 +60,8 @@ class _Builder:
     def __init__(self, draws: Draws, numbers: Sequence[float]) -> None:
         self.draws, self.numbers = draws, numbers
         self.extents = Extents(draws, numbers)
-        self.bound: dict[str, Any] = {}
+        self.tensors: dict[str, Tensor] = {}
+        self.attributes: dict[str, Any] = {}
         self.drafts: list[Tensor] = []
         self.first_scope: dict[type[Tensor], str] = {}
         self.unnamed = 0
@@ -75,13 +82,13 @@ class _Builder:
                 self.unnamed += 1
                 return Parameter(f"t{self.unnamed}", wanted.type)
             case Variable(name, _):
-                return self.bound.setdefault(
-                    name + place.suffix, Parameter(name + place.suffix, wanted.type)
-                )  # type: ignore[no-any-return]
+                name += place.suffix
+                return self.tensors.setdefault(name, Parameter(name, wanted.type))
             case Named(name, inner):
-                if name + place.suffix not in self.bound:
-                    self.bound[name + place.suffix] = self.tensor(inner, wanted, place)
-                return self.bound[name + place.suffix]  # type: ignore[no-any-return]
+                name += place.suffix
+                if name not in self.tensors:
+                    self.tensors[name] = self.tensor(inner, wanted, place)
+                return self.tensors[name]
             case Either(options):
                 option = self.draws.within(place.path).pick("option", options)
                 return self.tensor(option, wanted, place.then("o"))
@@ -94,7 +101,7 @@ class _Builder:
                 return self.tensor(OpPattern(chosen, fields + rest), wanted, place.then("s"))
             case OpPattern():
                 return self.op(pattern, wanted, place)
-        return pattern  # type: ignore[no-any-return]
+        return cast(Tensor, pattern)
 
     def op(self, pattern: OpPattern, wanted: Tensor, place: _Place) -> Tensor:
         draft = self.draft(pattern, wanted, place)
@@ -109,7 +116,7 @@ class _Builder:
                 limits = draft.table.shape if isinstance(draft, Gather) else ()
                 field = self.operands(part, field, place.then(name), limits)
             elif isinstance(part, Variable) and part.name != "_":
-                self.bound.setdefault(part.name + place.suffix, field)
+                self.attributes.setdefault(part.name + place.suffix, field)
             fields.append(field)
         return pattern.op(*fields)
 
@@ -147,11 +154,9 @@ class _Builder:
         )
         if type(draft) is not op or draft.type != wanted.type or not _agrees(draft, given):
             raise IllTyped("the draft does not fit")
+        draft.require(self.extents.value(_work(draft)) <= 2 * _MOST_ELEMENTS, "it is too slow")
         for operand in draft.operands:
             self.require_small(operand)
-        if isinstance(draft, Contract):
-            products = self.extents.value(sizes.product(draft.extents))
-            draft.require(products <= _MOST_PRODUCTS, "it is too large")
         return draft
 
     def given(self, pattern: OpPattern, place: _Place) -> dict[str, Any]:
@@ -160,15 +165,15 @@ class _Builder:
             if kind == "many" and type(part) is tuple:
                 given[name] = len(part)
             elif kind == "attribute" and isinstance(part, Variable):
-                if part.name + place.suffix in self.bound:
-                    given[name] = self.bound[part.name + place.suffix]
+                if part.name + place.suffix in self.attributes:
+                    given[name] = self.attributes[part.name + place.suffix]
             elif kind == "attribute" and not patterns.variables(part):
                 given[name] = part
         return given
 
     def require_small(self, x: Tensor) -> None:
         extents = [self.extents.value(n) for n in x.shape]
-        if min(extents, default=0) < 0 or sizes.product(n or 1 for n in extents) > _MOST_ELEMENTS:  # type: ignore[operator]
+        if min(extents, default=0) < 0 or prod(n or 1 for n in extents) > _MOST_ELEMENTS:
             raise IllTyped("it is too large")
 
 

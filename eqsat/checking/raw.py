@@ -20,7 +20,7 @@ from eqsat.rewrite.rule import Declined, RawRule
 def left_sides(rule: RawRule) -> list[tuple[OpPattern]]:
     """The first op that each `rewrite` or `rule` in the text matches."""
     Engine([rule], Limits()).load([])
-    found = []
+    found: list[tuple[OpPattern]] = []
     for command in bindings.EGraph().parse_program(rule.source):
         candidates = (_pattern(expression) for expression in _matched(command))
         found += islice(((p,) for p in candidates if isinstance(p, OpPattern)), 1)

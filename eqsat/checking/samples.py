@@ -27,7 +27,8 @@ def samples(instance: Instance, kinds: Sequence[str], seed: int) -> Iterator[dic
             limit = max(1, sizes.evaluate(extent, instance.sizes))
             limits |= {x: min(limit, limits.get(x, limit)) for x in walk([index])}
     for kind in kinds:
-        sample, first = {}, 1
+        sample: dict[Tensor, Array] = {}
+        first = 1
         for x in leaves:
             shape = concrete(x.shape, instance.sizes)
             count = int(np.prod(shape))
@@ -48,7 +49,7 @@ def _floats(kind: str, dtype: DType, count: int, rng: np.random.Generator) -> Ar
         return plain
     if kind == "zeros":
         return rng.choice([[-0.0], [0.0, -0.0], [0.0, -0.0, 1.0, -1.0]][rng.integers(3)], count)
-    limits = ml_dtypes.finfo(dtype.numpy)
+    limits = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     large, small = float(limits.max), float(limits.smallest_subnormal)
     corners = [np.nan, np.inf, -np.inf, 0.0, -0.0]
     corners = corners if kind == "special" else [large, -large, small, -small, large**0.5]

@@ -28,7 +28,7 @@ from eqsat.errors import Error
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.rewrite.egraph import EGraph, RuleStatistics
-from eqsat.rewrite.freeze import Recipe, freeze
+from eqsat.rewrite.freeze import Recipe, Row, freeze
 from eqsat.rewrite.patterns import Hole
 from eqsat.rewrite.queries import Query, Table, head_of, queries
 from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
@@ -267,7 +267,8 @@ class Engine:
             self.statistics[rule.name].examples.setdefault(str(reason), matched)
             return str(reason)
         slots = {x: k for k, x in enumerate(values[: query.holes])}
-        made, actions = [], []
+        made: list[Row] = []
+        actions = []
         for x in walk(results):
             if not isinstance(x, Hole):
                 slots[x] = len(values) + len(made)

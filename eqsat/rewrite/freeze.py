@@ -65,8 +65,8 @@ def freeze(
     original: dict[Tensor, ENode] = {}
     head_number = {head: k for k, head in enumerate(heads)}
     for x in inputs:
-        children = tuple(original[y].eclass for y in x.operands)
-        original[x] = enodes[lookup[head_number[head_of(x)], children]]
+        operands = tuple(original[y].eclass for y in x.operands)
+        original[x] = enodes[lookup[head_number[head_of(x)], operands]]
     uses = []
     for name in (name for name in functions if name.startswith("Matched")):
         for k, columns, _ in rows(name):

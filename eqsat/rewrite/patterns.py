@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast, get_origin
 
 from eqsat.errors import IllTyped
-from eqsat.ir.compute import Generic, single_op_body, typed_op
-from eqsat.ir.scalar import Body
+from eqsat.ir import scalar
+from eqsat.ir.compute import Generic, typed_op
+from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.tensor import Placeholder, Tensor, arithmetic
 from eqsat.ir.types import DType, TensorType
@@ -36,10 +37,14 @@ class Pattern(Placeholder):
     def pattern_of_scalar_op(self, op: str, xs: Sequence[Any], to: DType | None) -> Pattern:
         if typed_op(op, DType.f32) not in OPS:
             raise IllTyped(f"there is no scalar op called {op!r}")
-        plain = self.pattern_of(Generic, (SingleOp(op, to), tuple(xs)))
-        if not OPS[typed_op(op, DType.f32)].commutes:
-            return plain
-        return Either((plain, OpPattern(Generic, (SingleOp(op, to), tuple(xs[::-1])))))
+        orders = [xs, xs[::-1]] if OPS[typed_op(op, DType.f32)].commutes else [xs]
+        options = [
+            self.pattern_of(Generic, SingleOp.over(op, to, order, share))
+            for order in orders
+            for share in (True, False)
+        ]
+        unique = tuple(dict.fromkeys(options))
+        return Either(unique) if unique[1:] else unique[0]
 
     def __add__(self, other: Any) -> Any:
         return arithmetic("add", self, other)
@@ -52,6 +57,15 @@ class Pattern(Placeholder):
 
     def __truediv__(self, other: Any) -> Any:
         return arithmetic("divf", self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: Any) -> Any:
+        return arithmetic("sub", other, self)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return arithmetic("divf", other, self)
 
 
 @dataclass(frozen=True)
@@ -89,16 +103,53 @@ class Some(Pattern):
 
 @dataclass(frozen=True)
 class SingleOp(Pattern):
-    """A body that is one scalar op on its inputs, in order."""
+    """A body that is one scalar op. Each argument is an input's position, or a literal as text."""
 
     op: str
     to: DType | None
+    args: tuple[int | str, ...]
+
+    @staticmethod
+    def over(
+        op: str, to: DType | None, xs: Sequence[Any], share: bool
+    ) -> tuple[SingleOp, tuple[Any, ...]]:
+        """A generic's fields. With `share` a repeated operand is one input, as readers spell it."""
+        operands: list[Any] = []
+        args: list[int | str] = []
+        for x in xs:
+            if isinstance(x, int | float):
+                args.append(str(x))
+            elif share and x in operands and variables(x):
+                args.append(operands.index(x))
+            else:
+                args.append(len(operands))
+                operands.append(x)
+        return SingleOp(op, to, tuple(args)), tuple(operands)
+
+    def body(self, types: Sequence[DType], result: DType) -> Body:
+        """The body where the op's arguments have these types. Raises `IllTyped`."""
+        args = [
+            scalar.arg(a, dtype) if isinstance(a, int) else _literal(a, dtype)
+            for a, dtype in zip(self.args, types)
+        ]
+        value = scalar.apply(typed_op(self.op, types[0]), *args, to=self.to or result)
+        return Body(tuple(a.dtype for a in dict.fromkeys(args) if a.op == "arg"), (value,))
 
     def matches(self, body: Body) -> bool:
+        [value, *_] = body.results
+        types = [a.dtype for a in value.args]
         try:
-            return body == single_op_body(self.op, body.inputs, self.to or body.results[0].dtype)
+            return len(types) == len(self.args) and body == self.body(types, value.dtype)
         except IllTyped:
             return False
+
+
+def _literal(text: str, dtype: DType) -> Scalar:
+    if dtype.is_float:
+        return scalar.const(float(text), dtype)
+    if not text.removeprefix("-").isdecimal():
+        raise IllTyped(f"{text} is not an integer")
+    return scalar.const(int(text), dtype)
 
 
 _ANY = Variable("_", object)
@@ -174,12 +225,10 @@ def describe(pattern: Any) -> str:
         case Named(name, inner):
             return f"{name}: {describe(inner)}"
         case Either(options):
-            is_commuted = all(getattr(o, "op", None) is Generic for o in options) and (
-                len({o.fields[0] for o in options}) == 1  # type: ignore[attr-defined]
-            )
-            return " | ".join(map(describe, options[:1] if is_commuted else options))
-        case OpPattern(_, (SingleOp(op, _), tuple(operands))):
-            return f"{op}({', '.join(map(describe, operands))})"
+            return " | ".join(dict.fromkeys(map(describe, options)))
+        case OpPattern(_, (SingleOp(op, _, args), tuple(operands))):
+            shown = (describe(operands[a]) if isinstance(a, int) else a for a in args)
+            return f"{op}({', '.join(shown)})"
         case OpPattern(op, fields):
             is_bare = all(field is _ANY for field in fields)
             return op.__name__ + ("" if is_bare else f"({', '.join(map(describe, fields))})")

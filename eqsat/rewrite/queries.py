@@ -60,6 +60,7 @@ class Tree(NamedTuple):
 
     table: Table
     children: tuple[Tree | str, ...]
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,17 @@ class Query:
         names: dict[str, int] = {}
         rows: list[tuple[Table, list[int]]] = []
         fresh = count()
+        subtrees = postorder(trees, lambda t: [c for c in t.children if isinstance(c, Tree)])
+        named = {tree.name: tree for tree in reversed(subtrees) if tree.name}
+        visited: dict[str, int] = {}
 
         def visit(tree: Tree | str) -> int:
+            name = tree if isinstance(tree, str) else tree.name
+            if name in named:  # Every mention of a named op is one row.
+                tree = named.pop(name)
+                visited[name] = visit(tree._replace(name=""))
+            if name in visited:
+                return visited[name]
             if isinstance(tree, str):
                 return names.setdefault(f"_{next(fresh)}" if tree == "_" else tree, len(names))
             rows.append((tree.table, [visit(child) for child in tree.children]))
@@ -121,8 +131,9 @@ def _trees(pattern: Any, tables: list[Table], suffix: str) -> list[Tree | str]:
     match pattern:
         case Variable(name, _):
             return ["_" if name == "_" else name + suffix]
-        case Named(_, inner):
-            return _trees(inner, tables, suffix)
+        case Named(name, inner):
+            trees = _trees(inner, tables, suffix)
+            return [t._replace(name=name + suffix) if isinstance(t, Tree) else t for t in trees]
         case Either(options):
             return list(dict.fromkeys(t for o in options for t in _trees(o, tables, suffix)))
         case Tensor():
