@@ -42,9 +42,9 @@ def test_transformers_model_at_several_lengths(optimized):
     config = transformers.BertConfig(vocab_size=50, num_hidden_layers=1, **sizes)
     model = transformers.BertModel(config).eval()
     run = compiled(model, dynamic=True, freeze=True)
-    for length in 7, 12:
-        ids = torch.randint(50, (1, length))
-        mask = (torch.arange(length) < 5).long()[None]
+    for batch, length in (2, 7), (3, 12):
+        ids = torch.randint(50, (batch, length))
+        mask = (torch.arange(length) < 5).long().repeat(batch, 1)
         torch.testing.assert_close(run(ids, mask).to_tuple(), model(ids, mask).to_tuple())
     assert len(optimized) == 1
 

@@ -20,6 +20,8 @@ from eqsat.frontends.tracing.operands import plain
 from eqsat.ir.program import Program
 from eqsat.result import Result
 
+_DEFAULT_SECONDS = 10.0
+"""Someone is waiting for the first call, and an unrolled loop may never saturate."""
 _KEPT_SIGNATURES = 256
 _SUSPICIOUSLY_MANY = 32
 
@@ -146,7 +148,7 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     Arguments are never modified. Arrays that the function captures are constants: changing one
     later has no defined effect.
     """
-    checked = Options(options, "eqsat.jit")
+    checked = Options({"time_limit": _DEFAULT_SECONDS, **options}, "eqsat.jit")
     return (
         functools.partial(Jitted, options=checked)
         if function is None

@@ -25,7 +25,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """The options are those of `eqsat.jit`, and `freeze`, which makes the weights constants."""
+    """It takes the options of `optimize` and `compile`, and `freeze`, which binds the weights."""
     try:
         checked = Options(options or {}, "torch.compile with eqsat", own=["freeze"])
         _require_supported(example_inputs, mode)

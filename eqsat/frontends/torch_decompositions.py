@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch._decomp import get_decompositions
 from torch.nn import functional
 
 from eqsat.errors import import_extra
@@ -14,6 +15,8 @@ def decompositions() -> dict[Any, Any]:
     table = import_extra("torch_mlir.extras.fx_decomp_util", "torch").get_decomposition_table()
     return {
         **table,
+        # torch-mlir gets the shape of its own layer norm wrong where two axes are dynamic.
+        **get_decompositions([torch.ops.aten.native_layer_norm]),
         # nn.MultiheadAttention and nn.TransformerEncoderLayer take these shortcuts in inference.
         torch.ops.aten._native_multi_head_attention.default: _attention,
         torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
@@ -49,12 +52,13 @@ def _attention(
 
 
 def _encoder_layer(x: Any, *args: Any) -> Any:
-    attention, (use_gelu, norm_first, epsilon) = args[:6], args[6:9]
+    use_gelu, norm_first, epsilon = args[6:9]
     norm1, norm2, up, down = (args[k : k + 2] for k in range(9, 17, 2))
     mask, mask_type = (*args[17:], None, None)[:2]
+    masking = mask, False, False, mask_type
 
     def attend(x: Any) -> Any:
-        return _attention(x, x, x, *attention, mask=mask, mask_type=mask_type)[0]
+        return _attention(x, x, x, *args[:6], *masking)[0]
 
     def feed_forward(x: Any) -> Any:
         activation = functional.gelu if use_gelu else functional.relu
