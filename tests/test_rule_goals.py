@@ -357,7 +357,13 @@ def siblings_of(weights):
     return Concat(tuple(neg(matmul(tall, weight)) for weight in weights), 1)
 
 
+def jacobi_step(t, _):
+    around = [cut(t, (r, 30), (s, 30)) for r, s in [(0, 1), (2, 1), (1, 0), (1, 2)]]
+    return Insert(sum(around[1:], around[0]), t, box((1, 30), (1, 30)))
+
+
 LONG_CHAINS = {
+    "stencil steps": chain(jacobi_step, 20, given("grid", 32, 32)),
     "literal factors": chain(lambda t, k: by("mulf", t, 1 + k / 7), 64),
     "a factor and its inverse": chain(lambda t, k: by("mulf", t, [10, 0.1, 3][k % 3]), 24),
     "biases": chain(lambda t, k: t + rows(given(f"b{k}", 6)), 64),
