@@ -18,6 +18,7 @@ class Region:
             raise Retry
         self.grid = np.indices(self.shape, np.int64, sparse=True)
         self.lines, self.scalars, self.is_real = [], [], True
+        self.overflowed = set()
 
     def emit(self, text, dtype, array, **error):
         self.scalars.append(Value(self.b.fresh(), dtype, np.asarray(array), **error))
@@ -45,7 +46,11 @@ class Region:
             )
             self.is_real &= bool(is_whole)
         text = f"{op.text} {', '.join(x.name for x in xs)} : {xs[0].dtype}" + f" to {to}" * bool(to)
-        return self.emit(text, dtype, array, ulps=4.5 * op.is_approximate)
+        result = self.emit(text, dtype, array, ulps=4.5 * op.is_approximate)
+        if op.text == "arith.mulf":
+            is_finite = np.isfinite(xs[0].array) & np.isfinite(xs[1].array)
+            self.overflowed |= {result.name} if np.any(is_finite & np.isinf(array)) else set()
+        return result
 
     def select(self, condition, x, y):
         text = f"arith.select {condition.name}, {x.name}, {y.name} : {x.dtype}"
@@ -214,6 +219,8 @@ class Generic(Region):
         dtype, op = term.dtype, ops_on(term.dtype)[combiner]
         if combiner == "addf":
             wide = reduce(np.multiply, [real(x.array) for x in factors or [term]])
+            if term.name in self.overflowed:  # A fused multiply and add need not overflow.
+                raise Retry
             return self.float_sum(np.concatenate([real(init.array)[None], self.terms(wide)]), dtype)
         terms = np.concatenate([init.array[None], self.terms(term.array)])
         if combiner == "mulf":
