@@ -14,6 +14,7 @@ from eqsat.errors import Error
 from eqsat.frontends import torch_graphs
 from eqsat.frontends.options import Options
 from eqsat.frontends.torch_decompositions import decompositions
+from eqsat.ir import sizes
 from eqsat.ir.calling import close, require_runnable
 from eqsat.ir.program import Program
 from eqsat.ir.types import Array
@@ -77,6 +78,9 @@ class _Graph:
         """Frozen weights are known by their addresses, which must not be reused."""
 
     def __call__(self, args: list[Any]) -> list[Any]:
+        # PyTorch has checked the sizes, so a program that rejects them was lowered wrongly.
+        if self._for_any_size and not _accepts(self._for_any_size[0], args):
+            self._for_any_size = None
         # PyTorch reuses a graph for every module of one class, whatever its weights.
         key: list[Hashable] = [
             (args[k].data_ptr(), args[k].shape, args[k].stride()) for k in self._frozen
@@ -118,6 +122,19 @@ class _Graph:
             ]
 
         return call
+
+
+def _accepts(program: Program, args: Sequence[Any]) -> bool:
+    function = program.entry
+    if not function.checks:
+        return True
+    values = {
+        symbol.name: given
+        for port, x in zip(function.inputs, filter(torch.is_tensor, args))
+        for n, given in zip(port.type.shape, x.shape)
+        for symbol in sizes.symbols(n)
+    }
+    return all(sizes.evaluate(check.condition, values) for check in function.checks)
 
 
 def _to_numpy(x: Any) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
 from torch.nn import functional
 
 from eqsat.errors import import_extra
@@ -15,8 +14,6 @@ def decompositions() -> dict[Any, Any]:
     table = import_extra("torch_mlir.extras.fx_decomp_util", "torch").get_decomposition_table()
     return {
         **table,
-        # torch-mlir gets the shape of its own layer norm wrong where two axes are dynamic.
-        **get_decompositions([torch.ops.aten.native_layer_norm]),
         # nn.MultiheadAttention and nn.TransformerEncoderLayer take these shortcuts in inference.
         torch.ops.aten._native_multi_head_attention.default: _attention,
         torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
