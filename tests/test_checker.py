@@ -173,7 +173,7 @@ def test_egglog_accepts_the_export(capsys):
     for line in lines:
         egraph.run_program(*egraph.parse_program(line))
     assert all(f':name "{r.name}/' in text for r in select_rules("pad,broadcast"))
-    assert any("(union " in line and ":ruleset apply" in line for line in lines)
+    assert any("(Equal " in line and ":ruleset apply" in line for line in lines)
 
 
 RULE_HEADER = "from eqsat.dsl import *\nx, box = var('x', Tensor), var('box', Box)\n"

@@ -118,6 +118,20 @@ def test_each_firing_follows_what_it_matched():
     assert len(reached) == egraph.node_count
 
 
+def test_a_rival_that_made_the_same_inner_op_gets_no_credit():
+    @rule(x + y)
+    def first(x, y):
+        return x - (x - x - y)
+
+    @rule(x + y)
+    def second(x, y):
+        return y - (x - x - x)
+
+    egraph = eqsat.saturate(chain(1), [first, second])
+    for firing in egraph.firings:
+        assert egraph.derivation(firing.made) == [firing]
+
+
 def test_a_rule_that_only_joins_two_parts_of_the_input_is_credited():
     text = """func.func @main(%a: T, %b: T) -> T {
       %p = arith.addi %a, %b : T

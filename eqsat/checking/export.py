@@ -14,8 +14,9 @@ from eqsat.rewrite.rule import Rule
 _HEADER = """; eqsat's rules as egglog. Format version 1.
 ; A table is an op with a number of operands. Its first column names the op's attributes and types.
 ; A match rule asks Python for a recipe: the attributes of the result, or "" where a guard fails.
-; An apply rule builds a recipe's result. Both kinds are made as a program needs them, so those
-; here are the ones that a few generated instances of each rule need."""
+; An apply rule builds a recipe's result, and the merge rule unions it with what matched.
+; Match and apply rules are made as a program needs them, so those here are the ones that a few
+; generated instances of each rule need."""
 _INSTANCES = 3
 
 

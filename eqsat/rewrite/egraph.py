@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from eqsat.ir.graph import postorder
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor
 
@@ -88,10 +87,22 @@ class EGraph:
         maker: dict[ENode, Firing] = {}
         for firing in self.firings:
             maker.update({n: firing for n in firing.made if n not in given and n not in maker})
-        needed = postorder(
-            (maker[n] for n in chosen if n in maker),
-            lambda firing: [maker[n] for n in firing.matched if n in maker],
-        )
+        # Rival rules may make the same inner ops, so those go to a firing that is needed anyway.
+        credited: set[Firing] = set()
+        covered: set[ENode] = set()
+        queue, inner = list(chosen), list[ENode]()
+        while queue or inner:
+            is_last_resort = not queue
+            node = (queue or inner).pop()
+            if node not in maker or maker[node] in credited:
+                continue
+            if maker[node].made[-1] == node or (is_last_resort and node not in covered):
+                credited.add(maker[node])
+                covered.update(maker[node].made)
+                queue += maker[node].matched
+            elif not is_last_resort:
+                inner.append(node)
+        needed = [firing for firing in self.firings if firing in credited]
         # A rule that cancels ops, or arrives at another part of the input, makes nothing new.
         reached = given.union(*(firing.made for firing in needed))
         used = {n.eclass for n in chosen} | {n.eclass for f in needed for n in f.matched}

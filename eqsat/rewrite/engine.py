@@ -36,9 +36,17 @@ from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
 _PRELUDE = """(sort Tensor)
 (constructor Input (i64) Tensor)
 (relation Label (String String))
-(ruleset tidy)
-(ruleset explore)
-(ruleset apply)"""
+(relation Equal (Tensor Tensor))
+(ruleset apply)
+(ruleset merge)
+(rule ((Equal a b))
+  ((union a b))
+  :ruleset merge)"""
+# Each join and each union costs egglog time in proportion to the e-graph, however little is new.
+# So while a thin front of change crosses a large e-graph, unions wait and idle rules rest.
+_THIN_FRONT = 50
+"""A front is thin until it has added one node for this many that the e-graph holds."""
+_IDLE_ITERATIONS = 8
 _COMMANDS_AT_ONCE = 50  # egglog 13 parses long texts in quadratic time.
 _HALT = "halt"
 # egglog goes on matching when a helper raises. Only an action that fails ends an iteration.
@@ -89,19 +97,22 @@ class Engine:
         self.answers: dict[str, tuple[RuleStatistics, int | str]] = {}
         self.statistics = {rule.name: RuleStatistics(isinstance(rule, RawRule)) for rule in rules}
         self.raw = [rule for rule in rules if isinstance(rule, RawRule)]
-        self.tidy, self.explore = "tidy", "explore"
-        """The rulesets of the match rules."""
+        self.schedules: dict[tuple[Rule, ...], list[Any]] = {}
+        self.last_fired = dict.fromkeys(self.statistics, 0)
+        """The iteration in which each rule last fired."""
         self.size_bound, self.slack = 0, 2
         """During an iteration the bound counts rows that may exist already, hence the slack."""
         self.growth: list[int] = []
         self.failure: BaseException | None = None
         self.declare(_PRELUDE)
+        self.declare_rulesets()
 
     def saturate(self, program: Program, numerics: str) -> EGraph:
         order = walk(program.roots)
         self.load(order)
         with self.answering():
             stop_reason = self.run()
+        self.execute("(run-schedule (run merge))")
         classes, original, firings = freeze(
             self.egglog, self.tables, self.heads, self.recipes, order
         )
@@ -116,7 +127,7 @@ class Engine:
         self.load(order)
         self.compile_rules()
         with self.answering():
-            self.match(self.parse("(run-schedule (run explore) (run tidy))"))
+            self.match(self.schedule(self.rules))
         return self.source
 
     @contextmanager
@@ -178,21 +189,48 @@ class Engine:
             # Most of what was counted existed already. egglog never returns to the matches that it
             # dropped, so go on with fresh copies of the match rules, and more slack.
             self.failure, self.slack = None, 2 * self.slack
-            self.tidy, self.explore = f"tidy{self.slack}", f"explore{self.slack}"
-            self.declare(f"(ruleset {self.tidy}) (ruleset {self.explore})")
-            self.compiled, self.tables_compiled = set(), 0
-            self.flush()
+            self.declare_rulesets()
+
+    def declare_rulesets(self) -> None:
+        """An empty ruleset for the match rules of each rule."""
+        self.rulesets = {rule: f"match{self.slack}_{k}" for k, rule in enumerate(self.rules)}
+        self.declare(" ".join(f"(ruleset {name})" for name in self.rulesets.values()))
+        self.schedules, self.compiled, self.tables_compiled = {}, set(), 0
+        self.flush()
+
+    def schedule(self, rules: Sequence[Rule]) -> list[Any]:
+        """The commands that match these rules once, all against the same e-graph."""
+        key = tuple(rules)
+        if key not in self.schedules:
+            name = f"group{self.slack}_{len(self.schedules)}"
+            members = " ".join(self.rulesets[rule] for rule in rules)
+            self.execute(f"(unstable-combined-ruleset {name} {members})")
+            self.schedules[key] = self.parse(f"(run-schedule (run {name}))")
+        return self.schedules[key]
 
     def iterate(self) -> str:
-        tidy, explore, apply = (
-            self.parse(f"(run-schedule (run {s}))") for s in (self.tidy, self.explore, "apply")
-        )
+        tidying = [rule for rule in self.rules if rule.tidies]
+        exploring = [rule for rule in self.rules if not rule.tidies]
+        apply, merge = (self.parse(f"(run-schedule (run {s}))") for s in ("apply", "merge"))
         raw = self.parse("(run-schedule (run))") if self.raw else []
-        while self.step(tidy, apply) or self.step(explore + raw, apply):
+        merged_at: int | None = None  # The size at the last merge, while the front is thin.
+        while True:
+            before, since = self.size_bound, len(self.growth) - _IDLE_ITERATIONS
+            awake = [r for r in exploring if merged_at is None or self.last_fired[r.name] >= since]
+            found = self.step(self.schedule(tidying), apply) or self.step(
+                self.schedule(awake) + raw, apply
+            )
+            if not found and merged_at is None:
+                return "saturated"
             self.check_time()
-            if self.size_bound > self.limits.nodes:
-                return "node_limit"
-        return "saturated"
+            merged_at = before if merged_at is None else merged_at
+            if not found or (self.size_bound - merged_at) * _THIN_FRONT > self.size_bound:
+                self.egglog.run_program(*merge)
+                merged_at = None
+                if self.size_bound > self.limits.nodes:
+                    self.measure()
+                if self.size_bound > self.limits.nodes:
+                    return "node_limit"
 
     def step(self, match: list[Any], apply: list[Any]) -> bool:
         """One iteration. Whether it found anything new."""
@@ -253,6 +291,7 @@ class Engine:
             statistics.declined[answer] += 1
             return ""
         statistics.fired += 1
+        self.last_fired[self.recipes[answer].rule] = len(self.growth)
         self.size_bound += len(self.recipes[answer].made)
         return str(answer)
 
@@ -275,7 +314,7 @@ class Engine:
                 operands = "".join(f" x{slots[y]}" for y in x.operands)
                 actions.append(f"(let x{slots[x]} ({Table.of(x).name} h{len(made)}{operands}))")
                 made.append((int(self.head(x)), tuple(slots[y] for y in x.operands)))
-        actions += [f"(union x{root} x{slots[x]})" for root, x in zip(query.roots, results)]
+        actions += [f"(Equal x{root} x{slots[x]})" for root, x in zip(query.roots, results)]
         rows = tuple((head, children) for head, (_, children) in zip(heads, query.rows))
         self.recipes.append(
             Recipe(rule.name, query.holes, rows, tuple(made), query.roots[0], matched, results)
@@ -333,7 +372,7 @@ class Engine:
         name = re.sub(r"\W", "_", rule.name, flags=re.ASCII)
         self.declare(
             "(rule (" + "\n       ".join(facts) + f")\n  ({' '.join(actions)})\n"
-            f'  :ruleset {self.tidy if rule.tidies else self.explore} :name "{name}/{number}")'
+            f'  :ruleset {self.rulesets[rule]} :name "{name}/{number}")'
         )
 
     def head(self, x: Tensor) -> str:
