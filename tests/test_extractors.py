@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 import eqsat
-from eqsat.extraction import Node, Problem, Solution, read_egraph, solve
+from eqsat.extraction import Node, Problem, Solution, improve, read_egraph, solve
 from eqsat_extract import greedy, presolve
 from eqsat_extract.landmarks import landmarks
 
@@ -174,3 +174,12 @@ def test_ilp_cut_short_is_honest(shared):
     solution = solve(problem, "ilp", time_limit=0.2)
     assert problem.cost(solution.choices) == pytest.approx(13.51)
     assert solution.lower_bound < 13.51 and not solution.optimal
+
+
+def test_local_search_crosses_a_tie_to_reach_a_gain():
+    """The root is a view of a dear whole, or a view of a part, which is cheap to compute alone."""
+    root, whole, part = 0, 1, 2
+    nodes = [Node(root, (whole,), 0, tie=1), Node(root, (part,), 0, tie=1), Node(whole, (), 10)]
+    nodes += [Node(part, (whole,), 0, tie=1), Node(part, (), 1)]
+    problem = Problem(nodes, 3, (root,))
+    assert problem.cost(improve(problem, {root: 0, whole: 2})) == 1

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from eqsat.selection.problem import Problem
 
 _MAX_PASSES = 8
+_LOOKAHEAD = 1
 
 
 def improve(
@@ -49,17 +50,25 @@ class _Search:
                 below = (self.floor[child] for child in self.nodes[k].children)
                 self.floor[eclass] = self.nodes[k].cost + max(below, default=0.0)
 
-    def try_node(self, k: int) -> bool:
+    def try_node(self, k: int, depth: int = 0) -> bool:
         node = self.nodes[k]
         too_dear = any(self.floor.get(child, math.inf) > self.total for child in node.children)
         if too_dear or self.closes_cycle(k):
             return False
         old = self.choices[node.eclass]
+        unused = [child for child in node.children if not self.references[child]]
         (added, added_tie), (freed, freed_tie) = self.count(k, 1), self.count(old, -1)
         is_tie = math.isclose(added, freed, rel_tol=1e-12)
-        if added_tie < freed_tie if is_tie else added < freed:
-            self.choices[node.eclass] = k
+        self.choices[node.eclass] = k
+        if added_tie < freed_tie and not depth if is_tie else added < freed:
             return True
+        # Moving a view is free, and may open the way to a gain just below it.
+        if is_tie and depth < _LOOKAHEAD:
+            for child in unused:
+                for other in self.problem.members[child]:
+                    if other != self.choices[child] and self.try_node(other, depth + 1):
+                        return True
+        self.choices[node.eclass] = old
         self.count(old, 1)
         self.count(k, -1)
         return False
