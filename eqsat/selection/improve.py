@@ -18,9 +18,11 @@ def improve(
     """A choice for every class, which costs no more than `choices`, and breaks ties no worse."""
     deadline = time.monotonic() + time_limit
     best = dict(choices)
-    for _ in range(_MAX_PASSES):
-        needed = problem.needed(best)
-        search = _Search(problem, problem.cheapest_trees(best[c] for c in needed), needed)
+    for turn in range(_MAX_PASSES):
+        # A swap brings in these trees. If all that is needed now were always free, they would
+        # lean on it, and no swap could ever drop it.
+        needed, share = problem.needed(best), (turn + 1) % 2
+        search = _Search(problem, problem.cheapest_trees((best[c] for c in needed), share), needed)
         best, changed = search.choices, False
         for eclass in reversed(needed):
             if time.monotonic() > deadline:
@@ -28,7 +30,7 @@ def improve(
             for k in problem.members[eclass]:
                 if search.references[eclass] and k != best[eclass]:
                     changed |= search.try_node(k)
-        if not changed:
+        if not changed and not share:
             break
     return best
 

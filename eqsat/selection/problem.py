@@ -143,8 +143,12 @@ class Problem:
             raise Error("the e-graph has no choice without a cycle")
         return choices
 
-    def cheapest_trees(self, given: Iterable[int] = ()) -> dict[int, int]:
-        """The best node of every class if sharing is ignored, and the `given` nodes are free."""
+    def cheapest_trees(self, given: Iterable[int] = (), share: float = 0.0) -> dict[int, int]:
+        """The best node of every class if sharing is ignored.
+
+        The `given` nodes are kept. Using one costs `share` of its own cost, and nothing below it.
+        """
+        kept = dict.fromkeys(given)
         best: dict[int, tuple[float, float]] = {}
 
         def price(k: int) -> tuple[float, float]:
@@ -154,7 +158,11 @@ class Problem:
                 cost, tie = cost + best[child][0], tie + best[child][1]
             return cost, tie
 
-        return self.bottom_up(price, lambda k, key: best.update({self.nodes[k].eclass: key}), given)
+        def settle(k: int, key: tuple[float, float]) -> None:
+            node = self.nodes[k]
+            best[node.eclass] = (share * node.cost, 0.0) if k in kept else key
+
+        return self.bottom_up(price, settle, kept)
 
 
 @dataclass(frozen=True)
