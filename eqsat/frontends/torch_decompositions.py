@@ -52,7 +52,7 @@ def _encoder_layer(x: Any, *args: Any) -> Any:
     use_gelu, norm_first, epsilon = args[6:9]
     norm1, norm2, up, down = (args[k : k + 2] for k in range(9, 17, 2))
     mask, mask_type = (*args[17:], None, None)[:2]
-    attention = [*args[:6], mask, False, False, mask_type]
+    attention: list[Any] = [*args[:6], mask, False, False, mask_type]
 
     def attend(x: Any) -> Any:
         return _attention(x, x, x, *attention)[0]
