@@ -27,7 +27,7 @@ LAYERS = [
 """A part of eqsat imports only from the layers above its own."""
 LAYER = {part: k for k, parts in enumerate(LAYERS) for part in parts}
 CONVENIENCES = {("ir", "mlir"), ("loading", "frontends"), ("result", "explanation")}
-"""`Program.to_mlir`, `load("x.onnx")` and `Result.explain` reach ahead, from inside the function."""
+"""`to_mlir`, `load("x.onnx")` and `Result.explain` reach ahead, from inside the function."""
 
 
 def imports(path):
