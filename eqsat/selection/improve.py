@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from eqsat.selection.problem import Problem
 
-_MAX_PASSES = 8
+_MAX_PASSES = 3
 _LOOKAHEAD = 1
 
 
@@ -18,20 +18,23 @@ def improve(
     """A choice for every class, which costs no more than `choices`, and breaks ties no worse."""
     deadline = time.monotonic() + time_limit
     best = dict(choices)
-    for turn in range(_MAX_PASSES):
-        # A swap brings in these trees. If all that is needed now were always free, they would
-        # lean on it, and no swap could ever drop it.
-        needed, share = problem.needed(best), (turn + 1) % 2
-        search = _Search(problem, problem.cheapest_trees((best[c] for c in needed), share), needed)
-        best, changed = search.choices, False
-        for eclass in reversed(needed):
-            if time.monotonic() > deadline:
-                return best
-            for k in problem.members[eclass]:
-                if search.references[eclass] and k != best[eclass]:
-                    changed |= search.try_node(k)
-        if not changed and not share:
-            break
+    # A swap brings in the cheapest trees. While all that is needed now is free they lean on it, and
+    # no swap can drop it, so the middle phase makes them pay for what they use.
+    for share in (0, 1, 0):
+        for _ in range(_MAX_PASSES):
+            needed = problem.needed(best)
+            search = _Search(
+                problem, problem.cheapest_trees((best[c] for c in needed), share), needed
+            )
+            best, changed = search.choices, False
+            for eclass in reversed(needed):
+                if time.monotonic() > deadline:
+                    return best
+                for k in problem.members[eclass]:
+                    if search.references[eclass] and k != best[eclass]:
+                        changed |= search.try_node(k)
+            if not changed:
+                break
     return best
 
 
