@@ -146,11 +146,22 @@ def _cycles(nest: Nest, loop: Symbol | None, is_free: bool) -> float:
         each = _step_cycles(scalar.walk(fold_terms(fold)), loop)
         if product and fold is product.fold:
             rows = points(product.rows)
-            packing = _step_cycles(scalar.walk([product.vectors]), loop) - 0.5
-            packing = 0.0 if is_weight(product.vectors) else packing
-            each = (0.5 if extent(loop) > _LANES else 0.6) + packing / max(1, rows)
+            each = 0.5 if extent(loop) > _LANES else 0.6
+            if not is_weight(product.vectors):
+                each += _packing_cycles(product, loop) / max(1, rows)
+                # A near tie keeps the rows whole, which lets the norms after it fuse by rows.
+                each *= 1 if loop is nest.loops[-1] else 1.05
         step += points(fold.detail.loops) * each
     return step * _vectors(loop, _contiguous_run(nest, loop))
+
+
+def _packing_cycles(product: Product, loop: Symbol) -> float:
+    factor, depth = product.vectors, product.fold.detail.loops
+    cycles = _step_cycles(scalar.walk([factor]), loop) - 0.5
+    by_squares = (
+        factor.op == "load" and depth and sizes.stride(factor.detail.address, depth[-1]) == 1
+    )
+    return min(cycles, 2.5) if by_squares else cycles
 
 
 def _step_cycles(scalars: list[Scalar], loop: Symbol) -> float:
