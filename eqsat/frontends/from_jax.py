@@ -22,7 +22,8 @@ def from_jax(function: Callable[..., Any], /, *example_args: Any) -> Program:
     is_wide = any(str(dtype) in ("float64", "int64", "uint64") for dtype in dtypes)
     try:
         with jax.enable_x64(is_wide or jax.config.jax_enable_x64):
-            lowered = jax.jit(function, keep_unused=True).lower(*example_args)
+            # Exporting embeds captured arrays, where plain lowering may make them arguments.
+            exported = jax.export.export(jax.jit(function, keep_unused=True))(*example_args)
     except (TypeError, ValueError, IndexError) as error:
         raise Error(f"JAX cannot trace {name}: {error}") from error
-    return parse(lowered.as_text(), source=f"<StableHLO of {name}>")
+    return parse(exported.mlir_module(), source=f"<StableHLO of {name}>")
