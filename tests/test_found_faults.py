@@ -102,3 +102,19 @@ func.func @main(%x: tensor<3x0xf32>, %at: index) -> (tensor<3x?xf32>) {
     x = np.zeros((3, 0), np.float32)
     written = eqsat.optimize(eqsat.parse(text), "none").program.to_mlir()
     assert eqsat.evaluate(eqsat.parse(written), x, 1).shape == (3, 0)
+
+
+@pytest.mark.parametrize("extent", ["0", "?"])
+def test_dividing_nothing_by_zero_is_no_error(extent):
+    kind = f"tensor<{extent}xi32>"
+    text = f"""
+    func.func @main(%x: {kind}) -> {kind} {{
+      %zero = arith.constant 0 : i32
+      %y = linalg.map ins(%x : {kind}) outs(%x : {kind}) (%a: i32, %out: i32) {{
+        %r = arith.remui %a, %zero : i32
+        linalg.yield %r : i32
+      }}
+      return %y : {kind}
+    }}"""
+    nothing = np.zeros(0, np.int32)
+    assert_gives(text, [nothing], nothing)

@@ -190,9 +190,17 @@ class Writer:
 
     def _everywhere(self, value: Scalar, args: Sequence[str], shape: Shape) -> str:
         lines, [last] = text.scalars([value], args, self._spell)
-        self._lines += lines
-        varies = any(s.op == "arg" for s in scalar.walk([value]))
-        return last if varies else self._spread(last, shape)
+        steps, count = scalar.walk([value]), sizes.product(shape)
+        result = last if any(s.op == "arg" for s in steps) else self._spread(last, shape)
+        if sizes.at_most(1, count) or not any(s.args and OPS[s.op].may_fail for s in steps):
+            self._lines += lines
+            return result
+        # With no elements nothing can fail, not even a division by a literal zero.
+        name = f"body{len(self._lines)}"
+        _, [zero] = text.scalars([scalar.const(0, value.dtype)], args, self._spell)
+        self._lines += [f"{name} = {self._spread(zero, shape)}", f"if {self.sizes.size(count)}:"]
+        self._lines += [f"    {line}" for line in [*lines, f"{name} = {result}"]]
+        return name
 
     def _define(self, body: scalar.Body) -> str:
         name, args = f"step{len(self._lines)}", [f"x{k}" for k in range(len(body.inputs))]
