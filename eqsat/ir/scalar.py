@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from importlib import import_module
 from typing import Any
 from weakref import WeakValueDictionary
 
-import ml_dtypes
 import numpy as np
 
 from eqsat.errors import IllTyped
@@ -207,7 +207,9 @@ def _run(step: Scalar, args: Sequence[Any]) -> Any:
 
 @lru_cache(4096)
 def _compile(expression: str) -> Any:
-    scope = {**vars(primitives), "ml_dtypes": ml_dtypes}
+    scope = dict(vars(primitives))
+    if "ml_dtypes" in expression:
+        scope["ml_dtypes"] = import_module("ml_dtypes")
     return eval(f"lambda a, b=None, c=None: {expression}", scope)
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
+from importlib import import_module
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from eqsat.errors import Error
@@ -18,21 +19,21 @@ Array: TypeAlias = np.ndarray[Any, Any]
 class DType(Enum):
     """An element type. Integers have no sign, as in MLIR: each op says how it reads them."""
 
-    i1 = ("i1", np.bool_, 1)
-    i8 = ("i8", np.int8, 8)
-    i16 = ("i16", np.int16, 16)
-    i32 = ("i32", np.int32, 32)
-    i64 = ("i64", np.int64, 64)
-    index = ("index", np.int64, 64)
-    f16 = ("f16", np.float16, 16)
-    bf16 = ("bf16", ml_dtypes.bfloat16, 16)
-    f32 = ("f32", np.float32, 32)
-    f64 = ("f64", np.float64, 64)
+    i1 = ("i1", "bool", 1)
+    i8 = ("i8", "int8", 8)
+    i16 = ("i16", "int16", 16)
+    i32 = ("i32", "int32", 32)
+    i64 = ("i64", "int64", 64)
+    index = ("index", "int64", 64)
+    f16 = ("f16", "float16", 16)
+    bf16 = ("bf16", "bfloat16", 16)
+    f32 = ("f32", "float32", 32)
+    f64 = ("f64", "float64", 64)
 
-    def __init__(self, text: str, scalar_type: type, bits: int) -> None:
-        self.numpy: np.dtype[Any] = np.dtype(scalar_type)
+    def __init__(self, text: str, numpy_name: str, bits: int) -> None:
+        self._numpy_name = numpy_name
         self.bits = bits
-        self.bytes = self.numpy.itemsize
+        self.bytes = max(1, bits // 8)
         self.is_float = "f" in text
 
     def __repr__(self) -> str:
@@ -41,12 +42,24 @@ class DType(Enum):
     __str__ = __repr__
     __hash__ = object.__hash__
 
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.bf16:
+            import_module("ml_dtypes")  # It can take most of a second, so only bf16 pays for it.
+        return np.dtype(self._numpy_name)
+
+    @cached_property
+    def finfo(self) -> np.finfo[Any]:
+        """A float type's limits."""
+        finfo: type[np.finfo[Any]] = import_module("ml_dtypes").finfo if self is DType.bf16 else np.finfo
+        return finfo(self.numpy)
+
     @staticmethod
     def of(dtype: np.dtype[Any]) -> DType:
         """The type that holds a numpy dtype. Unsigned integers map to the same width."""
         name = dtype.name.removeprefix("u")
         for candidate in DType:
-            if candidate.numpy.name == name:
+            if candidate._numpy_name == name:
                 return candidate
         raise Error(f"arrays of {dtype} are not supported")
 

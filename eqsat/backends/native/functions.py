@@ -11,7 +11,6 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import cache, lru_cache, reduce
 
-import ml_dtypes
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
@@ -25,7 +24,7 @@ class Number:
     def __init__(self, value: Scalar) -> None:
         self.value, self.dtype = value, value.dtype
         self.integer = DType.i64 if self.dtype is DType.f64 else DType.i32
-        self.info = ml_dtypes.finfo(self.dtype.numpy)  # type: ignore[no-untyped-call,unused-ignore]
+        self.info = self.dtype.finfo
 
     def like(self, other: Number | float) -> Scalar:
         return other.value if isinstance(other, Number) else const(other, self.dtype)
