@@ -69,7 +69,7 @@ def commuted(s: Scalar) -> Scalar:
 
 def is_normal(value: float, dtype: DType) -> bool:
     """Whether `value` neither overflows nor underflows in `dtype`."""
-    return bool(scalar.apply("isnormal", scalar.const(value, dtype)).value)
+    return bool(dtype.finfo.smallest_normal <= abs(scalar.const(value, dtype).value) < math.inf)
 
 
 def _literal_last(s: Scalar) -> tuple[Scalar, ...]:

@@ -72,13 +72,32 @@ def slice_of_gather(op: Gather, box: Box) -> Tensor:
     return Gather(op.table, tuple(Slice(index, box) for index in op.indices))
 
 
-@rule(Slice(Reshape(x, shape), box))
-def slice_of_reshape(x: Tensor, shape: Shape, box: Box) -> Tensor:
-    """Slice before an expand or collapse, in each group of dims where a box selects the same."""
+def sliced_first(x: Tensor, shape: Shape, box: Box) -> Tensor:
     require(0 not in box.shape, "the slice is empty")
     early, middle, late = reshapes.box_before(x.shape, shape, box)
     require(early != Box.whole(x.shape), "no box of the source selects these elements")
     return Slice(Reshape(Slice(x, early), middle), late)
+
+
+@rule(Slice(Reshape(x, shape), box))
+def slice_of_reshape(x: Tensor, shape: Shape, box: Box) -> Tensor:
+    """Slice before an expand or collapse, in each group of dims where a box selects the same."""
+    require(1 not in x.shape, "the source has unit dims, and no op gives it so")
+    return sliced_first(x, shape, box)
+
+
+# A value has a spelling for each way that its users add unit dims. Slicing them all would double
+# the e-graph, so the slice goes only to one that some op still gives.
+producer = any_of(
+    *(Parameter, Constant, Global, Generic, Reduce, Contract, Gather),
+    *(Slice, Transpose, Broadcast, Window, Pad, Concat, Insert),
+)
+
+
+@slice_of_reshape.also(Slice(Reshape(named("op", producer), shape), box))
+def _(op: Tensor, shape: Shape, box: Box) -> Tensor:
+    require(1 in op.shape, "the source has no unit dims")
+    return sliced_first(op, shape, box)
 
 
 @rule(Slice(Transpose(x, order), box))

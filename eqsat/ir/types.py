@@ -51,8 +51,9 @@ class DType(Enum):
     @cached_property
     def finfo(self) -> np.finfo[Any]:
         """A float type's limits."""
-        finfo: type[np.finfo[Any]] = import_module("ml_dtypes").finfo if self is DType.bf16 else np.finfo
-        return finfo(self.numpy)
+        source = import_module("ml_dtypes") if self is DType.bf16 else np
+        limits: np.finfo[Any] = source.finfo(self.numpy)
+        return limits
 
     @staticmethod
     def of(dtype: np.dtype[Any]) -> DType:

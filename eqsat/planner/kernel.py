@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from eqsat.ir import scalar, sizes
-from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Size, Symbol
-from eqsat.planner import nest as nests
 from eqsat.planner.fusion import LAUNCH_WORK
 from eqsat.planner.grouping import Group, row_offset
 from eqsat.planner.layout import Product, crosswise_loads, is_weight, product_along
@@ -104,10 +102,7 @@ def _localized(nest: Nest, local: Mapping[Buffer, Nest], shared: tuple[Symbol, .
         row = shared[-1].expr - cell_start(shared[-1]).expr
         return access._replace(address=row * _row_size(producer, len(shared)) + offset)
 
-    def change(s: Scalar, args: tuple[Scalar, ...]) -> Scalar | None:
-        return nests.load(moved(s.detail), args) if s.op == "load" else None
-
-    return replace(nest, store=moved(nest.store), value=nests.rebuild(nest.value, change))
+    return nest.with_accesses(moved)
 
 
 def _steps(nest: Nest) -> int:

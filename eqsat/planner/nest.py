@@ -110,6 +110,12 @@ class Nest:
         store = self.store._replace(address=_moved(self.store.address, values))
         return replace(self, loops=tuple(loops), store=store, value=substitute(self.value, values))
 
+    def with_accesses(self, moved: Callable[[Access], Access]) -> Nest:
+        def change(s: Scalar, args: tuple[Scalar, ...]) -> Scalar | None:
+            return load(moved(s.detail), args) if s.op == "load" else None
+
+        return replace(self, store=moved(self.store), value=rebuild(self.value, change))
+
 
 def points(loops: Iterable[Symbol]) -> int:
     count = 1

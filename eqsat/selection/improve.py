@@ -49,15 +49,20 @@ class _Search:
             self.references[eclass] += 1
         self.total = sum(self.nodes[choices[eclass]].cost for eclass in needed)
         # The dearest path into what is not needed now: a floor on what using a class would add.
-        self.floor: dict[int, float] = dict.fromkeys(needed, 0.0)
+        nodes, floor = self.nodes, [math.inf] * problem.class_count
         for eclass, k in choices.items():
-            if eclass not in self.floor:
-                below = (self.floor[child] for child in self.nodes[k].children)
-                self.floor[eclass] = self.nodes[k].cost + max(below, default=0.0)
+            below = 0.0
+            if not self.references[eclass]:
+                for child in nodes[k].children:
+                    if floor[child] > below:
+                        below = floor[child]
+                below += nodes[k].cost
+            floor[eclass] = below
+        self.floor = floor
 
     def try_node(self, k: int, depth: int = 0) -> bool:
         node = self.nodes[k]
-        too_dear = any(self.floor.get(child, math.inf) > self.total for child in node.children)
+        too_dear = any(self.floor[child] > self.total for child in node.children)
         if too_dear or self.closes_cycle(k):
             return False
         old = self.choices[node.eclass]

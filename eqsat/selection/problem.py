@@ -111,6 +111,10 @@ class Problem:
         return choices
 
     @cached_property
+    def _owners(self) -> list[int]:
+        return [node.eclass for node in self.nodes]
+
+    @cached_property
     def _child_counts(self) -> list[int]:
         return [len(set(node.children)) for node in self.nodes]
 
@@ -125,20 +129,28 @@ class Problem:
         `price` is asked about a node once all its children are settled, and `settle` is told each
         node that wins. The nodes in `given` win at no cost.
         """
-        waiting = list(self._child_counts)
+        owner, users, waiting = self._owners, self.users, list(self._child_counts)
         ready = [((-1.0, 0.0), k) for k in given]
+        is_open = [True] * self.class_count
+        for _, k in ready:
+            is_open[owner[k]] = False
         ready += [(price(k), k) for k, count in enumerate(waiting) if not count]
         heapq.heapify(ready)
+        leading: dict[int, tuple[tuple[float, float], int]] = {}
         choices: dict[int, int] = {}
         while ready:
             key, k = heapq.heappop(ready)
-            if (eclass := self.nodes[k].eclass) not in choices:
-                choices[eclass] = k
-                settle(k, key if key[0] >= 0 else (0.0, 0.0))
-                for user in self.users[eclass]:
-                    waiting[user] -= 1
-                    if not waiting[user] and self.nodes[user].eclass not in choices:
-                        heapq.heappush(ready, (price(user), user))
+            if (eclass := owner[k]) in choices:
+                continue
+            choices[eclass], is_open[eclass] = k, False
+            settle(k, key if key[0] >= 0 else (0.0, 0.0))
+            for user in users[eclass]:
+                waiting[user] -= 1
+                if not waiting[user] and is_open[above := owner[user]]:
+                    offer = price(user), user
+                    if offer <= leading.get(above, offer):
+                        leading[above] = offer
+                        heapq.heappush(ready, offer)
         if any(root not in choices for root in self.roots):
             raise Error("the e-graph has no choice without a cycle")
         return choices
@@ -149,17 +161,18 @@ class Problem:
         The `given` nodes are kept. Using one costs `share` of its own cost, and nothing below it.
         """
         kept = dict.fromkeys(given)
-        best: dict[int, tuple[float, float]] = {}
+        nodes, best = self.nodes, [(0.0, 0.0)] * self.class_count
 
         def price(k: int) -> tuple[float, float]:
-            node = self.nodes[k]
-            cost, tie = node.cost, float(node.tie)
-            for child in node.children:
-                cost, tie = cost + best[child][0], tie + best[child][1]
+            _, children, cost, own_tie = nodes[k]
+            tie = float(own_tie)
+            for child in children:
+                below = best[child]
+                cost, tie = cost + below[0], tie + below[1]
             return cost, tie
 
         def settle(k: int, key: tuple[float, float]) -> None:
-            node = self.nodes[k]
+            node = nodes[k]
             best[node.eclass] = (share * node.cost, 0.0) if k in kept else key
 
         return self.bottom_up(price, settle, kept)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from eqsat.backends.native.jit import Library
-from eqsat.backends.native.module import Module, Slot
-from eqsat.backends.native.panels import Panels, aligned_array
+from eqsat.backends.native.module import Module, Packed, Slot
+from eqsat.backends.native.panels import aligned_array
 from eqsat.backends.native.runtime import runtime
 from eqsat.ir import sizes
 from eqsat.ir.calling import Computation, Executable
@@ -99,13 +99,13 @@ class NativeBody:
 
     def _constants(self) -> dict[Slot, Array]:
         sources = {
-            slot: slot.factor.detail.buffer.tensor if isinstance(slot, Panels) else slot.tensor
+            slot: slot.source.tensor if isinstance(slot, Packed) else slot.tensor
             for slot in self.slots
-            if isinstance(slot, Panels) or (isinstance(slot, Buffer) and slot.role == "constant")
+            if isinstance(slot, Packed) or (isinstance(slot, Buffer) and slot.role == "constant")
         }
         return {
-            slot: slot.pack_constant(value)
-            if isinstance(slot, Panels)
+            slot: slot.panels.pack_constant(value)
+            if isinstance(slot, Packed)
             else np.require(value, requirements=["C", "A"])
             for slot, value in zip(sources, compute(list(sources.values())))
         }

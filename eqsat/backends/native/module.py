@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from eqsat.backends.native.builder import Builder, Value, i64
@@ -10,12 +11,21 @@ from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.tiles import host, panel_sizes
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size, Symbol
-from eqsat.planner.kernel import Kernel
+from eqsat.ir.sources import Empty
+from eqsat.planner.kernel import Grid, Kernel
 from eqsat.planner.memory import ALIGNMENT
-from eqsat.planner.nest import Buffer
+from eqsat.planner.nest import Buffer, Nest
 from eqsat.planner.plan import Plan
 
-Slot: TypeAlias = "Buffer | Panels | Symbol"
+
+class Packed(NamedTuple):
+    """A constant buffer, laid out as these panels."""
+
+    panels: Panels
+    source: Buffer
+
+
+Slot: TypeAlias = "Buffer | Packed | Symbol"
 """Something that a call's frame holds: an address, or a dynamic size."""
 
 
@@ -38,6 +48,8 @@ class Module:
         self.codes: dict[str, int] = {}
         self.nests: dict[str, str] = {}
         self.kernels: dict[str, str] = {}
+        self.emitted: dict[object, NestFunction] = {}
+        self.stand_in = cache(lambda _, role, kind: Buffer(role, Empty(kind)))
         self.launches = [self.launch(kernel) for kernel in plan.kernels]
 
     @property
@@ -52,16 +64,34 @@ class Module:
             ]
         )
 
+    def function(self, nest: Nest, grid: Grid) -> tuple[str, list[Slot | str]]:
+        """The name of a nest's function, and its arguments. Layers differ only in their buffers."""
+        stand_ins = {
+            buffer: self.stand_in(k, buffer.role, buffer.tensor.type)
+            for k, buffer in enumerate(dict.fromkeys(a.buffer for a in (nest.store, *nest.loads)))
+        }
+        nest = nest.with_accesses(lambda access: access._replace(buffer=stand_ins[access.buffer]))
+        key = (nest.loops, nest.store, nest.value, nest.vector, grid)
+        if key not in self.emitted:
+            self.emitted[key] = NestFunction(nest, grid, self.declarations, self.codes)
+        function, actual = self.emitted[key], {new: old for old, new in stand_ins.items()}
+
+        def slot(argument: Buffer | Panels | Symbol | str) -> Slot | str:
+            if isinstance(argument, Panels):
+                return Packed(argument, actual[argument.factor.detail.buffer])
+            return actual.get(argument, argument) if isinstance(argument, Buffer) else argument
+
+        name = self.nests.setdefault(function.text, f"nest{len(self.nests)}")
+        return name, [slot(argument) for argument in function.arguments]
+
     def launch(self, kernel: Kernel) -> Launch:
         b = Builder(self.declarations)
-        functions = [
-            NestFunction(n, kernel.grid, self.declarations, self.codes) for n in kernel.nests
-        ]
+        functions = [self.function(nest, kernel.grid) for nest in kernel.nests]
         frame, scratch = Value("%frame", "ptr"), Value("%scratch", "ptr")
         slots: list[Slot] = []
         values: dict[Slot | str, Value] = {}
         own = [kernel.cells, *kernel.scratch.values(), *(loop.extent for loop, _ in kernel.grid)]
-        wanted = [a for f in functions for a in f.arguments]
+        wanted = [a for _, arguments in functions for a in arguments]
         wanted += sorted({s for size in own for s in sizes.symbols(size)}, key=str)
         for slot in dict.fromkeys(wanted):
             if not isinstance(slot, str) and slot not in kernel.scratch:
@@ -86,9 +116,8 @@ class Module:
                     b.binary("udiv", cell, count),
                 )
                 ranges[:0] = [start, b.binary("add", start, i64(block))]
-            for function in functions:
-                name = self.nests.setdefault(function.text, f"nest{len(self.nests)}")
-                args = ", ".join(map(str, [*(values[a] for a in function.arguments), *ranges]))
+            for name, arguments in functions:
+                args = ", ".join(map(str, [*(values[a] for a in arguments), *ranges]))
                 code = b.fresh(f"call i64 @{name}({args})", "i64")
                 with b.when(b.binary("icmp ne", code, i64(0))):
                     b.fresh(f"cmpxchg {frame}, i64 0, {code} monotonic monotonic", "i64")
