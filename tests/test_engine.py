@@ -39,7 +39,7 @@ def test_a_sum_of_three_terms_saturates_to_every_order():
 def test_the_node_limit_holds_over_many_iterations_and_inside_one(rules):
     egraph = eqsat.saturate(chain(200), rules, node_limit=800)
     assert egraph.stop_reason == "node_limit"
-    assert 800 < egraph.node_count <= 2 * 800 + 20
+    assert 800 < egraph.node_count <= 800 + 800 // 16 + 10
     assert_extracts_right(egraph, 200)
 
 

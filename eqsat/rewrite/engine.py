@@ -47,6 +47,8 @@ _PRELUDE = """(sort Tensor)
 _THIN_FRONT = 50
 """A front is thin until it has added one node for this many that the e-graph holds."""
 _IDLE_ITERATIONS = 8
+_BATCHES = 16
+"""Matches that may pass the node limit are applied in batches of this fraction of the limit."""
 _COMMANDS_AT_ONCE = 50  # egglog 13 parses long texts in quadratic time.
 _HALT = "halt"
 # egglog goes on matching when a helper raises. Only an action that fails ends an iteration.
@@ -94,6 +96,8 @@ class Engine:
         self.compiled: set[tuple[Case, Query]] = set()
         self.forms: dict[str, str] = {}
         self.recipes: list[Recipe] = []
+        self.held: dict[int, dict[int, int]] = {}
+        """For each batch that waits, the copy of each recipe that its matches were given."""
         self.answers: dict[str, tuple[RuleStatistics, int | str]] = {}
         self.statistics = {rule.name: RuleStatistics(isinstance(rule, RawRule)) for rule in rules}
         self.raw = [rule for rule in rules if isinstance(rule, RawRule)]
@@ -106,15 +110,19 @@ class Engine:
         self.failure: BaseException | None = None
         self.declare(_PRELUDE)
         self.declare_rulesets()
+        self.apply, self.merge = (
+            self.parse(f"(run-schedule (run {s}))") for s in ("apply", "merge")
+        )
 
     def saturate(self, program: Program, numerics: str) -> EGraph:
         order = walk(program.roots)
         self.load(order)
         with self.answering():
             stop_reason = self.run()
-        self.execute("(run-schedule (run merge))")
+        self.egglog.run_program(*self.merge)
+        dropped = {copy for batch in self.held.values() for copy in batch.values()}
         classes, original, firings = freeze(
-            self.egglog, self.tables, self.heads, self.recipes, order
+            self.egglog, self.tables, self.heads, self.recipes, dropped, order
         )
         seconds = time.monotonic() - self.started
         return EGraph(
@@ -167,6 +175,7 @@ class Engine:
             self.load_raw(rule)
         self.flush()
         self.measure()
+        self.growth.append(self.size_bound)
 
     def load_raw(self, rule: RawRule) -> None:
         for name in re.findall(r"\(\s*(\w+)", rule.source):
@@ -211,38 +220,44 @@ class Engine:
     def iterate(self) -> str:
         tidying = [rule for rule in self.rules if rule.tidies]
         exploring = [rule for rule in self.rules if not rule.tidies]
-        apply, merge = (self.parse(f"(run-schedule (run {s}))") for s in ("apply", "merge"))
         raw = self.parse("(run-schedule (run))") if self.raw else []
         merged_at: int | None = None  # The size at the last merge, while the front is thin.
         while True:
             before, since = self.size_bound, len(self.growth) - _IDLE_ITERATIONS
             awake = [r for r in exploring if merged_at is None or self.last_fired[r.name] >= since]
-            found = self.step(self.schedule(tidying), apply) or self.step(
-                self.schedule(awake) + raw, apply
-            )
+            found = self.step(self.schedule(tidying)) or self.step(self.schedule(awake) + raw)
             if not found and merged_at is None:
                 return "saturated"
             self.check_time()
             merged_at = before if merged_at is None else merged_at
             if not found or (self.size_bound - merged_at) * _THIN_FRONT > self.size_bound:
-                self.egglog.run_program(*merge)
+                self.egglog.run_program(*self.merge)
                 merged_at = None
-                if self.size_bound > self.limits.nodes:
-                    self.measure()
-                if self.size_bound > self.limits.nodes:
-                    return "node_limit"
+                self.check_size()
 
-    def step(self, match: list[Any], apply: list[Any]) -> bool:
+    def step(self, match: list[Any]) -> bool:
         """One iteration. Whether it found anything new."""
         self.compile_rules()
         if not self.match(match):
             return False
-        self.flush()
-        self.egglog.run_program(*apply)
-        self.measure()
+        self.build()
+        try:
+            for batch in list(self.held):
+                self.egglog.run_program(*self.merge)
+                self.check_size()
+                self.check_time()
+                self.pending += map(self.release, self.held.pop(batch).values())
+                self.build()
+        finally:
+            self.growth.append(self.size_bound)
         if self.failure is not None:
             raise self.failure
         return True
+
+    def build(self) -> None:
+        self.flush()
+        self.egglog.run_program(*self.apply)
+        self.measure()
 
     def match(self, schedule: list[Any]) -> bool:
         """Whether anything new matched. What matched before a limit was reached still counts."""
@@ -262,7 +277,12 @@ class Engine:
         [output] = self.execute("(print-size)")
         names = {table.name for table in self.tables}
         self.size_bound = sum(rows for name, rows in output.sizes if name in names)
-        self.growth.append(self.size_bound)
+
+    def check_size(self) -> None:
+        if self.size_bound > self.limits.nodes:
+            self.measure()  # Unions may have made rows equal.
+        if self.size_bound > self.limits.nodes:
+            raise _Stop("node_limit")
 
     def check_time(self) -> None:
         reserve = self.size_bound * _SECONDS_TO_FINISH_A_NODE
@@ -292,8 +312,21 @@ class Engine:
             return ""
         statistics.fired += 1
         self.last_fired[self.recipes[answer].rule] = len(self.growth)
+        excess = self.size_bound - self.limits.nodes
         self.size_bound += len(self.recipes[answer].made)
-        return str(answer)
+        if excess <= 0:
+            return str(answer)
+        copies = self.held.setdefault(int(excess * _BATCHES // max(1, self.limits.nodes)), {})
+        if answer not in copies:
+            copies[answer] = len(self.recipes)
+            self.recipes.append(self.recipes[answer])
+        return str(copies[answer])
+
+    def release(self, number: int) -> str:
+        """The fact that lets an apply rule build the matches of this recipe."""
+        recipe = self.recipes[number]
+        heads = "".join(f' "{head}"' for head, _ in recipe.made)
+        return f'({recipe.form} "{number}"{heads})'
 
     def answer(self, number: int, heads: Sequence[int]) -> int | str:
         """A new recipe's number, or the reason for declining."""
@@ -316,12 +349,11 @@ class Engine:
                 made.append((int(self.head(x)), tuple(slots[y] for y in x.operands)))
         actions += [f"(Equal x{root} x{slots[x]})" for root, x in zip(query.roots, results)]
         rows = tuple((head, children) for head, (_, children) in zip(heads, query.rows))
+        form, root = self.form(query, len(made), actions), query.roots[0]
         self.recipes.append(
-            Recipe(rule.name, query.holes, rows, tuple(made), query.roots[0], matched, results)
+            Recipe(rule.name, form, query.holes, rows, tuple(made), root, matched, results)
         )
-        form = self.form(query, len(made), actions)
-        arguments = "".join(f' "{head}"' for head, _ in made)
-        self.pending.append(f'({form} "{len(self.recipes) - 1}"{arguments})')
+        self.pending.append(self.release(len(self.recipes) - 1))
         return len(self.recipes) - 1
 
     def form(self, query: Query, heads: int, actions: list[str]) -> str:

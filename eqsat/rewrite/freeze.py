@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ class Recipe(NamedTuple):
     """One use of a rule. Values are numbered: the holes, the matched rows, then the made rows."""
 
     rule: str
+    form: str
+    """The relation that feeds its apply rule."""
     holes: int
     matched: tuple[Row, ...]
     made: tuple[Row, ...]
@@ -34,6 +36,7 @@ def freeze(
     tables: Iterable[Table],
     heads: Sequence[Tensor],
     recipes: Sequence[Recipe],
+    dropped: Collection[int],
     inputs: Sequence[Tensor],
 ) -> tuple[tuple[tuple[ENode, ...], ...], dict[Tensor, ENode], tuple[Firing, ...]]:
     functions = egglog.freeze().functions
@@ -70,6 +73,8 @@ def freeze(
     uses = []
     for name in (name for name in functions if name.startswith("Matched")):
         for k, columns, _ in rows(name):
+            if k in dropped:  # A limit came between the match and its result.
+                continue
             recipe, found = recipes[k], []
             values = [number[value] for value in columns[: recipe.holes]]
             for head, operands in recipe.matched + recipe.made:
