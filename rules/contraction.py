@@ -32,10 +32,10 @@ def contract(pair: Sequence[Factor], out: Sequence[int], init: Tensor) -> Tensor
     return Contract(left.tensor, right.tensor, init, Einsum(left.loops, right.loops, out))
 
 
-def either_factor(pattern: Tensor) -> Tensor:
+def either_factor(pattern: Tensor, init: Tensor = ANY) -> Tensor:
     """A contraction with `pattern` on either side. What it matched is bound to `factor`."""
     factor = named("factor", pattern)
-    return any_of(Contract(factor, ANY, ANY, ANY), Contract(ANY, factor, ANY, ANY))
+    return any_of(Contract(factor, ANY, init, ANY), Contract(ANY, factor, init, ANY))
 
 
 def side_of(op: Contract, factor: Tensor) -> int:
@@ -236,6 +236,36 @@ def _(op: Contract, a: Tensor, b: Tensor, spread: Spread) -> Tensor:
 @scale_into_weights.also((op - Broadcast(b, spread)) * Broadcast(a, spread))
 def _(op: Contract, a: Tensor, b: Tensor, spread: Spread) -> Tensor:
     return scaled(op, a, spread) - Broadcast(b * a, spread)
+
+
+def by_rows(op: Contract, factor: Tensor, x: Tensor, a: Tensor, spread: Spread) -> list[Tensor]:
+    """`op` with `x` for a factor, and the value `a` of each row of that, spread over the result."""
+    pair, side = factors(op), side_of(op, factor)
+    loops = pick(pair[side].loops, spread.source_axes)
+    require(op.init is fill(0, op.dtype, op.shape), "the contraction does not start from zero")
+    require(set(loops) <= set(op.einsum.out), "it varies along a summed dim")
+    require(2 * elements(op) <= elements(factor), "the result is not much smaller")
+    require(sizes.at_most(1, factor.type.size), "there may be nothing to sum")
+    pair[side] = pair[side].with_tensor(x)
+    return [contract(pair, op.einsum.out, op.init), place(a, loops, op.shape)]
+
+
+@rule(either_factor(x * Broadcast(a, spread), any_of(Fill)), numerics="fast")
+def rows_after_contraction(
+    it: Contract, factor: Tensor, x: Tensor, a: Tensor, spread: Spread
+) -> Tensor:
+    """Scale or blank the rows of the smaller result: attention normalizes after it has mixed."""
+    sums, scale = by_rows(it, factor, x, a, spread)
+    return sums * scale
+
+
+@rows_after_contraction.also(
+    either_factor(elementwise("select", Broadcast(a, spread), 0, x), any_of(Fill))
+)
+def _(it: Contract, factor: Tensor, x: Tensor, a: Tensor, spread: Spread) -> Tensor:
+    sums, is_blank = by_rows(it, factor, x, a, spread)
+    zero = scalar.const(0, it.dtype)
+    return generic(scalar.apply("select", element(is_blank), zero, element(sums)), it.shape)
 
 
 weighted = named("op", Contract(ANY, any_of(Constant), any_of(Fill), ANY))

@@ -77,6 +77,15 @@ def reduction_of_transposes(it: Reduce, x: tuple[Tensor, ...], order: tuple[Axes
     return Transpose(Reduce(it.body, tuple(sorted(axes)), x, inits, it.result), inverse(back))
 
 
+@rule(Reduce(ANY, ANY, (elementwise("cmpf.oeq", x, -math.inf),), ANY, ANY))
+def all_at_minus_infinity(it: Reduce, x: Tensor) -> Tensor:
+    """A row is all -inf where its maximum is, and a softmax has found that already."""
+    require(it.body.combiner == ("andi", scalar.arg(0, DType.i1)), "it is not a plain `all`")
+    peak = reduce("maximumf", x, it.axes, fill(-math.inf, x.dtype, it.shape))
+    lowest = scalar.apply("cmpf.oeq", element(peak), scalar.const(-math.inf, x.dtype))
+    return generic(scalar.apply("andi", lowest, element(it.inits[0])), it.shape)
+
+
 @rule(Reduce(ANY, ANY, (Broadcast(x, ANY) * Broadcast(y, ANY),), ANY, ANY))
 def sum_of_products(it: Reduce) -> Tensor:
     """A sum over a product of broadcasts is a contraction, spelled another way."""

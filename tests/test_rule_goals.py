@@ -75,6 +75,9 @@ def indices(shape, formula):
     return Iota(mapped(shape, lambda *at: (formula(*at),)))
 
 
+flags, scales = given("flags", 4, dtype=DType.i1), given("scales", 4)
+
+
 def rows(v, count=4):
     return place(v, (1,), (count, *v.shape))
 
@@ -273,6 +276,11 @@ GOALS = {
     "reduction_of_reduction": (
         total(total(cube, (0,), fill(-0.0, f32, (3, 4))), (0,), c), total(cube, (0, 1), c)),
     "reduction_of_transposes": (total(flip(x), (0,), c), total(x, (1,), c)),
+    "all_at_minus_infinity": (
+        reduce("andi", by("cmpf.oeq", x, -np.inf), (1,), flags),
+        generic(scalar.apply("andi", scalar.apply(
+            "cmpf.oeq", element(reduce("maximumf", x, (1,), fill(-np.inf, f32, (4,)))),
+            scalar.const(-np.inf, f32)), element(flags)), (4,))),
     "sum_of_products": (
         total(place(x, (0, 1), (4, 6, 3)) * place(w, (1, 2), (4, 6, 3)), (1,)),
         einsum("ikj,ikj->ij", place(x, (0, 1), (4, 6, 3)), place(w, (1, 2), (4, 6, 3)))),
@@ -288,6 +296,8 @@ GOALS = {
     "reassociate_projection": one_query(),
     "scale_to_thin_factor": (
         matmul(by("mulf", tall, 3), w2), matmul(tall, by("mulf", w2, 3))),
+    "rows_after_contraction": (
+        matmul(x * place(scales, (0,), (4, 6)), w), matmul(x, w) * place(scales, (0,), (4, 3))),
     "scale_into_weights": (
         (matmul(x, square) - rows(v)) * rows(u), matmul(x, square * rows(u, 6)) - rows(v * u)),
     "literal_into_weights": (
