@@ -10,7 +10,7 @@ from eqsat.ir import sizes
 from eqsat.ir.graph import postorder
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.planner.fusion import LAUNCH_WORK
-from eqsat.planner.layout import Product, numbered, product_along
+from eqsat.planner.layout import Product, is_weight, numbered, packs_quickly, product_along
 from eqsat.planner.nest import Buffer, Nest, names, points
 
 _MANY_ROWS = 8
@@ -76,8 +76,9 @@ def _matrix_product(nest: Nest) -> Product | None:
 def _can_share(nest: Nest, count: int) -> bool:
     """Whether a nest still runs well one block of its first `count` loops at a time."""
     shared = set(nest.loops[:count])
-    if product_along(nest, nest.vector) and count >= len(nest.loops):
-        return False  # A product's columns go by whole panels.
+    is_tiled = product_along(nest, nest.vector) or (nest.main_dot and len(nest.loops) > 1)
+    if is_tiled and nest.vector in names(shared):
+        return False  # A tile's columns go by whole panels.
     if not (product := _matrix_product(nest)):
         return True
     scalars, vectors = (nest.factor_loops[x] for x in (product.scalars, product.vectors))
@@ -86,7 +87,10 @@ def _can_share(nest: Nest, count: int) -> bool:
     if shared.isdisjoint(product.rows):
         return True
     reread = points(vectors - shared) * product.fold.dtype.bytes
-    return reread <= _REREAD_BYTES and points({*product.rows, *shared}) >= _TALL
+    if reread > _REREAD_BYTES or points({*product.rows, *shared}) < _TALL:
+        return False
+    # Each cell packs the factor again, unless it is a weight.
+    return is_weight(product.vectors) or packs_quickly(product, nest.vector_loop)
 
 
 def _aligned(nest: Nest, loops: Sequence[Symbol]) -> Nest:

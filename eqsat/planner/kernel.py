@@ -11,14 +11,16 @@ from eqsat.ir import scalar, sizes
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.planner.fusion import LAUNCH_WORK
 from eqsat.planner.grouping import Group, row_offset
-from eqsat.planner.layout import Product, crosswise_loads, is_weight, product_along
+from eqsat.planner.layout import Product, crosswise_loads, is_weight, product_along, stencil_row
 from eqsat.planner.loops import merge_loops, regions
-from eqsat.planner.nest import Access, Buffer, Nest, extent, points
+from eqsat.planner.nest import Access, Buffer, Nest, cell_start, extent, points
+from eqsat.planner.sweep import swept_by_rows
 from eqsat.planner.work import Work, kernel_work
 
 COLUMN_BLOCK = 32
 """A product's columns are dealt out in multiples of this, which every panel width divides."""
 _CELLS = 16
+_STENCIL_STEPS = 24
 _CACHE_BYTES = 256 << 10
 
 Grid = tuple[tuple[Symbol, int], ...]
@@ -65,15 +67,14 @@ class Kernel:
         return f"{self.kind} -> {', '.join(str(b.tensor.type) for b in self.writes)}"
 
 
-def cell_start(loop: Symbol) -> Symbol:
-    """The first step of a grid loop in the current cell."""
-    return sizes.symbol(f"{loop.name}.start")
-
-
 def build_kernel(group: Group, needed_outside: Collection[Buffer]) -> Kernel:
     scratch: dict[Buffer, Size] = {}
     if len(group.nests) == 1:
         members = [merge_loops(group.nests[0], 0)]
+        if sweep := swept_by_rows(members[0]):
+            pieces = tuple(piece for nest in sweep.nests for piece in regions(nest))
+            work = kernel_work(regions(members[0]), scratch)
+            return Kernel(sweep.grid, pieces, {sweep.totals: sweep.totals.size}, work)
         grid = _own_grid(members[0])
     else:
         shared = group.nests[0].loops[: group.shared]
@@ -138,7 +139,8 @@ def _cell_count(grid: Grid) -> int:
 
 def _product_grid(nest: Nest, product: Product) -> Grid:
     """Blocks of rows that stay in the cache while panels of columns go by."""
-    column = next(loop for loop in nest.loops if loop.name == nest.vector)
+    column = nest.vector_loop
+    assert column
     batch = tuple((v, 1) for v in nest.loops if v not in product.rows and v is not column)
     if not product.rows:
         return (*batch, (column, 2 * COLUMN_BLOCK))
@@ -174,7 +176,8 @@ def _own_grid(nest: Nest) -> Grid:
         # Going deeper than needed would cut short runs out of long rows.
         if inner <= max(1, wanted) or points(nest.loops[: k + 1]) >= 16 * _CELLS:
             multiple = 64 if loop.name == nest.vector else 1
-            block = _even_block(loop, max(1, wanted // max(1, inner)), multiple)
+            least = _STENCIL_STEPS if loop is stencil_row(nest) else 1
+            block = _even_block(loop, max(least, wanted // max(1, inner)), multiple)
             return (*((outer, 1) for outer in nest.loops[:k]), (loop, block))
     return ()
 
@@ -193,5 +196,7 @@ def _shared_grid(members: list[Nest], shared: tuple[Symbol, ...]) -> Grid:
     else:
         # A nest with one value for each row runs across rows, so short rows go eight at a time.
         wanted = min(max(8, most), _CACHE_BYTES // 16 // max(1, row_bytes))
+        if any(stencil_row(n) is last for n in members):
+            wanted = max(wanted, _STENCIL_STEPS)
         block = _even_block(last, wanted, 8 if wanted >= 4 else 1)
     return (*((loop, 1) for loop in shared[:-1]), (last, block))

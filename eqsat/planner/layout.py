@@ -13,6 +13,11 @@ from eqsat.planner.nest import Access, Buffer, Nest, extent, fold_terms, loops_o
 
 _LANES = 8
 """Plans do not depend on the host, so these choices assume a typical vector."""
+_FAR = 1024
+"""A step of this many bytes defeats the prefetcher, and crowds a few sets of the cache."""
+_BEYOND_CACHE = 1 << 19
+_MANY_READS = 48
+_MOST_TAPS = 256
 
 
 class Product(NamedTuple):
@@ -36,6 +41,19 @@ def product_along(nest: Nest, name: str | None, *, guards: bool = False) -> Prod
     return None
 
 
+def stencil_row(nest: Nest) -> Symbol | None:
+    """In a short dot such as a depthwise convolution, a loop whose steps share their taps."""
+    dot = nest.main_dot
+    if dot is None or nest.vector is None or len(nest.folds) > 1 or dot.dtype.bits > 32:
+        return None
+    taps = sizes.product(v.extent for v in dot.detail.loops)
+    if not isinstance(taps, int) or taps > _MOST_TAPS:
+        return None
+    a, b = nest.factor_loops[dot.args[1]], nest.factor_loops[dot.args[2]]
+    rows = ((a ^ b) & sizes.loops(nest.store.address)) - {nest.vector_loop}
+    return next((loop for loop in reversed(nest.loops) if loop in rows), None)
+
+
 def is_weight(factor: Scalar) -> bool:
     """Whether a factor can be packed once, before any call."""
     if factor.op != "load" or factor.args:
@@ -45,9 +63,31 @@ def is_weight(factor: Scalar) -> bool:
     return factor.detail.buffer.role == "constant" and static and sizes.is_affine(address)
 
 
+def walks_far(s: Scalar, loop: Symbol) -> bool:
+    """Whether `s` is a plain load that `loop` takes across a lot of memory in long steps."""
+    if s.op != "load" or s.args or s.detail.guards:
+        return False
+    step = sizes.stride(s.detail.address, loop)
+    size = 0 if step is None else abs(sizes.estimate(step)) * s.dtype.bytes
+    return size >= _FAR and size * extent(loop) >= _BEYOND_CACHE
+
+
+def is_worth_copying(s: Scalar, fold: Scalar, nest: Nest) -> bool:
+    """Whether a term of a fold is a load that a copy in another order would repay."""
+    if s.op != "load" or s.args or s.detail.guards:
+        return False
+    buffer, address, _ = s.detail
+    used = sizes.loops(address)
+    if any(sizes.loops(v.extent) for v in used) or points(used) > sizes.estimate(buffer.size):
+        return False  # It reads a ragged part, or a window that repeats elements.
+    if buffer.role == "constant":
+        return is_weight(s)
+    return nest.points * points(fold.detail.loops) >= _MANY_READS * points(used)
+
+
 def crosswise_loads(nest: Nest) -> tuple[Symbol | None, list[Scalar]]:
     """In a nest that transposes, the loop along which its loads run, and those loads."""
-    vector = next((loop for loop in nest.loops if loop.name == nest.vector), None)
+    vector = nest.vector_loop
     if vector is None or nest.folds or len(nest.scalars) > 32 or extent(vector) < _LANES:
         return None, []
     strided = [
@@ -143,7 +183,11 @@ def _cycles(nest: Nest, loop: Symbol | None, is_free: bool) -> float:
     step = _step_cycles(outside, loop) + store
     product = product_along(nest, loop.name)
     for fold in nest.folds:
-        each = _step_cycles(scalar.walk(fold_terms(fold)), loop)
+        each = sum(
+            min(1.0, cycles) if is_worth_copying(s, fold, nest) else cycles
+            for s in scalar.walk(fold_terms(fold))
+            for cycles in [_step_cycles([s], loop)]
+        )
         if product and fold is product.fold:
             rows = points(product.rows)
             each = 0.5 if extent(loop) > _LANES else 0.6
@@ -151,6 +195,8 @@ def _cycles(nest: Nest, loop: Symbol | None, is_free: bool) -> float:
                 each += _packing_cycles(product, loop) / max(1, rows)
                 # A near tie keeps the rows whole, which lets the norms after it fuse by rows.
                 each *= 1 if loop is nest.loops[-1] else 1.05
+                if loop in loops_of(product.scalars):
+                    each *= 1.15  # Only a pad's guard varies so, and its border wastes lanes.
         step += points(fold.detail.loops) * each
     return step * _vectors(loop, _contiguous_run(nest, loop))
 
@@ -162,6 +208,11 @@ def _packing_cycles(product: Product, loop: Symbol) -> float:
         factor.op == "load" and depth and sizes.stride(factor.detail.address, depth[-1]) == 1
     )
     return min(cycles, 2.5) if by_squares else cycles
+
+
+def packs_quickly(product: Product, column: Symbol | None) -> bool:
+    """Whether the factor across the lanes can be read a vector at a time."""
+    return column is not None and _packing_cycles(product, column) < _LANES
 
 
 def _step_cycles(scalars: list[Scalar], loop: Symbol) -> float:

@@ -20,8 +20,9 @@ from typing import Literal, NamedTuple
 from eqsat.ir import scalar, sizes
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Shape, Size, Symbol
+from eqsat.ir.sources import Empty
 from eqsat.ir.tensor import Tensor
-from eqsat.ir.types import DType
+from eqsat.ir.types import DType, TensorType
 
 Role = Literal["argument", "constant", "result", "temporary"]
 
@@ -75,6 +76,10 @@ class Nest:
     """The name of the loop that runs across vector lanes. Without one, folds do."""
 
     @cached_property
+    def vector_loop(self) -> Symbol | None:
+        return next((loop for loop in self.loops if loop.name == self.vector), None)
+
+    @cached_property
     def scalars(self) -> list[Scalar]:
         return scalar.walk([self.value])
 
@@ -115,6 +120,17 @@ class Nest:
             return load(moved(s.detail), args) if s.op == "load" else None
 
         return replace(self, store=moved(self.store), value=rebuild(self.value, change))
+
+
+def temporary(loops: Sequence[Symbol], dtype: DType) -> Access:
+    """A new buffer, with an element for each point of these loops."""
+    buffer = Buffer("temporary", Empty(TensorType(tuple(v.extent for v in loops), dtype)))
+    return Access(buffer, buffer.address(tuple(v.expr for v in loops)))
+
+
+def cell_start(loop: Symbol) -> Symbol:
+    """The first step of a grid loop in the current cell."""
+    return sizes.symbol(f"{loop.name}.start")
 
 
 def points(loops: Iterable[Symbol]) -> int:

@@ -11,6 +11,7 @@ from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.movement import Broadcast, Concat, Gather, Insert, Pad, Reshape, View
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Unavailable
 from eqsat.ir.tensor import Tensor, walk
+from eqsat.planner.copies import with_copies
 from eqsat.planner.fusion import Fusion
 from eqsat.planner.grouping import group
 from eqsat.planner.kernel import Kernel, build_kernel
@@ -104,7 +105,8 @@ def make_plan(roots: Sequence[Tensor], also_store: Collection[Tensor] = ()) -> P
     nests: list[Nest] = []
     for buffer, value in Fusion([b.tensor for b in results], buffers, also_store).stored():
         if buffer.size != 0:
-            nests += split_reductions(arrange(buffer, value))
+            for nest in split_reductions(arrange(buffer, value)):
+                nests += with_copies(nest)
     for buffer in copies:
         source, at = buffers[buffer.tensor], sizes.positions(buffer.tensor.shape)
         if buffer.size != 0:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from eqsat.ir import scalar, sizes
@@ -9,12 +10,10 @@ from eqsat.ir.compute import typed_op
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Symbol
-from eqsat.ir.sources import Empty
-from eqsat.ir.types import TensorType
 from eqsat.planner import nest as nests
 from eqsat.planner.layout import numbered, product_along
 from eqsat.planner.loops import reach
-from eqsat.planner.nest import Access, Buffer, Fold, Nest, extent, points
+from eqsat.planner.nest import Fold, Nest, extent, points
 
 _ENOUGH_POINTS = 64
 _LONG_FOLD = 1 << 13
@@ -40,28 +39,33 @@ def split_reductions(nest: Nest) -> list[Nest]:
         length = -(-extent(outer) // _PARTS)
         if not isinstance(outer.extent, int):
             length = max(1, _LONG_FOLD // max(1, points(inner + lanes)))
-        part = sizes.loop("part", sizes.ceildiv(outer.extent, length))
-        within = sizes.loop(outer.name, sizes.minimum(length, outer.extent - part.expr * length))
-        op = typed_op("add", fold.dtype) if combiner == "dot" else combiner
-        start = scalar.const(neutral(op, fold.dtype), fold.dtype)
-        value = nests.refold(
-            scalar.node("fold", (start, *fold.args[1:]), fold.dtype, fold.detail),
-            {outer: part.expr * length + within.expr},
-            [within, *inner],
-        )
+        part, value = in_parts(fold, length, inner)
         order = (part, *kept, *lanes)
-        buffer = Buffer("temporary", Empty(TensorType(tuple(v.extent for v in order), fold.dtype)))
-        access = Access(buffer, buffer.address(tuple(v.expr for v in order)))
+        access = nests.temporary(order, fold.dtype)
         vector = (
             lanes[0].name if lanes else nest.vector if nest.vector in nests.names(kept) else None
         )
         partials.append(numbered(Nest(order, access, value, vector)))
-        return scalar.node(
-            "fold", (fold.args[0], nests.load(access)), fold.dtype, Fold((part, *lanes), op)
-        )
+        rest = Fold((part, *lanes), combining_op(fold))
+        return scalar.node("fold", (fold.args[0], nests.load(access)), fold.dtype, rest)
 
     last = nests.change_folds(nest, split)
     return [*partials, replace(last, vector=None) if partials and nest.points < 8 else last]
+
+
+def combining_op(fold: Scalar) -> str:
+    combiner: str = fold.detail.combiner
+    return typed_op("add", fold.dtype) if combiner == "dot" else combiner
+
+
+def in_parts(fold: Scalar, length: int, inner: Sequence[Symbol] = ()) -> tuple[Symbol, Scalar]:
+    """A loop over runs of the fold's first loop, and the fold over one run and `inner`."""
+    outer = fold.detail.loops[0]
+    part = sizes.loop("part", sizes.ceildiv(outer.extent, length))
+    within = sizes.loop(outer.name, sizes.minimum(length, outer.extent - part.expr * length))
+    start = scalar.const(neutral(combining_op(fold), fold.dtype), fold.dtype)
+    started = scalar.node("fold", (start, *fold.args[1:]), fold.dtype, fold.detail)
+    return part, nests.refold(started, {outer: part.expr * length + within.expr}, [within, *inner])
 
 
 def _needs_split(nest: Nest, loops: tuple[Symbol, ...]) -> bool:

@@ -15,9 +15,9 @@ from eqsat.backends.native.tables import tabulate
 from eqsat.backends.native.tiles import choose_tile
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Symbol
-from eqsat.planner.kernel import Grid, cell_start
+from eqsat.planner.kernel import Grid
 from eqsat.planner.layout import crosswise_loads, is_weight
-from eqsat.planner.nest import Buffer, Nest, extent, loops_of
+from eqsat.planner.nest import Buffer, Nest, cell_start, extent, loops_of
 
 PANEL = "panel"
 """The argument that points at a thread's space for packing."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from eqsat.ir import sizes
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Shape, Size, Symbol
-from eqsat.planner.layout import is_weight, product_along
+from eqsat.planner.layout import is_weight, product_along, stencil_row
 from eqsat.planner.memory import aligned
 from eqsat.planner.nest import Nest, extent, points
 from eqsat.planner.plan import Plan
@@ -59,7 +59,7 @@ class Tile(NamedTuple):
 
 
 def choose_tile(nest: Nest) -> Tile:
-    vector = next((loop for loop in nest.loops if loop.name == nest.vector), None)
+    vector = nest.vector_loop
     lanes = host().vector_bits // 32
     if vector is None or vector.extent == 1:
         return Tile(None, 1)
@@ -72,14 +72,16 @@ def choose_tile(nest: Nest) -> Tile:
     while lanes > 4 and isinstance(vector.extent, int) and vector.extent <= lanes // 2:
         lanes //= 2
     vectors = -(-extent(vector) // lanes)
+    if not (product and product.rows) and (row := stencil_row(nest)):
+        width = _power_of_two(min(vectors, 2))
+        return Tile(vector, lanes, width, (row,), _height(extent(row), width), None, nest.main_dot)
     if not product:
         # Several vectors at once hide the latency of a fold, or of a long chain of ops.
         wanted = 4 if nest.folds and len(nest.scalars) < 16 else 2 if len(nest.scalars) < 64 else 1
         return Tile(vector, lanes, _power_of_two(min(wanted, extent(vector) // lanes)))
     rows, factor = points(product.rows), product.vectors
     width = _power_of_two(min(vectors, 2 if rows > 2 else 4))
-    most = min(12, (host().registers - width - 2) // width)
-    height = min(range(most, max(0, most - 3), -1), key=lambda h: -(-rows // h) * (h + 0.5))
+    height = _height(rows, width)
     is_load = factor.op == "load" and not factor.args
     is_dense = is_load and sizes.stride(factor.detail.address, vector) == 1
     is_simple = not any(sizes.loops(v.extent) for v in product.fold.detail.loops)
@@ -94,10 +96,17 @@ def choose_tile(nest: Nest) -> Tile:
         lanes,
         width,
         product.rows,
-        max(1, min(height, rows)),
+        height,
         factor if packs else None,
         product.fold,
     )
+
+
+def _height(rows: int, width: int) -> int:
+    """As many rows as there are registers for, or a few less where that divides better."""
+    most = min(12, (host().registers - width - 2) // width)
+    best = min(range(most, max(0, most - 3), -1), key=lambda h: -(-rows // h) * (h + 0.5))
+    return max(1, min(best, rows))
 
 
 def _power_of_two(at_most: int) -> int:

@@ -1,0 +1,85 @@
+"""Kernels that read against the grain of memory, checked against plain numpy."""
+
+import numpy as np
+import pytest
+from test_planner import F32, check, draw, einsum, optimized
+
+from eqsat.backends.native import points, tiles
+from eqsat.dsl import Concat, IndexMap, Pad, Padding, Window, constant, fill, reduce, sizes
+
+
+@pytest.fixture(params=[128, 256, 512])
+def any_width(request, monkeypatch):
+    other = tiles.host()._replace(vector_bits=request.param, registers=32)
+    for module in (tiles, points):
+        monkeypatch.setattr(module, "host", lambda: other)
+
+
+def far_steps(plan):
+    """The steps in bytes, of a page or more, that long folds take."""
+    return [
+        step
+        for kernel in plan.kernels
+        for nest in kernel.nests
+        for fold in nest.folds
+        for access in nest.loads
+        for loop in fold.detail.loops
+        if sizes.interval(loop.extent)[1] > 64
+        and (step := 4 * sizes.stride(access.address, loop)) >= 4096
+    ]
+
+
+@pytest.mark.parametrize("op, numpy_op", [("addf", np.add), ("maximumf", np.maximum)])
+@pytest.mark.parametrize("shape", [(403, 1101), (3, 205, 1030), (4203, 1025)])
+def test_a_reduction_down_columns_goes_along_rows(op, numpy_op, shape):
+    x, start = arrays = draw(shape, shape[:-2] + shape[-1:])
+    result = optimized(lambda x, start: reduce(op, x, (x.rank - 2,), start), arrays)
+    assert len(result.plan.kernels) == 1 and not far_steps(result.plan)
+    check(result, arrays, numpy_op(start, numpy_op.reduce(x.astype(np.float64), -2)))
+
+
+@pytest.mark.parametrize("rows", [(), (2,), (13,), (2, 5)])
+def test_a_few_rows_times_a_matrix_go_along_its_rows(rows, any_width):
+    v, x, y = arrays = draw((*rows, 301), (301, 1099), (*rows, 7))
+    spec = f"{'ab'[: len(rows)]}k,kj->{'ab'[: len(rows)]}j"
+    result = optimized(lambda v, x, y: einsum(spec, v, x), arrays)
+    assert not far_steps(result.plan)
+    expected = v.astype(np.float64) @ x
+    check(result, arrays, expected)
+    joined = optimized(lambda v, x, y: Concat((y, einsum(spec, v, x)), len(rows)), arrays)
+    check(joined, arrays, np.concatenate([y, expected], -1))
+
+
+@pytest.mark.parametrize("bound", [False, True])
+def test_a_transposed_left_factor_is_copied_first(bound):
+    x, y = draw((150, 1030), (150, 200))
+    arrays = [y] if bound else [y, x]
+    result = optimized(lambda y, w=None: einsum("ki,kj->ij", w or constant(x), y), arrays)
+    assert not far_steps(result.plan)
+    check(result, arrays, x.T.astype(np.float64) @ y)
+
+
+def depthwise(x, w, step):
+    """Channels last, padded by half the kernel, and with the weights by channel."""
+    height, width, channels = x.shape
+    taps = w.shape[1]
+    padded = Pad(x, fill(0, F32), Padding(*[(taps // 2, taps // 2, 0)] * 2))
+    shape = (-(-height // step), -(-width // step), channels, taps, taps)
+    i, j, c, u, v = sizes.positions(shape)
+    patches = Window(padded, IndexMap(shape, (i * step + u, j * step + v, c)))
+    return einsum("ijcuv,cuv->ijc", patches, w)
+
+
+@pytest.mark.parametrize("bound", [False, True])
+@pytest.mark.parametrize("size, channels, taps, step", [(29, 40, 3, 1), (15, 99, 5, 2)])
+def test_a_depthwise_convolution_reads_whole_vectors(size, channels, taps, step, bound, any_width):
+    x, mix, w = draw((size, size + 2, channels), (channels, 24), (channels, taps, taps))
+    arrays = [x, mix] if bound else [x, mix, w]
+    result = optimized(
+        lambda x, mix, k=None: einsum("ijc,cf->ijf", depthwise(x, k or constant(w), step), mix),
+        arrays,
+    )
+    assert result.plan.work.scattered <= w.size * (not bound)
+    padded = np.pad(x.astype(np.float64), [(taps // 2,) * 2] * 2 + [(0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (taps, taps), (0, 1))
+    check(result, arrays, np.einsum("ijcuv,cuv->ijc", windows[::step, ::step], w) @ mix)
