@@ -132,7 +132,7 @@ def test_attention_never_stores_its_scores():
         lambda q, k, v: einsum("hij,hjd->hid", softmax(einsum("hid,hjd->hij", q, k)), v), arrays
     )
     assert (len(result.plan.kernels), result.plan.arena.size) == (1, 0)
-    assert result.plan.scratch_bytes < 500 * 500 * 4
+    assert result.plan.scratch_bytes < 500 * 500 * 4 // 3
     check(result, arrays, numpy_softmax(q.astype(np.float64) @ k.transpose(0, 2, 1)) @ v)
 
 

@@ -83,8 +83,24 @@ def build_kernel(group: Group, needed_outside: Collection[Buffer]) -> Kernel:
         rows = sizes.minimum(grid[-1][1], shared[-1].extent)
         scratch = {b: rows * _row_size(n, group.shared) for b, n in local.items()}
         members = [merge_loops(_localized(n, local, shared), group.shared) for n in group.nests]
+        _overwrite_dead_scratch(members, scratch)
     pieces = tuple(piece for nest in members for piece in regions(nest))
     return Kernel(grid, pieces, scratch, kernel_work(pieces, scratch))
+
+
+def _overwrite_dead_scratch(members: list[Nest], scratch: dict[Buffer, Size]) -> None:
+    """Let an elementwise nest write over what it is the last to read, to stay in the cache."""
+    for k, nest in enumerate(members):
+        new, address, _ = nest.store
+        if new not in scratch or nest.folds:
+            continue
+        busy = {a.buffer for later in members[k + 1 :] for a in later.loads}
+        busy |= {a.buffer for a in nest.loads if a.address != address}
+        for old, *_ in nest.loads:
+            if old not in busy and (scratch.get(old), old.dtype) == (scratch[new], new.dtype):
+                del scratch[new]
+                members[k:] = [later.with_buffers({new: old}) for later in members[k:]]
+                break
 
 
 def _row_size(nest: Nest, shared: int) -> Size:

@@ -115,6 +115,9 @@ class Nest:
         store = self.store._replace(address=_moved(self.store.address, values))
         return replace(self, loops=tuple(loops), store=store, value=substitute(self.value, values))
 
+    def with_buffers(self, new: Mapping[Buffer, Buffer]) -> Nest:
+        return self.with_accesses(lambda a: a._replace(buffer=new.get(a.buffer, a.buffer)))
+
     def with_accesses(self, moved: Callable[[Access], Access]) -> Nest:
         def change(s: Scalar, args: tuple[Scalar, ...]) -> Scalar | None:
             return load(moved(s.detail), args) if s.op == "load" else None

@@ -70,7 +70,7 @@ class Module:
             buffer: self.stand_in(k, buffer.role, buffer.tensor.type)
             for k, buffer in enumerate(dict.fromkeys(a.buffer for a in (nest.store, *nest.loads)))
         }
-        nest = nest.with_accesses(lambda access: access._replace(buffer=stand_ins[access.buffer]))
+        nest = nest.with_buffers(stand_ins)
         key = (nest.loops, nest.store, nest.value, nest.vector, grid)
         if key not in self.emitted:
             self.emitted[key] = NestFunction(nest, grid, self.declarations, self.codes)
