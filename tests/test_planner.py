@@ -256,3 +256,19 @@ def test_unpickled_arrays_pass_the_native_check_and_swapped_ones_do_not():
     swapped = x.astype(x.dtype.newbyteorder())
     assert body.run({}, (swapped,)) is None
     np.testing.assert_array_equal(result.compile()(swapped), 2 * x)
+
+
+def test_a_change_of_an_index_argument_is_seen_by_the_next_call():
+    text = """func.func @main(%x: tensor<9xf32>, %at: index, %k: f32) -> tensor<2xf32> {
+      %part = tensor.extract_slice %x[%at] [2] [1] : tensor<9xf32> to tensor<2xf32>
+      %ks = tensor.splat %k : tensor<2xf32>
+      %scaled = arith.mulf %part, %ks : tensor<2xf32>
+      return %scaled : tensor<2xf32>
+    }"""
+    run, x = eqsat.optimize(eqsat.parse(text)).compile(), np.arange(9, dtype=np.float32)
+    for at in (1, 1, np.array(1), 4, np.array(5), np.array(5), np.int32(2), 2):
+        for k in (np.array(3, np.float32), 0.5):
+            np.testing.assert_array_equal(run(x, at, k), x[at : at + 2] * k)
+    for wrong in [(x, 8, k), (x, 2.0, k), (x,), (x, np.array([2]), k)]:
+        with pytest.raises(eqsat.Error):
+            run(*wrong)

@@ -18,6 +18,7 @@ from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.interpreter import compute
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.sizes import Size, Symbol
+from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Sizes, concrete
 from eqsat.ir.types import Array
 from eqsat.planner.memory import aligned, place_temporaries
@@ -74,6 +75,24 @@ class _Workspace:
             place = addressof(self.frame) + 8 * body.slots[buffer]
             call += [place, id(dtype.type), len(shape), addressof(words)]
         self.call = _words(call)
+        self.integers = [
+            (k, values[x.name], np.array(values[x.name], x.dtype.numpy))
+            for k, x in enumerate(parameters)
+            if isinstance(x, Parameter) and x.name in values
+        ]
+        """The integer arguments, on which the sizes may depend: position, value and array."""
+
+    def with_integers(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """`args` with each integer as an array, or none at all if one is not what it was."""
+        plain = list(args)
+        for k, value, array in self.integers:
+            given = args[k] if k < len(args) else None
+            if type(given) is np.ndarray and given.dtype == array.dtype and not given.ndim:
+                given = given.item()
+            if type(given) is not int or given != value:
+                return ()
+            plain[k] = array
+        return tuple(plain)
 
 
 def _words(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -133,6 +152,8 @@ class NativeBody:
             space = _Workspace(self, values)
         if values is not None and space.values != values:
             space = _Workspace(self, values, space.memory)
+        if values is None and space.integers:
+            args = space.with_integers(args)
         results = [np.empty(shape, dtype) for shape, dtype in space.results]
         runtime = self.runtime
         code = runtime.run_on_arrays(runtime.pool(self.threads), space.call, (*args, *results))
@@ -146,7 +167,7 @@ def native_function(computation: Computation, plan: Plan, threads: int) -> Calla
     body = NativeBody(computation, plan, threads)
     general, function = Executable(computation, body), computation.function
     ports, count = function.inputs + function.outputs, len(function.outputs)
-    if computation.state or any(port.scalar or port.unsigned for port in ports):
+    if computation.state or any(port.unsigned for port in ports):
         return general
 
     def call(*args: Any) -> Any:
