@@ -4,8 +4,23 @@ import numpy as np
 import pytest
 from test_planner import F32, check, draw, einsum, optimized
 
+import eqsat
 from eqsat.backends.native import points, tiles
-from eqsat.dsl import Concat, IndexMap, Pad, Padding, Window, constant, fill, reduce, sizes
+from eqsat.dsl import (
+    Concat,
+    IndexMap,
+    Pad,
+    Padding,
+    Parameter,
+    TensorType,
+    Window,
+    constant,
+    fill,
+    place,
+    reduce,
+    sizes,
+)
+from eqsat.ir.program import Function, Port, Program
 
 
 @pytest.fixture(params=[128, 256, 512])
@@ -83,3 +98,13 @@ def test_a_depthwise_convolution_reads_whole_vectors(size, channels, taps, step,
     padded = np.pad(x.astype(np.float64), [(taps // 2,) * 2] * 2 + [(0, 0)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (taps, taps), (0, 1))
     check(result, arrays, np.einsum("ijcuv,cuv->ijc", windows[::step, ::step], w) @ mix)
+
+
+def test_a_constant_factor_that_repeats_along_a_dynamic_sum_is_packed_at_run_time():
+    x, w = draw((5, 3, 7), (3, 40))
+    shape = (5, 3, sizes.symbol("x.shape[2]").expr)
+    given = Parameter("x", TensorType(shape, F32))
+    product = einsum("ikn,knj->ij", given, place(constant(w), (0, 2), (*shape[1:], 40)))
+    function = Function("main", (Port(given.type),), (Port(product.type),), (given,), (product,))
+    result = eqsat.optimize(Program((function,)), "none")
+    check(result, [x], x.sum(2, dtype=np.float64) @ w)

@@ -16,7 +16,7 @@ from eqsat.backends.native.tiles import choose_tile
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Symbol
 from eqsat.planner.kernel import Grid
-from eqsat.planner.layout import crosswise_loads, is_weight
+from eqsat.planner.layout import crosswise_loads
 from eqsat.planner.nest import Buffer, Nest, cell_start, extent, loops_of
 
 PANEL = "panel"
@@ -144,7 +144,7 @@ class NestFunction:
     def down_rows(self, columns: list[Point]) -> None:
         b, tile, panels = self.b, self.tile, self.panels
         assert tile.fold
-        is_constant = panels is not None and is_weight(panels.factor)
+        is_constant = tile.packs_ahead
         if panels and is_constant:
             panel = panels.find_constant(b, self.argument(panels), columns[0])
         elif panels:

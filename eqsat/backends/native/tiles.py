@@ -53,6 +53,11 @@ class Tile(NamedTuple):
         return self.lanes * self.width
 
     @property
+    def packs_ahead(self) -> bool:
+        """Whether the panels are made once, before any call and so before any size is known."""
+        return bool(self.packed and is_weight(self.packed) and isinstance(self.panel_size, int))
+
+    @property
     def panel_size(self) -> Size:
         assert self.fold is not None
         return sizes.product(loop.extent for loop in self.fold.detail.loops) * self.span
@@ -117,7 +122,7 @@ def panel_sizes(nests: tuple[Nest, ...]) -> Shape:
     """The bytes of each panel that a thread packs while it runs these nests."""
     tiles = (choose_tile(nest) for nest in nests)
     return tuple(
-        t.panel_size * t.packed.dtype.bytes for t in tiles if t.packed and not is_weight(t.packed)
+        t.panel_size * t.packed.dtype.bytes for t in tiles if t.packed and not t.packs_ahead
     )
 
 
