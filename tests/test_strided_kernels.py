@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from differential.checks import fenced
 from test_planner import F32, check, draw, einsum, optimized
 
 import eqsat
@@ -108,3 +109,13 @@ def test_a_constant_factor_that_repeats_along_a_dynamic_sum_is_packed_at_run_tim
     function = Function("main", (Port(given.type),), (Port(product.type),), (given,), (product,))
     result = eqsat.optimize(Program((function,)), "none")
     check(result, [x], x.sum(2, dtype=np.float64) @ w)
+
+
+def test_the_last_columns_of_a_padded_factor_read_nothing_past_its_end(any_width):
+    x, w = arrays = draw((30, 2, 150), (5, 32))
+
+    def build(x, w):
+        return einsum("bca,cb->a", Pad(x, fill(1, F32), Padding((1, 2, 0), (1, 1, 0))), w)
+
+    padded = np.pad(x, [(1, 1), (2, 1), (0, 0)], constant_values=1).astype(np.float64)
+    check(optimized(build, arrays), [fenced(x, True), w], np.einsum("bca,cb->a", padded, w))

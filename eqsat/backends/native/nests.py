@@ -130,7 +130,13 @@ class NestFunction:
             if rest != 0:
                 with b.when(b.binary("icmp sge", column, whole)):
                     left = b.binary("sub", end, column) if rest is None else i64(rest)
-                    self.down_rows([self.cut(p, left) for p in columns if p.shift < (rest or span)])
+                    self.down_rows(
+                        [
+                            p if p.shift + p.lanes <= (rest or 0) else self.cut(p, left)
+                            for p in columns
+                            if p.shift < (rest or span)
+                        ]
+                    )
 
     def cut(self, p: Point, left: Value) -> Point:
         count = self.b.binary("sub", left, i64(p.shift))

@@ -70,7 +70,7 @@ class Panels:
             access = (
                 self.factor.detail if self.factor.op == "load" and not self.factor.args else None
             )
-            if access and sizes.stride(access.address, last) == 1 and not columns[0].mask:
+            if access and sizes.stride(access.address, last) == 1 and not columns[-1].mask:
                 # The factor runs the other way, so load squares along it and turn them.
                 end = b.binary(
                     "add", start, b.binary("and", b.binary("sub", stop, start), i64(-lanes))

@@ -267,8 +267,12 @@ class PointEmitter:
         ]
 
     def first_lanes(self, count: Value, lanes: int) -> Value:
-        steps = counting_numbers(lanes, "i32")
-        return self.b.binary("icmp slt", steps, self.b.cast("trunc", count, "i32"))
+        # Where LLVM 22 splits a masked load for x86 and sees that no lane of a half is wanted, it
+        # may load that half whole. So the count is hidden from it.
+        b = self.b
+        cell = b.variable(b.cast("trunc", count, "i32"))
+        hidden = b.fresh(f"load volatile i32, ptr {cell.name}", "i32")
+        return b.binary("icmp slt", counting_numbers(lanes, "i32"), hidden)
 
     def fold(self, fold: Scalar, starts: list[list[Value]], at: Sequence[Point]) -> list[Value]:
         b, loops, combiner = self.b, fold.detail.loops, fold.detail.combiner
