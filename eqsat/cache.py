@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,11 @@ from pathlib import Path
 from eqsat import __version__
 from eqsat.errors import Error
 from eqsat.files import write_atomically
+
+MOST_BYTES = 1 << 30
+MOST_ENTRIES = 2000
+"""Each write lists the folder, so its length is bounded as well as its size."""
+_ENTRY_NAME = re.compile("[0-9a-f]{64}")
 
 
 def directory() -> Path:
@@ -28,9 +34,28 @@ def cached(key: Iterable[str], build: Callable[[], bytes]) -> bytes:
     with suppress(OSError):
         entry = path.read_bytes()
         if entry[:32] == checksum(entry[32:]):
+            with suppress(OSError):  # A read-only cache still serves.
+                os.utime(path)
             return entry[32:]
     data = build()
+    if 32 + len(data) > MOST_BYTES:
+        return data
     with suppress(OSError, Error):  # A cache that cannot be written only costs time.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, checksum(data) + data)
+        _evict(path.parent)
     return data
+
+
+def _evict(folder: Path) -> None:
+    """Keep the entries that were used last, as far as the limits allow."""
+    entries = []
+    for file in os.scandir(folder):
+        if _ENTRY_NAME.fullmatch(file.name):
+            with suppress(FileNotFoundError):  # Another process evicted it.
+                entries.append((file.stat().st_mtime_ns, file.stat().st_size, file.path))
+    total = 0
+    for count, (_, size, path) in enumerate(sorted(entries, reverse=True), 1):
+        total += size
+        if total > MOST_BYTES or count > MOST_ENTRIES:
+            Path(path).unlink(missing_ok=True)
