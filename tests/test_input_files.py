@@ -2,6 +2,7 @@
 
 import io
 import logging
+import signal
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from iree.compiler import ir
 import eqsat
 from eqsat.cli import main
 from eqsat.mlir import limits
+from eqsat.mlir.bytecode import _TRIAL
 
 PLAIN = """func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
   %c = arith.constant dense<[1.0, 2.0, 3.0]> : tensor<3xf32>
@@ -172,6 +174,14 @@ def test_bytecode_that_would_crash_the_reader(monkeypatch):
     monkeypatch.setattr("eqsat.mlir.bytecode._TRIAL", "import os; os._exit(134)")
     with pytest.raises(eqsat.Error, match="cannot read this bytecode"):
         eqsat.parse(bytecode())
+
+
+def test_bytecode_that_would_hang_the_reader(monkeypatch):
+    stuck = _TRIAL.replace("module = ir.Module.parse(data, context)", "while True: pass")
+    monkeypatch.setattr("eqsat.mlir.bytecode._TRIAL", stuck)
+    with pytest.raises(eqsat.Error, match="cannot read this bytecode") as caught:
+        eqsat.parse(bytecode())
+    assert caught.value.__context__.returncode == -signal.SIGPROF
 
 
 def test_limits_on_size_and_ops(monkeypatch, tmp_path):
