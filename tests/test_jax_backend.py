@@ -110,3 +110,17 @@ def test_runs_sharded_over_two_devices():
     environment = {**os.environ, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
     output = subprocess.check_output([sys.executable, "-c", SHARDED], env=environment, text=True)
     assert output.splitlines() == ["[(4, 4), (4, 4)]"] * 2
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("bf16", jnp.bfloat16), ("f16", "f2"), ("f32", "f4")])
+def test_a_whole_power_keeps_the_sign_of_an_odd_exponent(dtype, kind):
+    program = eqsat.parse(f"%y = math.fpowi %x, %n : tensor<5x{dtype}>, tensor<5xi32>")
+    x, n = np.array([-1, -1, -1, -1, -2], kind), np.int32([257, 2049, 2**24 + 1, 2**24, -3])
+    assert eqsat.optimize(program).compile("jax")(x, n).tolist() == [-1, -1, -1, 1, -0.125]
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("bf16", jnp.bfloat16), ("f32", "f4"), ("f64", "f8")])
+def test_exp2_of_a_whole_number_is_exact(dtype, kind):
+    run = eqsat.optimize(eqsat.parse(f"%y = math.exp2 %x : tensor<?x{dtype}>")).compile("jax")
+    powers = range(-126, 128)
+    assert run(np.array(powers, kind)).tolist() == [2.0**k for k in powers]

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import checkify
 
+from eqsat.ir.primitives import signed
+
 
 def checked(ok: Any, value: Any, message: str) -> Any:
     """XLA cannot raise, so this does nothing except under `checkify`."""
@@ -45,6 +47,13 @@ def to_integer(x: Any, dtype: str) -> Any:
 
 def to_float(x: Any, dtype: Any) -> Any:
     return x.astype(dtype)
+
+
+def whole_power(base: Any, exponent: Any) -> Any:
+    """The sign is set apart, since a float may not hold the exponent's last bit."""
+    base, exponent = base.astype(jnp.promote_types(base.dtype, "float32")), signed(exponent)
+    size = jnp.power(abs(base), exponent.astype(base.dtype))
+    return jnp.where(exponent & 1, jnp.copysign(size, base), size)
 
 
 def float_sum(x: Any, axes: tuple[int, ...], init: Any) -> Any:

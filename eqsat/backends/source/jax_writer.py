@@ -21,7 +21,7 @@ _OWN_OPS = {
     "minimumf": "jnp.minimum({0}, {1})",
     "powf": "jnp.power({0}, {1})",
     "fma": "{0} * {1} + {2}",
-    "fpowi": "jnp.power({0}, signed({1}).astype({t}))",
+    "exp2": "jnp.power(2, {0})",  # jnp.exp2 rounds its argument times ln 2.
     "ctlz": "jax.lax.clz({0})",
 }
 
