@@ -6,6 +6,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from eqsat.extraction import Node, Problem, Solution, improve
@@ -19,6 +20,8 @@ _GAP = 1e-9
 _SCALE = 1e5
 """The first answer's cost in the solver's units, which keeps its tolerances below the gap."""
 _STALLED_ROUNDS = 5
+_QUICK_NODES = 2000
+"""A linear program of fewer nodes is over before Ctrl-C is missed."""
 
 
 @dataclass(frozen=True)
@@ -137,14 +140,14 @@ class _Model:
     def __init__(self, problem: Problem, ceiling: float) -> None:
         import highspy
 
-        self.problem, self.highspy, self.unit = problem, highspy, ceiling / _SCALE
+        self.problem, self.highspy, self.ceiling = problem, highspy, ceiling
         self.highs = highs = highspy.Highs()
         self.is_integer = False
         for name, value in {"output_flag": False, "mip_rel_gap": _GAP, "mip_abs_gap": 0.0}.items():
             highs.setOptionValue(name, value)
         for node in problem.nodes:
             is_affordable = node.cost <= ceiling
-            highs.addCol(min(node.cost, ceiling) / self.unit, 0, is_affordable, 0, [], [])
+            highs.addCol(min(node.cost, ceiling) / ceiling * _SCALE, 0, is_affordable, 0, [], [])
         for eclass in range(problem.class_count):
             highs.addCol(0, eclass in problem.root_set, 1, 0, [], [])
         for eclass, members in enumerate(problem.members):
@@ -171,6 +174,24 @@ class _Model:
         self.highs.changeColsIntegrality(count, list(range(count)), [1] * count)
         self.is_integer = True
 
+    def run(self) -> None:
+        """Python handles no signal inside HiGHS, so a long solve gets a thread of its own."""
+        if not self.is_integer and len(self.problem.nodes) < _QUICK_NODES:
+            self.highs.run()
+            return
+        self.highs.HandleUserInterrupt = True
+        executor = ThreadPoolExecutor(1, "highs")
+        try:
+            solving = executor.submit(self.highs.run)
+            while not solving.done():
+                wait([solving], 0.1)  # A signal that reaches another thread does not end a wait.
+        except BaseException:
+            self.highs.cancelSolve()  # It may take seconds to notice.
+            raise
+        finally:
+            executor.shutdown(wait=False)
+        solving.result()
+
     def solve(
         self, start: Mapping[int, int], seconds: float
     ) -> tuple[list[float] | None, float, bool]:
@@ -187,7 +208,7 @@ class _Model:
         highs.setOptionValue(
             "time_limit", max(0, seconds) + highs.getRunTime() * (not self.is_integer)
         )
-        highs.run()
+        self.run()
         status, statuses = highs.getModelStatus(), self.highspy.HighsModelStatus
         finished, info = status == statuses.kOptimal, highs.getInfo()
         if self.is_integer and (finished or status == statuses.kTimeLimit):
@@ -197,6 +218,6 @@ class _Model:
         solution = highs.getSolution()
         return (
             solution.col_value[:count] if solution.value_valid else None,
-            bound * self.unit,
+            bound / _SCALE * self.ceiling,
             finished,
         )

@@ -82,14 +82,15 @@ def test_presolving_keeps_the_optimum_of_problems_too_large_for_brute_force(monk
     assert presolved == [shared_cost(p, solve(p, "ilp").choices) for p in problems]
 
 
-def test_set_cover_needs_branching():
+@pytest.mark.parametrize("unit", [1, 2.0**-1070, 2.0**1000])
+def test_set_cover_needs_branching(unit):
     """Three roots each take one of two shared leaves. Halves of all three leaves would cost 1.5."""
-    leaves = [Node(k, (), 1.0) for k in range(3)]
+    leaves = [Node(k, (), unit) for k in range(3)]
     users = [Node(3 + k, (leaf % 3,), 0.0) for k in range(3) for leaf in (k, k + 1)]
     problem = Problem(leaves + users, 6, (3, 4, 5))
     exact, quick = solve(problem, "ilp"), solve(problem, "auto")
-    assert (problem.cost(exact.choices), exact.lower_bound, exact.optimal) == (2, 2, True)
-    assert (quick.lower_bound, quick.optimal) == (pytest.approx(1.5), False)
+    assert problem.cost(exact.choices) == exact.lower_bound == 2 * unit and exact.optimal
+    assert (quick.lower_bound / unit, quick.optimal) == (pytest.approx(1.5), False)
 
 
 def test_every_term_of_a_class_meets_its_landmark():

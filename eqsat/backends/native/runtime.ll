@@ -9,6 +9,8 @@
 ; 0 unclaimed, 2 finished, 4 step, 5 frame, 6 threads, 7 busy, 8 sleepers, 9 workers, 10 mutex, 11 condition
 %Step = type { ptr, ptr, i64 }
 ; kernel, slots, cells. A frame starts with the failure code, the scratch base, and its size a thread.
+%Caller = type { ptr, i64 }
+; Python's thread state, and the tick at which it last handled signals. A worker passes null for it.
 
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
@@ -18,9 +20,57 @@ declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @sched_yield()
+declare i32 @clock_gettime(i32, ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyErr_CheckSignals()
 declare i64 @llvm.umax.i64(i64, i64)
+declare i64 @llvm.umin.i64(i64, i64)
 
-define internal void @run_cells(ptr %step, ptr %frame, i64 %first, i64 %stop, i64 %thread) {
+; A number that changes eight times a second.
+define internal i64 @tick() {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 0, ptr %time)
+  %seconds = load i64, ptr %time
+  %nanoseconds.at = getelementptr i64, ptr %time, i64 1
+  %nanoseconds = load i64, ptr %nanoseconds.at
+  %whole = shl i64 %seconds, 3
+  %part = lshr i64 %nanoseconds, 27
+  %tick = add i64 %whole, %part
+  ret i64 %tick
+}
+
+; Runs Python's signal handlers once a tick. If one raises, as on Ctrl-C, the plan fails with -2.
+define internal void @handle_signals(ptr %caller, ptr %frame, i64 %now) {
+  %is.worker = icmp eq ptr %caller, null
+  br i1 %is.worker, label %done, label %look
+look:
+  %last.at = getelementptr %Caller, ptr %caller, i32 0, i32 1
+  %last = load i64, ptr %last.at
+  %failure = load atomic i64, ptr %frame monotonic, align 8
+  %is.later = icmp ne i64 %now, %last
+  %none.raised = icmp ne i64 %failure, -2
+  %due = and i1 %is.later, %none.raised
+  br i1 %due, label %handle, label %done
+handle:
+  store i64 %now, ptr %last.at
+  %state = load ptr, ptr %caller
+  call void @PyEval_RestoreThread(ptr %state)
+  %status = call i32 @PyErr_CheckSignals()
+  call ptr @PyEval_SaveThread()
+  %raised = icmp ne i32 %status, 0
+  br i1 %raised, label %fail, label %done
+fail:
+  store atomic i64 -2, ptr %frame monotonic, align 8
+  br label %done
+done:
+  ret void
+}
+
+; Runs cells until they are done or the plan has failed, in batches that grow to about a tick long.
+define internal void @run_cells(
+    ptr %step, ptr %frame, i64 %first, i64 %stop, i64 %thread, ptr %caller) {
+entry:
   %kernel = load ptr, ptr %step
   %slots.at = getelementptr %Step, ptr %step, i32 0, i32 1
   %slots = load ptr, ptr %slots.at
@@ -30,12 +80,32 @@ define internal void @run_cells(ptr %step, ptr %frame, i64 %first, i64 %stop, i6
   %size = load i64, ptr %size.at
   %offset = mul i64 %size, %thread
   %scratch = getelementptr i8, ptr %base, i64 %offset
-  call void %kernel(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch)
+  br label %check
+check:
+  %from = phi i64 [ %first, %entry ], [ %to, %run ]
+  %batch = phi i64 [ 1, %entry ], [ %batch.next, %run ]
+  %before = phi i64 [ 0, %entry ], [ %now, %run ]
+  %failure = load atomic i64, ptr %frame monotonic, align 8
+  %more = icmp ult i64 %from, %stop
+  %well = icmp eq i64 %failure, 0
+  %go = and i1 %more, %well
+  br i1 %go, label %run, label %done
+run:
+  %ahead = add i64 %from, %batch
+  %to = call i64 @llvm.umin.i64(i64 %ahead, i64 %stop)
+  call void %kernel(ptr %frame, ptr %slots, i64 %from, i64 %to, ptr %scratch)
+  %now = call i64 @tick()
+  call void @handle_signals(ptr %caller, ptr %frame, i64 %now)
+  %quick = icmp eq i64 %now, %before
+  %double = shl i64 %batch, 1
+  %batch.next = select i1 %quick, i64 %double, i64 1
+  br label %check
+done:
   ret void
 }
 
 ; Claims some cells and runs them. False if there were none.
-define internal i1 @work(ptr %pool, i64 %thread) {
+define internal i1 @work(ptr %pool, i64 %thread, ptr %caller) {
   %word = load atomic i64, ptr %pool seq_cst, align 8
   %low = and i64 %word, 4294967295
   %high = lshr i64 %word, 32
@@ -65,7 +135,7 @@ run:
   %back = sub i64 %high, %count
   %first = select i1 %from.back, i64 %back, i64 %low
   %stop = add i64 %first, %count
-  call void @run_cells(ptr %step, ptr %frame, i64 %first, i64 %stop, i64 %thread)
+  call void @run_cells(ptr %step, ptr %frame, i64 %first, i64 %stop, i64 %thread, ptr %caller)
   %finished.at = getelementptr %Pool, ptr %pool, i32 0, i32 2
   atomicrmw add ptr %finished.at, i64 %count seq_cst
   br label %again
@@ -98,7 +168,7 @@ entry:
   br label %look
 look:
   %spins = phi i64 [ 0, %entry ], [ 0, %look ], [ %more, %spin ], [ 0, %wake ]
-  %worked = call i1 @work(ptr %pool, i64 %thread)
+  %worked = call i1 @work(ptr %pool, i64 %thread, ptr null)
   br i1 %worked, label %look, label %spin
 spin:
   call void @relax(i64 %spins)
@@ -144,7 +214,7 @@ done:
   ret void
 }
 
-define internal void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %cells) {
+define internal void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %cells, ptr %caller) {
 entry:
   %finished.at = getelementptr %Pool, ptr %pool, i32 0, i32 2
   %step.at = getelementptr %Pool, ptr %pool, i32 0, i32 4
@@ -166,7 +236,7 @@ wake:
   call i32 @pthread_mutex_unlock(ptr %mutex)
   br label %help
 help:
-  %worked = call i1 @work(ptr %pool, i64 0)
+  %worked = call i1 @work(ptr %pool, i64 0, ptr %caller)
   br i1 %worked, label %help, label %wait
 wait:
   %spins = phi i64 [ 0, %help ], [ %more, %spin ]
@@ -175,16 +245,24 @@ wait:
   br i1 %all, label %done, label %spin
 spin:
   call void @relax(i64 %spins)
+  %now = call i64 @tick()
+  call void @handle_signals(ptr %caller, ptr %frame, i64 %now)
   %more = add i64 %spins, 1
   br label %wait
 done:
   ret void
 }
 
-; Runs the steps, which end with a null kernel, and gives the failure code. A caller that finds the
-; pool busy with another's call runs alone.
-define i64 @run_plan(ptr %pool, ptr %steps, ptr %frame) {
+; Runs the steps, which end with a null kernel, without the GIL, and gives the failure code. A caller
+; that finds the pool busy with another's call runs alone.
+define internal i64 @run_plan(ptr %pool, ptr %steps, ptr %frame) {
 entry:
+  %caller = alloca %Caller
+  %state = call ptr @PyEval_SaveThread()
+  store ptr %state, ptr %caller
+  %now = call i64 @tick()
+  %tick.at = getelementptr %Caller, ptr %caller, i32 0, i32 1
+  store i64 %now, ptr %tick.at
   store i64 0, ptr %frame
   %busy.at = getelementptr %Pool, ptr %pool, i32 0, i32 7
   %was.busy = atomicrmw xchg ptr %busy.at, i64 1 seq_cst
@@ -206,10 +284,10 @@ launch:
   %shared = and i1 %ours, %fits
   br i1 %shared, label %together, label %alone
 together:
-  call void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %cells)
+  call void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %cells, ptr %caller)
   br label %advance
 alone:
-  call void @run_cells(ptr %step, ptr %frame, i64 0, i64 %cells, i64 0)
+  call void @run_cells(ptr %step, ptr %frame, i64 0, i64 %cells, i64 0, ptr %caller)
   br label %advance
 advance:
   %next = getelementptr %Step, ptr %step, i64 1
@@ -220,6 +298,7 @@ release:
   store atomic i64 0, ptr %busy.at seq_cst, align 8
   br label %done
 done:
+  call void @PyEval_RestoreThread(ptr %state)
   ret i64 %failure
 }
 

@@ -27,7 +27,8 @@ class Runtime:
         library = _immortal(Library(text.replace("ITEMS", str(tuple.__basicsize__))))
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         self._start_pool = ctypes.CFUNCTYPE(None, pointer, word)(library.address("start_pool"))
-        run = ctypes.CFUNCTYPE(word, pointer, pointer, ctypes.py_object)
+        # It releases the GIL itself, and a signal handler's exception comes out of it.
+        run = ctypes.PYFUNCTYPE(word, pointer, pointer, ctypes.py_object)
         self.run_on_arrays = run(library.address("run_on_arrays"))
         self._pools: dict[int, int] = {}
         os.register_at_fork(after_in_child=self._pools.clear)
