@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -176,7 +177,8 @@ class _Model:
 
     def run(self) -> None:
         """Python handles no signal inside HiGHS, so a long solve gets a thread of its own."""
-        if not self.is_integer and len(self.problem.nodes) < _QUICK_NODES:
+        is_quick = not self.is_integer and len(self.problem.nodes) < _QUICK_NODES
+        if is_quick or threading.current_thread() is not threading.main_thread():
             self.highs.run()
             return
         self.highs.HandleUserInterrupt = True
