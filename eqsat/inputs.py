@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import Error
-from eqsat.files import read_bytes
+from eqsat.files import read_bytes, read_json
 from eqsat.ir import sizes
 from eqsat.ir.program import Function, Program
 from eqsat.ir.sources import Parameter
@@ -24,9 +24,9 @@ from eqsat.ir.types import Array, DType
 
 def read_inputs(path: str, program: Program) -> list[Array]:
     """The arguments in an `.npz` archive, or those that a `.json` spec describes."""
-    data, ports = read_bytes(path), program.entry.inputs
     if path.lower().endswith(".json"):
-        return _read_spec(path, data)
+        return _read_spec(path)
+    data, ports = read_bytes(path), program.entry.inputs
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as archive:
             arrays = {name: np.asarray(array) for name, array in archive.items()}
@@ -46,14 +46,12 @@ def read_inputs(path: str, program: Program) -> list[Array]:
     return found
 
 
-def _read_spec(path: str, data: bytes) -> list[Array]:
+def _read_spec(path: str) -> list[Array]:
+    spec = read_json(path)
     try:
-        spec = json.loads(data)
         if not isinstance(spec, dict) or not isinstance(spec.get("args"), list):
             raise Error('a spec is an object with a list called "args"')
         return draw_from_spec(spec["args"])
-    except (ValueError, RecursionError) as error:
-        raise Error(f"{path} is not valid JSON: {error}") from None
     except Error as error:
         raise Error(f"{path}: {error}") from None
 
@@ -61,20 +59,30 @@ def _read_spec(path: str, data: bytes) -> list[Array]:
 def draw_from_spec(args: Sequence[Mapping[str, Any]]) -> list[Array]:
     rng, drawn = np.random.default_rng(0), []
     for k, arg in enumerate(args):
+        if not isinstance(arg, Mapping):
+            raise Error(f"arg{k} must be an object with a shape, a dtype and a fill")
         try:
-            value = _draw(rng, tuple(arg["shape"]), arg["fill"])
+            value = _draw(rng, _shape(arg["shape"]), arg["fill"])
             drawn.append(np.asarray(value).astype(arg["dtype"]))
         except KeyError as error:
             raise Error(f"arg{k} has no {error}") from None
-        except (ValueError, TypeError, OverflowError) as error:
+        except (ValueError, TypeError, OverflowError, MemoryError) as error:
             raise Error(f"cannot draw arg{k}: {error}") from None
     return drawn
+
+
+def _shape(shape: Any) -> tuple[int, ...]:
+    if not isinstance(shape, list | tuple) or any(type(n) is not int or n < 0 for n in shape):
+        raise ValueError(f"a shape is a list of integers, such as [2, 3], not {json.dumps(shape)}")
+    return tuple(shape)
 
 
 def _draw(rng: np.random.Generator, shape: tuple[int, ...], fill: Any) -> Any:
     match fill:
         case {"normal": int() | float() as spread, **rest} if set(rest) <= {"mean"}:
-            return rng.normal(fill.get("mean", 0.0), spread, shape)
+            mean = fill.get("mean", 0.0)
+            if isinstance(mean, int | float) and math.isfinite(mean + spread):
+                return rng.normal(mean, spread, shape)
         case {"uniform": [low, high], **rest} if not rest:
             return rng.uniform(low, high, shape)
         case {"integers": [low, high], **rest} if not rest:

@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from eqsat.errors import Error
+from eqsat.files import check_size, read_stream
 from eqsat.ir.program import Program
 from eqsat.mlir import limits
-
-_CHUNK = 1 << 24
 
 
 def load(
@@ -26,7 +25,7 @@ def load(
     source = os.fspath(path)
     try:
         with open(source, "rb") as file:
-            _check_size(os.fstat(file.fileno()).st_size, source)
+            check_size(os.fstat(file.fileno()).st_size, limits.FILE_BYTES, source)
             if not source.lower().endswith(".onnx"):
                 return load_stream(file, source, function=function, section=section)
     except OSError as error:
@@ -42,12 +41,7 @@ def load_stream(
 ) -> Program:
     """Read MLIR from a file that may be a pipe, and so of unknown length."""
     with _within_memory(source):
-        chunks, size = [], 0
-        while chunk := file.read(_CHUNK):
-            chunks.append(chunk)
-            _check_size(size := size + len(chunk), source)
-        data = b"".join(chunks)
-        chunks.clear()
+        data = read_stream(file, limits.FILE_BYTES, source)
     return parse(data, function=function, section=section, source=source)
 
 
@@ -63,15 +57,10 @@ def parse(
 
     if not isinstance(text, str | bytes):
         raise Error(f"expected MLIR as str or bytes, not {type(text).__name__}")
-    _check_size(len(text), source)
+    check_size(len(text), limits.FILE_BYTES, source)
     with _within_memory(source):
         data = text.encode(errors="replace") if isinstance(text, str) else text
         return reader.read(reader.parse(data, source, section), source, function)
-
-
-def _check_size(size: int, source: str) -> None:
-    if size > limits.FILE_BYTES:
-        raise Error(f"{source}: it is larger than the limit of {limits.FILE_BYTES >> 30} GiB")
 
 
 @contextmanager

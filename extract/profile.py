@@ -67,7 +67,9 @@ def read_profile(source: str | os.PathLike[str]) -> Profile:
         ) from None
     except ValueError as error:
         raise Error(f"{source}: not TOML in UTF-8: {error}") from None
-    if (version := values.pop("version", None)) != FORMAT_VERSION:
+    if "version" not in values:
+        raise Error(f"{source}: a profile needs the line `version = {FORMAT_VERSION}`")
+    if (version := values.pop("version")) != FORMAT_VERSION:
         raise Error(f"{source}: this eqsat reads `version = {FORMAT_VERSION}`, not {version!r}")
     keys = [field.name for field in fields(Profile)]
     if unknown := [key for key in values if key not in keys]:

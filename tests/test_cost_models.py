@@ -127,6 +127,7 @@ def test_a_minimal_profile_is_the_classic_roofline(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "needs the line `version = 1`"),
         (MINIMAL.replace("version = 1", "version = 2"), "reads `version = 1`, not 2"),
         (MINIMAL + "speed = 1", "no key 'speed'"),
         (MINIMAL + "overlap = 2", "overlap must be a number from 0 to 1"),

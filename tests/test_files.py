@@ -103,10 +103,28 @@ def test_a_spec_is_drawn_in_order_from_one_generator(run, encoding):
         ({"dtype": "real"}, "real"),
         ({"shape": [-3]}, "arg1"),
         ({"shape": None}, "arg1"),
+        ({"shape": [3.0]}, "arg1: a shape is a list of integers, such as [2, 3], not [3.0]"),
+        ({"fill": {"normal": float("nan")}}, 'cannot be {"normal": NaN}'),
+        ({"fill": {"normal": 1, "mean": None}}, '"mean": null'),
+        ({"shape": [8_000_000] * 2}, "spec.json: cannot draw arg1: Unable to allocate"),
     ],
 )
 def test_a_bad_spec_is_explained(run, change, message):
     Path("spec.json").write_text(json.dumps({"args": [SPEC[0], SPEC[1] | change]}))
+    assert message in run("spec.json")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n", "not JSON: it is empty"),
+        ('{"args":\n// two\n[]}', "spec.json:2:1: not JSON"),
+        ('{"args": [3]}', "arg0 must be an object"),
+        pytest.param("[" * 100_000, "spec.json: it is nested too deeply", id="deep"),
+    ],
+)
+def test_a_file_that_is_no_spec_is_explained(run, text, message):
+    Path("spec.json").write_text(text)
     assert message in run("spec.json")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from eqsat.errors import Error
-from eqsat.files import read_bytes
+from eqsat.files import read_json
 from eqsat.selection.problem import InvalidChoices, Node, Problem, Solution
 
 FORMAT_VERSION = 1
@@ -105,7 +104,7 @@ def _node(entry: Mapping[str, Any], class_of: Mapping[str, int], name: str, path
     # The defaults are egraph-serialize's.
     cost, children = entry.get("cost", 1.0), entry.get("children", [])
     if type(cost) not in (int, float) or not 0 <= cost <= math.ldexp(1, 1000):
-        raise Error(f"{path}: node {name!r} costs {cost!r}. Costs are finite and not negative")
+        raise Error(f"{path}: node {name!r} costs {cost!r}. A cost is a number from 0 to 1e301")
     if not isinstance(children, list):
         raise Error(f"{path}: the children of node {name!r} must be a list of node ids")
     try:
@@ -115,12 +114,7 @@ def _node(entry: Mapping[str, Any], class_of: Mapping[str, int], name: str, path
 
 
 def _read_object(path: str | os.PathLike[str]) -> dict[str, Any]:
-    try:
-        data = json.loads(read_bytes(path))
-    except json.JSONDecodeError as error:
-        raise Error(f"{path}:{error.lineno}:{error.colno}: not JSON: {error.msg}") from None
-    except (ValueError, RecursionError) as error:
-        raise Error(f"{path}: not JSON: {error}") from None
+    data = read_json(path)
     if not isinstance(data, dict):
         raise Error(f"{path}: expected a JSON object, not {type(data).__name__}")
     if isinstance(version := data.get("version"), int) and version > FORMAT_VERSION:
