@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,6 +19,11 @@ from eqsat.errors import Error
 from eqsat.ir import sizes
 from eqsat.ir.calling import Computation, argument_sizes, as_argument
 from eqsat.ir.interpreter import compute
+
+_MOST_BYTES = 1 << 48
+"""No machine has more, and XLA aborts the process where a size overflows."""
+_AWAITED_BYTES = 1 << 28
+"""JAX reports a failed allocation only when a result is read, so a call this large waits."""
 
 
 class JaxFunction:
@@ -39,6 +47,15 @@ class JaxFunction:
         # JAX finds its compiled code by the identity of the function.
         self._at_sizes = lru_cache(256)(partial(partial, self._run))
         self._checked = lru_cache(256)(checkify.checkify)
+        made = set(writer.order) - set(computation.parameters)
+        byte_counts = {sizes.product(x.shape) * x.dtype.bytes for x in made}
+
+        @lru_cache(256)
+        def largest(known: tuple[int, ...]) -> int:
+            values = dict(zip(self._symbols, known))
+            return max((int(sizes.evaluate(n, values)) for n in byte_counts), default=0)
+
+        self._largest = largest
 
     def __call__(self, *args: Any) -> Any:
         function = self._function
@@ -49,14 +66,27 @@ class JaxFunction:
         function.check_sizes(values)
         arrays += [*self._state.values(), *self._constants]
         known = tuple(values[name] for name in self._symbols)
-        if any(isinstance(x, jax.core.Tracer) for x in args):
-            results = self._traced(known, arrays)
-        else:
-            results = self._on_data(known, arrays)
+        with self._within_memory():
+            if self._largest(known) > _MOST_BYTES:
+                raise MemoryError(f"{self._largest(known):,} bytes")
+            if any(isinstance(x, jax.core.Tracer) for x in args):
+                results = self._traced(known, arrays)
+            else:
+                results = self._on_data(known, arrays)
         outputs = [
             viewed(x, p.numpy) if p.unsigned else x for x, p in zip(results, function.outputs)
         ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    @contextmanager
+    def _within_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:
+            said = re.search("RESOURCE_EXHAUSTED|Out of memory", str(error))
+            if not said and not isinstance(error, MemoryError):
+                raise
+            raise Error(f"@{self.__name__} needs more memory than there is: {error}") from None
 
     def _argument(self, k: int, x: Any, values: dict[str, int]) -> Any:
         function = self._function
@@ -97,6 +127,8 @@ class JaxFunction:
         run = self._at_sizes(*known)
         with jax.enable_x64(True), jax.core.eval_context():
             results = jax.jit(self._checked(run) if self._may_fail else run)(*arrays)
+            if self._largest(known) > _AWAITED_BYTES:
+                jax.block_until_ready(results)
             if self._may_fail:
                 failure, results = results
                 if message := failure.get():
