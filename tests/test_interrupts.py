@@ -1,4 +1,4 @@
-"""Ctrl-C in code that is not Python's. Each piece of work would otherwise take hours."""
+"""Ctrl-C in code that is not Python's. Each piece of work would otherwise outlast its timeout."""
 
 import subprocess
 import sys
