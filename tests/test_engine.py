@@ -1,5 +1,9 @@
 import hashlib
+import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,3 +145,32 @@ def test_a_rule_that_only_joins_two_parts_of_the_input_is_credited():
     }"""
     result = eqsat.optimize(eqsat.parse(text.replace("T", "tensor<4xi32>")), commute, cost="ops")
     assert result.report.rules_used == {"commute": 1}
+
+
+def test_egglog_may_ask_from_several_threads():
+    """egglog 13 matches in parallel under RAYON_NUM_THREADS, which people set for other tools."""
+    script = """
+import os, threading, time, eqsat
+from eqsat.rewrite.engine import Engine
+from test_engine import associate, chain, commute
+
+recipe_for, inside, seen = Engine.recipe_for, [], []
+
+def watched(engine, question):
+    if threading.current_thread() is not threading.main_thread():
+        inside.append(question)
+        time.sleep(0.001)
+        seen.append(len(inside))
+        inside.pop()
+        if len(seen) >= 500:
+            os._exit(max(seen) - 1)
+    return recipe_for(engine, question)
+
+Engine.recipe_for = watched
+eqsat.saturate(chain(12), [commute, associate])
+"""
+    subprocess.check_call(
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parent,
+        env=os.environ | {"RAYON_NUM_THREADS": "4"},
+    )

@@ -53,3 +53,15 @@ def test_64_bit_examples_are_not_narrowed():
 def test_a_branch_on_data_is_an_error():
     with pytest.raises(eqsat.Error, match="JAX cannot trace"):
         eqsat.from_jax(lambda x: x if x.sum() > 0 else -x, draw(2))
+
+
+@pytest.mark.parametrize("kind", ["i1", "u1", "i4", "u4"])
+@pytest.mark.parametrize("mode", ["clip", "fill"])
+def test_an_index_out_of_bounds_does_what_it_does_in_jax(mode, kind):
+    at = np.array([-7, -1, 2, 4, 99]).astype(kind)
+    check(lambda x, at: (jnp.take(x, at, 0, mode=mode), x[at]), draw(4, 3), at)
+
+
+def test_a_callback_is_an_error():
+    with pytest.raises(eqsat.Error, match="JAX cannot trace"):
+        eqsat.from_jax(lambda x: jax.pure_callback(np.sin, x, x), draw(2))

@@ -67,5 +67,30 @@ def test_a_native_run_ends_and_can_be_called_again(threads):
     assert output_of(NATIVE, threads) == "interrupted"
 
 
+STUCK_COMPILER = """
+import ctypes
+from eqsat.backends.native import jit
+from eqsat.cli import main
+
+def spin_in_c(text, machine):
+    libc, lock = ctypes.CDLL(None), ctypes.byref(ctypes.c_int())
+    libc.pthread_spin_init(lock, 0)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+    while True:
+        libc.pthread_spin_lock(lock)
+
+signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+jit.optimized = spin_in_c
+main()
+"""
+
+
+def test_the_command_line_does_not_wait_for_the_compiler(examples, tmp_path, monkeypatch):
+    monkeypatch.setenv("EQSAT_CACHE_DIR", str(tmp_path))
+    with pytest.raises(subprocess.CalledProcessError) as caught:
+        output_of(STUCK_COMPILER, "run", examples / "split_reduction.mlir")
+    assert caught.value.returncode == 130
+
+
 def test_an_integer_program_ends():
     assert output_of(SET_COVER) == "interrupted"

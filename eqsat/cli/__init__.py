@@ -48,6 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         print(f"eqsat: error: out of memory. {error}", file=sys.stderr)
     except KeyboardInterrupt:
+        if argv is None:  # An orderly exit would wait for LLVM's or HiGHS's thread.
+            sys.stdout.flush()
+            os._exit(130)
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -24,6 +24,6 @@ def from_jax(function: Callable[..., Any], /, *example_args: Any) -> Program:
         with jax.enable_x64(is_wide or jax.config.jax_enable_x64):
             # Exporting embeds captured arrays, where plain lowering may make them arguments.
             exported = jax.export.export(jax.jit(function, keep_unused=True))(*example_args)
-    except (TypeError, ValueError, IndexError) as error:
+    except (TypeError, ValueError, IndexError, NotImplementedError) as error:
         raise Error(f"JAX cannot trace {name}: {error}") from error
     return parse(exported.mlir_module(), source=f"<StableHLO of {name}>")

@@ -65,7 +65,9 @@ def ask(question: str) -> str:
 
     egglog pickles the function by name and each argument at every call, so they come as one.
     """
-    return _running[question.partition(" ")[0]].recipe_for(question)
+    engine = _running[question.partition(" ")[0]]
+    with engine.lock:  # Under RAYON_NUM_THREADS, egglog 13 matches on several threads.
+        return engine.recipe_for(question)
 
 
 class _Stop(Exception):
@@ -83,6 +85,7 @@ class Engine:
         self.rules, self.limits = rules, limits
         self.started = time.monotonic()
         self.serial = str(next(_serials))
+        self.lock = threading.Lock()
         self.egglog = bindings.EGraph()
         self.source: list[str] = []
         """The declarations and rules so far, as egglog."""

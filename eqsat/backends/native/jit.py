@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from llvmlite import binding
 
@@ -38,6 +40,18 @@ def optimized(text: str, machine: binding.TargetMachine) -> binding.ModuleRef:
     return module
 
 
+def _interruptibly(work: Callable[[], bytes]) -> bytes:
+    """LLVM cannot be stopped, so Ctrl-C leaves it to finish on another thread."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    executor = ThreadPoolExecutor(1, "llvm")
+    working = executor.submit(work)
+    executor.shutdown(wait=False)
+    while not working.done():
+        wait([working], 0.1)  # A signal that reaches another thread does not end a wait.
+    return working.result()
+
+
 class Library:
     """Loaded code, which lives as long as this object."""
 
@@ -45,7 +59,9 @@ class Library:
         with _lock:
             machine = _machine()
             key = ("object", text, repr(host()), repr(binding.llvm_version_info))
-            code = cache.cached(key, lambda: machine.emit_object(optimized(text, machine)))
+            code = cache.cached(
+                key, lambda: _interruptibly(lambda: machine.emit_object(optimized(text, machine)))
+            )
             self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
             self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
