@@ -174,3 +174,18 @@ eqsat.saturate(chain(12), [commute, associate])
         cwd=Path(__file__).parent,
         env=os.environ | {"RAYON_NUM_THREADS": "4"},
     )
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_saturate():
+    script = """
+import os, signal, eqsat
+from test_engine import chain, commute
+
+eqsat.saturate(chain(2), commute)
+if not (child := os.fork()):
+    signal.alarm(60)
+    os._exit(eqsat.saturate(chain(3), commute).node_count)
+assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3 + 2 * 3
+"""
+    subprocess.check_call([sys.executable, "-c", script], cwd=Path(__file__).parent)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import base64
 import math
+import os
 import pickle
 import re
 import signal
@@ -18,6 +19,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from itertools import count
 from types import FrameType
 from typing import Any
@@ -27,6 +29,7 @@ from egglog import bindings
 from eqsat.errors import Error
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor, walk
+from eqsat.lifetime import immortal
 from eqsat.rewrite.egraph import EGraph, RuleStatistics
 from eqsat.rewrite.freeze import Recipe, Row, freeze
 from eqsat.rewrite.patterns import Hole
@@ -58,6 +61,13 @@ _SECONDS_TO_FINISH_A_NODE = 30e-6
 
 _running: dict[str, Engine] = {}
 _serials = count()
+_IMPORTED_BY = os.getpid()
+
+
+def new_egglog() -> bindings.EGraph:
+    """egglog 13 frees an e-graph through threads that a forked child lacks, and would hang."""
+    hangs = os.getpid() != _IMPORTED_BY and version("egglog").startswith("13.")
+    return immortal(bindings.EGraph()) if hangs else bindings.EGraph()
 
 
 def ask(question: str) -> str:
@@ -86,7 +96,7 @@ class Engine:
         self.started = time.monotonic()
         self.serial = str(next(_serials))
         self.lock = threading.Lock()
-        self.egglog = bindings.EGraph()
+        self.egglog = new_egglog()
         self.source: list[str] = []
         """The declarations and rules so far, as egglog."""
         self.pending: list[str] = []

@@ -8,15 +8,16 @@ import platform
 import sys
 from functools import cache
 from importlib.resources import files
-from typing import TypeVar
 
 from eqsat.backends.native.jit import Library
+from eqsat.lifetime import immortal
 
-T = TypeVar("T")
 _POOL_BYTES = 1024
 
 
 class Runtime:
+    """Workers outlive the interpreter's shutdown, so what they touch is immortal."""
+
     def __init__(self) -> None:
         is_x86 = platform.machine() == "x86_64"
         text = files(__package__).joinpath("runtime.ll").read_text()
@@ -24,7 +25,7 @@ class Runtime:
         text = text.replace("PAUSE", "call void @llvm.x86.sse2.pause()" * is_x86)
         text = text.replace("HEAD", str(object.__basicsize__))
         text = text.replace("SWAPPED", str(ord(">" if sys.byteorder == "little" else "<")))
-        library = _immortal(Library(text.replace("ITEMS", str(tuple.__basicsize__))))
+        library = immortal(Library(text.replace("ITEMS", str(tuple.__basicsize__))))
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         self._start_pool = ctypes.CFUNCTYPE(None, pointer, word)(library.address("start_pool"))
         # It releases the GIL itself, and a signal handler's exception comes out of it.
@@ -35,16 +36,10 @@ class Runtime:
 
     def pool(self, threads: int) -> int:
         if threads not in self._pools:
-            address = ctypes.addressof(_immortal((ctypes.c_int64 * (_POOL_BYTES // 8))()))
+            address = ctypes.addressof(immortal((ctypes.c_int64 * (_POOL_BYTES // 8))()))
             self._start_pool(address, threads)
             self._pools[threads] = address
         return self._pools[threads]
 
 
 runtime = cache(Runtime)
-
-
-def _immortal(value: T) -> T:
-    """Workers outlive the interpreter's shutdown, so what they touch is never freed."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    return value
