@@ -1,18 +1,21 @@
 """How the optimizer's time and memory grow with the program: `python benchmarks/scaling.py`.
 
-Each program keeps one row of its result, and is optimized in a process of its own, after a small
-one has paid for the imports. Time is CPU time. Memory is the growth of the peak resident size, so
-a small program, which fits in what the process already holds, is counted as 1 MB.
+It needs `pip install memray`. README.md in this folder has the method.
 """
 
-import resource
-import sys
+import os
+import statistics
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from multiprocessing import get_context
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+from unittest.mock import patch
 
+import memray
 import numpy as np
 
 import eqsat
@@ -22,6 +25,9 @@ from eqsat.ir.tensor import walk
 
 # ruff: noqa: F405
 TOKENS, WIDTH, HEADS = 128, 256, 4
+ROUNDS = 3
+T = TypeVar("T")
+Build = Callable[[int], Program]
 
 
 def given(name: str, *shape: int) -> Tensor:
@@ -99,56 +105,91 @@ def transformer(layers: int) -> Program:
     return last_token(x)
 
 
-class Measurement(NamedTuple):
+class Run(NamedTuple):
     ops: int
     nodes: int
     saturation: float
     extraction: float
-    megabytes: float
     whole_ops: int
     """How many ops of the result still compute every token."""
 
 
-def peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-
-
-def measure(build: Callable[[int], Program], size: int) -> Measurement:
-    eqsat.optimize(feed_forward_stack(1))
-    program, held, started = build(size), peak_megabytes(), time.process_time()
+def optimized(program: Program) -> Run:
+    started = time.process_time()
     egraph = eqsat.saturate(program, time_limit=np.inf)
     saturated = time.process_time()
     result = eqsat.extract(egraph, time_limit=np.inf)
     finished = time.process_time()
     computing = (x for x in walk(result.program.roots) if isinstance(x, Generic | Contract))
-    return Measurement(
+    return Run(
         len(walk(program.roots)),
         egraph.node_count,
         saturated - started,
         finished - saturated,
-        max(peak_megabytes() - held, 1),
         sum(TOKENS in x.shape for x in computing),
     )
 
 
-def main() -> None:
-    pairs = [(elementwise_chain, 400, 4000), (feed_forward_stack, 2, 24), (transformer, 2, 24)]
-    for build, *lengths in pairs:
-        print(f"{build.__name__}\n{'':6}" + "".join(f"{name:>12}" for name in Measurement._fields))
-        found = []
-        for length in lengths:
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                found.append(pool.submit(measure, build, length).result())
-            print(f"{length:6}" + "".join(f"{round(value, 2):12}" for value in found[-1]))
-        small, large = found
-        slower = (large.saturation + large.extraction) / (small.saturation + small.extraction)
-        print(
-            f"{large.ops / small.ops:.1f}x the ops: {slower:.1f}x the time, "
-            f"{large.megabytes / small.megabytes:.1f}x the memory\n",
-            flush=True,
-        )
+def peak_megabytes(work: Callable[[], object]) -> float:
+    """The most that the allocations which `work` makes hold at once, in any language."""
+    with tempfile.TemporaryDirectory() as folder:
+        capture = Path(folder, "capture")
+        form = memray.FileFormat.AGGREGATED_ALLOCATIONS
+        with memray.Tracker(capture, file_format=form):
+            work()
+        held = memray.FileReader(capture).get_high_watermark_allocation_records()
+        # Thread stacks are mapped whole and hardly touched, which would pad both sizes alike.
+        return sum(r.size for r in held if r.allocator != memray.AllocatorType.MMAP) / 1e6
+
+
+def warmed_up(build: Build, size: int) -> Program:
+    """Imports and other one-off work would count for both sizes, and so hide growth."""
+    eqsat.optimize(transformer(1), cache=False)
+    return build(size)
+
+
+def timed(build: Build, size: int) -> Run:
+    return optimized(warmed_up(build, size))
+
+
+def traced(build: Build, size: int) -> float:
+    program = warmed_up(build, size)
+    return peak_megabytes(lambda: optimized(program))
+
+
+def in_new_process(function: Callable[[Build, int], T], build: Build, size: int) -> T:
+    # Python's own allocator takes memory by the megabyte, and reuses what the warm-up freed.
+    environment = {"PYTHONMALLOC": "malloc"} if function is traced else {}
+    with (
+        patch.dict(os.environ, environment, PYTHONHASHSEED="0"),
+        ProcessPoolExecutor(1, get_context("spawn")) as pool,
+    ):
+        return pool.submit(function, build, size).result()
+
+
+def report(build: Build, sizes: Sequence[int]) -> None:
+    columns = "".join(f"{name:>12}" for name in (*Run._fields, "megabytes"))
+    print(f"{build.__name__}\n{'':6}{columns}", flush=True)
+    rounds = [[in_new_process(timed, build, size) for size in sizes] for _ in range(ROUNDS)]
+    runs = [Run(*map(statistics.median, zip(*each))) for each in zip(*rounds)]
+    peaks = [in_new_process(traced, build, size) for size in sizes]
+    for size, run, peak in zip(sizes, runs, peaks):
+        print(f"{size:6}" + "".join(f"{round(value, 2):12}" for value in (*run, peak)))
+    small, *_, large = runs
+    slower = (large.saturation + large.extraction) / (small.saturation + small.extraction)
+    # A cost that every run pays lowers those ratios, but not these slopes.
+    slopes = (
+        f"{1000 * (high - low) / (b.ops - a.ops):.1f} kB"
+        for (a, low), (b, high) in pairwise(zip(runs, peaks))
+    )
+    print(
+        f"{large.ops / small.ops:.1f}x the ops: {slower:.1f}x the time, "
+        f"{peaks[-1] / peaks[0]:.1f}x the memory. Each further op takes {', then '.join(slopes)}\n",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":
-    main()
+    report(elementwise_chain, [400, 1600, 4000])
+    report(feed_forward_stack, [2, 8, 24])
+    report(transformer, [2, 8, 24])

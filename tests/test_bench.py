@@ -62,9 +62,8 @@ def bench(capsys, command):
 def test_a_run_checks_and_times_everyone_and_a_wrong_peer_does_not_count(tiny, capsys):
     pytest.importorskip("jax")
     pytest.importorskip("iree.runtime")
-    status, report, entries = bench(
-        capsys, "tiny.mlir --twins twins.py --only eqsat:strict,numpy,xla,iree:O3 --rounds 2"
-    )
+    chosen = "--only eqsat:strict,numpy,xla,iree:O3 --skip xla:constants,xla:arguments"
+    status, report, entries = bench(capsys, f"tiny.mlir --twins twins.py {chosen} --rounds 2")
     assert status == 0
     assert {name: (e["status"], len(e["seconds"])) for name, e in entries.items()} == {
         "eqsat:strict": ("ok", 2),
@@ -84,6 +83,44 @@ def test_a_torch_twin_runs_eagerly_and_in_onnx_runtime(tiny, capsys):
         pytest.importorskip(module)
     _, _, entries = bench(capsys, "tiny.mlir --twins twins.py --only torch,onnxruntime --rounds 0")
     assert [e["status"] for e in entries.values()] == ["ok", "ok"]
+
+
+IMAGE_TWINS = """
+def model(w):
+    import torch
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = torch.nn.GroupNorm(2, 4)
+            self.norm.weight.data, self.norm.bias.data = w[:4, 0], w[4:, 0]
+            self.register_buffer("shift", w[0, :1], persistent=False)
+
+        def forward(self, x):
+            image = self.norm(x.reshape(1, 4, 2, 4))
+            large = torch.nn.functional.interpolate(image, scale_factor=(2, 3)) + self.shift
+            return large * torch.tensor([1.0, 2.0, 3.0, 4.0])[:, None] + x.var(1, True, True)
+
+    return Model()
+
+TORCH = {"tiny": model}
+"""
+
+
+def test_a_torch_twin_runs_in_xla_and_is_exported_once(tiny, capsys):
+    for module in ("jax", "torch_mlir"):
+        pytest.importorskip(module)
+    torch = pytest.importorskip("torch")
+    Path("twins.py").write_text(IMAGE_TWINS)
+    ((_, build),) = find_cases([Path("tiny.mlir")], [Path("twins.py")])
+    x, w = map(torch.from_numpy, (case := build()).args)
+    np.save("tiny.expected.npy", case.twin("TORCH")(w)(x).detach())
+    command = "tiny.mlir --twins twins.py --only xla --rounds 0 --peer-cache peers"
+    _, _, entries = bench(capsys, command)
+    assert {name: (e["status"], e["note"]) for name, e in entries.items()} == dict.fromkeys(
+        ["xla:constants", "xla:arguments"], ("ok", "")
+    )
+    assert len(list(Path("peers").glob("*.npz"))) == 1
 
 
 def test_an_onnx_file_runs_beside_onnx_runtime(tiny, capsys):
@@ -233,3 +270,27 @@ def test_the_small_numpy_twins_agree_with_their_programs(examples, name):
     ((_, build),) = find_cases([examples / f"{name}.mlir"], [BENCHMARKS / "twins.py"])
     case = build()
     assert verdict([case.twin("NUMPY")(*case.args)], case, exact=True) == ("ok", "")
+
+
+def test_compile_time_checks_the_first_result_and_leaves_the_cache_alone(tiny, capsys, monkeypatch):
+    compile_time = run_file(BENCHMARKS / "compile_time.py")["main"]
+    ((_, build),) = find_cases([Path("tiny.mlir")], [])
+    x, w = build().args
+    np.save("tiny.expected.npy", x @ w)
+    monkeypatch.setenv("EQSAT_CACHE_DIR", str(tiny / "cache"))
+    compile_time(["tiny.mlir", "--rounds", "1"])
+    _, model, total = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert (model[0], total) == ("tiny", ["sum", model[1], model[5], model[9]])
+    assert not (tiny / "cache").exists()
+    np.save("tiny.expected.npy", x @ w + 1)
+    with pytest.raises(SystemExit):
+        compile_time(["tiny.mlir", "--rounds", "1"])
+    assert "result for tiny.mlir is wrong" in capsys.readouterr().err
+
+
+def test_scaling_counts_the_peak_and_nothing_that_was_held_before():
+    pytest.importorskip("memray")
+    peak_megabytes = run_file(BENCHMARKS / "scaling.py")["peak_megabytes"]
+    held = np.ones(20_000_000, np.uint8)
+    peak = peak_megabytes(lambda: [held[:n].copy().sum() for n in (3_000_000, 5_000_000, 10)])
+    assert peak == pytest.approx(5, abs=0.2)

@@ -18,11 +18,19 @@ from typing import Any
 import numpy as np
 
 import eqsat
+from eqsat.benchmark import stablehlo
 from eqsat.benchmark.artefacts import Artefacts, Compilation, Stopwatch
 from eqsat.benchmark.cases import Case
 from eqsat.compare import as_tuple
 from eqsat.errors import Error
 from eqsat.ir.types import Array
+
+IREE_FOR_HOST = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-input-demote-f64-to-f32=false",
+)
 
 
 @dataclass(frozen=True)
@@ -102,11 +110,16 @@ def _numpy(case: Case, conditions: Conditions) -> Prepared:
     return Prepared(call, as_tuple(call()))
 
 
-def _xla(case: Case, conditions: Conditions) -> Prepared:
+def _jax() -> Any:
     import jax
 
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
+    return jax
+
+
+def _xla(case: Case, conditions: Conditions) -> Prepared:
+    jax = _jax()
     if "JAX" in case.twins:
         function = case.twin("JAX")
     else:
@@ -134,16 +147,23 @@ def _xla(case: Case, conditions: Conditions) -> Prepared:
     )
 
 
+def _xla_from_torch(case: Case, conditions: Conditions, *, frozen: bool) -> Prepared:
+    key = [*_twin_key(case), "stablehlo", version("torch-mlir")]
+    path, _ = conditions.artefacts.file(
+        key, ".npz", lambda: stablehlo.export(*_torch_twin(case, conditions))
+    )
+    text, weights = stablehlo.read(path)
+    args, constants = (case.inputs, weights) if frozen else (case.inputs + weights, [])
+    _jax()
+    watch = Stopwatch()
+    call = stablehlo.compile_call(text, args, constants)
+    return Prepared(call, as_tuple(tuple(call())), watch.read())
+
+
 def _iree(flags: Sequence[str], case: Case, conditions: Conditions) -> Prepared:
     from iree import runtime
 
-    flags = [
-        "--iree-hal-target-device=local",
-        "--iree-hal-local-target-device-backends=llvm-cpu",
-        "--iree-llvmcpu-target-cpu=host",
-        "--iree-input-demote-f64-to-f32=false",
-        *flags,
-    ]
+    flags = [*IREE_FOR_HOST, *flags]
     key = [case.digest, version("iree-base-compiler"), *flags]
     path, compilation = conditions.artefacts.file(key, ".vmfb", partial(_iree_compile, case, flags))
     runtime.flags.parse_flags(f"--task_topology_cpu_ids={','.join(map(str, conditions.cpus))}")
@@ -197,6 +217,10 @@ def _torch_twin(case: Case, conditions: Conditions) -> tuple[Any, list[Any]]:
     return module.eval(), [torch.from_numpy(x) for x in case.inputs]
 
 
+def _twin_key(case: Case) -> list[str]:
+    return [case.digest, case.twins["TORCH"].read_text(), version("torch")]
+
+
 def _eager(case: Case, conditions: Conditions) -> Prepared:
     import torch
 
@@ -225,8 +249,8 @@ def _onnxruntime(case: Case, conditions: Conditions) -> Prepared:
 
     path, args = case.path, case.args
     if case.kind != "onnx":
-        key = [case.digest, case.twins["TORCH"].read_text(), version("torch")]
-        path, _ = conditions.artefacts.file(key, ".onnx", partial(_export, case, conditions))
+        export = partial(_export_onnx, case, conditions)
+        path, _ = conditions.artefacts.file(_twin_key(case), ".onnx", export)
         args = case.inputs
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(conditions.cpus)
@@ -239,7 +263,7 @@ def _onnxruntime(case: Case, conditions: Conditions) -> Prepared:
     return Prepared(call, tuple(call()), watch.read())
 
 
-def _export(case: Case, conditions: Conditions) -> bytes:
+def _export_onnx(case: Case, conditions: Conditions) -> bytes:
     import torch
 
     module, inputs = _torch_twin(case, conditions)
@@ -249,6 +273,7 @@ def _export(case: Case, conditions: Conditions) -> bytes:
 
 
 _ANY = ("mlir", "onnx", "function")
+_TORCH_TO_XLA = ("jax", "torch", "torch-mlir")
 _IREE_SETTINGS = {
     "default": [],
     "O3": ["--iree-opt-level=O3"],
@@ -260,6 +285,8 @@ CONTESTANTS = (
     Contestant("eqsat:no-rules", partial(_eqsat, "none", "strict"), _ANY),
     Contestant("numpy", _numpy, ("NUMPY", "function"), ("numpy",)),
     Contestant("xla", _xla, ("JAX", "function"), ("jax",)),
+    Contestant("xla:constants", partial(_xla_from_torch, frozen=True), ("TORCH",), _TORCH_TO_XLA),
+    Contestant("xla:arguments", partial(_xla_from_torch, frozen=False), ("TORCH",), _TORCH_TO_XLA),
     *(
         Contestant(f"iree:{name}", partial(_iree, flags), ("mlir", "onnx"), ("iree-base-runtime",))
         for name, flags in _IREE_SETTINGS.items()

@@ -62,7 +62,7 @@ class Referee:
         self.results.races.append(race)
         for contestant in contestants:
             if not contestant.keeps_process:
-                self._processes.pop(contestant.name).close()
+                self._processes.pop(contestant.name).close(_EXIT_SECONDS)
 
     def _is_installed(self, contestant: Contestant) -> bool:
         found = versions(contestant.packages)

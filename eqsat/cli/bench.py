@@ -39,8 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LIST",
         type=_names,
         default=[],
-        help="from eqsat (or eqsat:strict, eqsat:fast, eqsat:no-rules), numpy, xla, iree (or "
-        "iree:default, iree:O3, iree:data-tiling), onnxruntime, torch and inductor",
+        help="from eqsat (or eqsat:strict, eqsat:fast, eqsat:no-rules), numpy, xla (or "
+        "xla:constants, xla:arguments), iree (or iree:default, iree:O3, iree:data-tiling), "
+        "onnxruntime, torch and inductor",
     )
     add("--skip", metavar="LIST", type=_names, default=[], help="contestants to leave out")
     add("--rounds", metavar="N", type=int, default=7, help="default 7; 0 only compiles and checks")
