@@ -9,13 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType
-from typing import Any
 
 from eqsat.checking import raw
 from eqsat.checking.counterexample import Counterexample
 from eqsat.checking.draws import Draws, Record, shrink, vary
 from eqsat.checking.equality import Equation, Inconclusive
-from eqsat.checking.instances import Instance, draw_instance
+from eqsat.checking.instances import Instance, Instances
 from eqsat.checking.samples import EVERY_KIND, FINITE, samples
 from eqsat.errors import Error
 from eqsat.ir.tensor import Tensor
@@ -68,16 +67,15 @@ def check_rule(rule: Rule, *, instances: int = DEFAULT_INSTANCES, seed: int = 0)
 def searches(rule: Rule, seed: int) -> list[Search]:
     if isinstance(rule, RawRule):
         return [
-            Search(rule, left, partial(raw.rewrite, rule), rule.place, [], seed)
+            Search(rule, Instances(left), partial(raw.rewrite, rule), rule.place, seed)
             for left in raw.left_sides(rule)
         ]
     return [
         Search(
             rule,
-            case.patterns,
+            Instances(case.patterns, sorted(_numbers_in(case.function.__code__, case))),
             partial(rule.apply, case),
             case.place,
-            sorted(_numbers_in(case.function.__code__, case)),
             seed,
         )
         for case in rule.cases
@@ -98,16 +96,15 @@ class Search:
     """Draws instances at random, and varies those that got further through the rule's guards."""
 
     rule: Rule
-    patterns: tuple[Any, ...]
+    instances: Instances
     rewrite: Callable[[tuple[Tensor, ...]], tuple[Tensor, ...]]
     place: str
-    numbers: Sequence[float]
     seed: int
     declined: Counter[str] = field(default_factory=Counter)
 
     def trial(self, preset: Record, rng: random.Random | None) -> Trial | None:
         draws = Draws(preset, rng)
-        instance = draw_instance(self.patterns, draws, self.numbers)
+        instance = self.instances.draw(draws)
         if instance is None:
             return None
         outcome: tuple[Tensor, ...] | str | Error

@@ -58,9 +58,10 @@ class Equation:
     def difference(self, inputs: Mapping[Tensor, Array], sizes: Sizes) -> str | None:
         """How the sides differ on these values, if they do. Raises `Inconclusive`."""
         try:
-            expected = evaluate(self.before, inputs, sizes)
+            values = evaluate([*self.before, *self._rounded], inputs, sizes)
         except ProgramError:
             raise Inconclusive from None
+        expected, terms = values[: len(self.before)], values[len(self.before) :]
         try:
             actual = evaluate(self.after, inputs, sizes)
         except (ProgramError, ValueError, IndexError, KeyError) as error:
@@ -70,8 +71,8 @@ class Equation:
                 return f"the result has shape {new.shape}, not {old.shape}"
             with np.errstate(all="ignore"):
                 wrong = _different_bits(old, new)
-                if wrong.any() and DType.of(old.dtype).is_float and (self.fast or self.has_sums):
-                    wrong &= self._beyond_rounding(old, new, inputs, sizes)
+                if wrong.any() and DType.of(old.dtype).is_float and terms:
+                    wrong &= self._beyond_rounding(old, new, terms)
             if wrong.any():
                 at = tuple(int(k) for k in np.argwhere(wrong)[0])
                 return f"element {list(at)} is {new[at]!s}, but should be {old[at]!s}"
@@ -83,12 +84,15 @@ class Equation:
     def _is_always_empty(self) -> bool:
         return any(0 in x.shape for x in self.before)
 
-    def _beyond_rounding(
-        self, old: Array, new: Array, inputs: Mapping[Tensor, Array], sizes: Sizes
-    ) -> Array:
+    @cached_property
+    def _rounded(self) -> list[Tensor]:
+        """The floats on the left side, where the right side may round in another way."""
+        may_differ = self.fast or self.has_sums
+        return [x for x in walk(self.before) if x.dtype.is_float and may_differ]
+
+    def _beyond_rounding(self, old: Array, new: Array, terms: Sequence[Array]) -> Array:
         # A small result may be the difference of large terms, whose errors it keeps.
-        floats = [x for x in walk(self.before) if x.dtype.is_float]
-        scale = max(_largest(value) for value in evaluate(floats, inputs, sizes))
+        scale = max(map(_largest, terms))
         a: Array = old.astype(np.float64)
         b: Array = new.astype(np.float64)
         if DType.f16 in self.float_types and scale > _LARGE_FOR_F16:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import islice
 
 from eqsat.checking.checker import searches
 from eqsat.errors import Error
@@ -26,7 +25,7 @@ def export(rules: Sequence[Rule]) -> str:
         for rule in rules
         if rule.cases
         for search in searches(rule, 0)
-        for trial in islice(search.firings(_INSTANCES), _INSTANCES)
+        for trial in search.firings(_INSTANCES)
     ]
     for trial in trials:
         if isinstance(trial.outcome, Error):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
 from math import prod
 from typing import Any, cast
 
 from eqsat.checking.bodies import DTYPES
-from eqsat.checking.drafts import DRAFTS, Drafter
+from eqsat.checking.drafter import Drafter
+from eqsat.checking.drafts import DRAFTS
 from eqsat.checking.draws import Draws
 from eqsat.checking.extents import Extents
 from eqsat.errors import IllTyped
@@ -32,7 +35,7 @@ class Instance:
     sizes: dict[str, int]
     """The value of each dynamic size."""
 
-    @property
+    @cached_property
     def work(self) -> int:
         """Roughly how long an evaluation takes, in elements touched."""
         return sum(sizes.evaluate(_work(x), self.sizes) for x in walk(self.roots))
@@ -44,16 +47,26 @@ def _work(x: Tensor) -> sizes.Size:
     return x.type.size + (sizes.product(x.extents) // 30 if isinstance(x, Contract) else 0)
 
 
-def draw_instance(roots: Sequence[Any], draws: Draws, numbers: Sequence[float]) -> Instance | None:
-    """Tensors that match the patterns, unless the choices turn out not to fit together."""
-    builder = _Builder(draws, numbers)
-    try:
-        tensors = tuple(builder.root(pattern, k) for k, pattern in enumerate(roots))
-    except IllTyped:
-        return None
-    if next(patterns.match(tuple(roots), tensors, {}), None) is None:
-        return None
-    return Instance(tensors, builder.extents.values)
+class Instances:
+    """Draws instances of a rule's patterns. `numbers` are more extents and literals to try."""
+
+    def __init__(self, roots: Sequence[Any], numbers: Sequence[float] = ()) -> None:
+        self._roots, self._numbers = tuple(roots), numbers
+        self._have_iotas = [
+            any(isinstance(p, OpPattern) and p.op is Iota for p in patterns.parts(root))
+            for root in roots
+        ]
+
+    def draw(self, draws: Draws) -> Instance | None:
+        """Tensors that match the patterns, unless the choices turn out not to fit together."""
+        builder = _Builder(draws, self._numbers)
+        try:
+            tensors = tuple(map(builder.root, count(), self._roots, self._have_iotas))
+        except IllTyped:
+            return None
+        if next(patterns.match(self._roots, tensors, {}), None) is None:
+            return None
+        return Instance(tensors, builder.extents.values)
 
 
 class _Builder:
@@ -66,13 +79,13 @@ class _Builder:
         self.first_scope: dict[type[Tensor], str] = {}
         self.unnamed = 0
 
-    def root(self, pattern: Any, number: int) -> Tensor:
+    def root(self, number: int, pattern: Any, has_iota: bool) -> Tensor:
         draws = self.draws.within(f"type{number}", "type0" if number else None)
         ranks = _RANKS[:-1] if self.extents.scale == "roomy" else _RANKS
         shape = self.extents.shape(draws, draws.pick("rank", ranks))
         dtype = draws.pick("dtype", DTYPES)
-        if any(isinstance(p, OpPattern) and p.op is Iota for p in patterns.parts(pattern)):
-            dtype = DType.index if draws.chance("index", 0.5) else dtype
+        if has_iota and draws.chance("index", 0.5):
+            dtype = DType.index
         return self.tensor(pattern, Hole(0, TensorType(shape, dtype)), _Place(f"root{number}"))
 
     def tensor(self, pattern: Any, wanted: Tensor, place: _Place) -> Tensor:

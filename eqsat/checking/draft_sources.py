@@ -1,0 +1,55 @@
+"""Drafts of the ops that have no operands."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from eqsat.checking.draft_views import draw_index
+from eqsat.checking.drafter import Drafter
+from eqsat.errors import IllTyped
+from eqsat.ir.attributes import IndexMap
+from eqsat.ir.sources import Constant, Data, Empty, Fill, Global, Iota, Parameter, fill
+from eqsat.ir.tensor import Tensor, concrete
+
+
+def draft_fill(d: Drafter) -> Tensor:
+    value = d.attribute("value", lambda: d.bodies.literal(d.dtype))
+    if d.below and "value" not in d.given:
+        return fill(value.detail % d.below, d.dtype, d.shape)
+    return Fill(value, d.shape)
+
+
+def draft_iota(d: Drafter) -> Tensor:
+    index = draw_index(d) % d.below if d.below else draw_index(d)
+    return Iota(d.given.get("mapping") or IndexMap(d.shape, (index,)))
+
+
+def draft_constant(d: Drafter) -> Tensor:
+    if not d.wanted.type.is_static or d.extents.value(d.wanted.type.size) > 1 << 16:
+        raise IllTyped("a constant is static and small")
+    shape, kind = concrete(d.shape, {}), d.pick("elements", ["count", "any", "pattern"])
+    rng = np.random.default_rng(d.pick("seed", range(64)))
+    if isinstance(d.wanted, Iota) and not d.chance("irregular", 0.2):
+        array = d.wanted.evaluate({})
+    elif kind == "pattern":
+        array = draft_iota(d).evaluate({})
+    elif kind == "count":
+        array = np.arange(1, 1 + np.prod(shape, dtype=int)).reshape(shape)
+    else:
+        array = rng.normal(size=shape) if d.dtype.is_float else rng.integers(-4, 9, shape)
+    array = np.asarray(array % d.below if d.below else array).astype(d.dtype.numpy)
+    return Constant(Data(array, d.dtype), d.shape)
+
+
+def draft_empty(d: Drafter) -> Tensor:
+    return Empty(d.wanted.type)
+
+
+def draft_parameter(d: Drafter) -> Tensor:
+    return Parameter(f"p{len(d.earlier)}", d.wanted.type)
+
+
+def draft_global(d: Drafter) -> Tensor:
+    private = d.attribute("retypable", lambda: not d.chance("public", 0.2))
+    mutable = d.attribute("mutable", lambda: d.chance("mutable", 0.3))
+    return Global(f"g{len(d.earlier)}", d.wanted.type, private, mutable)
