@@ -181,6 +181,34 @@ def test_writes_reach_the_views_that_they_reach_in_numpy(source, compiled):
     check(scope["f"], *ARGS.values(), compiled=compiled)
 
 
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: np.einsum("ii", x[:1]), "unequal axes"),
+        (lambda x: np.concatenate([x, x], dtype=int), "cannot cast float32 to int64"),
+        (lambda x: np.select([x], [x]), "conditions of bools"),
+    ],
+)
+def test_what_numpy_refuses_gives_no_answer(function, message):
+    with pytest.raises((TypeError, ValueError)):
+        function(X)
+    with pytest.raises(eqsat.Error, match=message):
+        eqsat.jit(function).trace(X)
+
+
+def test_an_average_takes_a_numpy_integer_for_its_axis():
+    check(lambda x: np.average(x, np.int64(0), [1, 2, 3, 4]), X)
+
+
+def test_padding_no_axes_still_copies():
+    def padded(x):
+        y = x.copy()
+        np.pad(y, 1, "edge")[...] = 7
+        return y
+
+    check(padded, np.array(2.0))
+
+
 def test_scipys_ufuncs():
     special = pytest.importorskip("scipy.special")
     check(lambda x: (special.erf(x), special.erfc(x), special.expit(x)), awkward("f4"))

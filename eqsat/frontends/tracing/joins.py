@@ -25,6 +25,9 @@ def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Tra
     if len({(x.ndim, omit(x.shape, [axis])) for x in xs}) > 1:
         raise Refused(f"cannot join shapes {[x.shape for x in xs]} along axis {axis}")
     dtype = common_type(*xs) if dtype is None else dtype
+    for x in xs:
+        if not np.can_cast(x.dtype, dtype, "same_kind"):
+            raise Refused(f"cannot cast {x.dtype} to {np.dtype(dtype)} in a join. Use astype")
     pieces = [x for x in xs if x.shape[axis]] or xs[:1]
     return Traced(Concat(tuple(tensor_of(x, dtype) for x in pieces), axis), dtype)
 
@@ -110,6 +113,8 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
             f"np.pad cannot be traced with mode {mode!r}. Use constant, edge, reflect, symmetric "
             "or wrap, or build the border with np.concatenate"
         )
+    if not array.ndim:
+        return np.copy(array)
     if mode == "constant" and not np.ndim(constant_values):
         padding = Padding(*map(tuple, widths.T.tolist()))
         border = tensor_of(constant_values, array.dtype)

@@ -112,6 +112,9 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     if len(terms) != len(xs):
         raise Refused(f"{subscripts!r} has {len(terms)} operands, but {len(xs)} are given")
     inputs = [_labels(term, x.ndim) for term, x in zip(terms, xs)]
+    for term, labels, x in zip(terms, inputs, xs):
+        if len(set(zip(labels, x.shape))) != len(set(labels)):
+            raise Refused(f"the subscripts {term!r} repeat over unequal axes of shape {x.shape}")
     uses = Counter(label for labels in inputs for label in labels)
     if not arrow:
         right = "..." + "".join(sorted(k for k in uses if isinstance(k, str) and uses[k] == 1))

@@ -158,9 +158,9 @@ def _weighted_mean(a: Any, axis: Any = None, weights: Any = None, *, keepdims: b
     a, weights = lift(a), lift(weights)
     dtype = np.result_type(a.dtype, weights.dtype, *["f8"] * (a.dtype.kind in "biu"))
     if weights.shape != a.shape:
-        if not isinstance(axis, int) or weights.shape != (a.shape[axis],):
+        if not isinstance(axis, int | np.integer) or weights.shape != (a.shape[axis],):
             raise Refused(f"weights of shape {weights.shape} do not fit axis {axis} of {a.shape}")
-        weights = weights.reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
+        weights = weights.reshape(-1, *[1] * (a.ndim - 1 - int(axis) % a.ndim))
     weights = np.broadcast_to(weights.astype(dtype), a.shape)
     return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 

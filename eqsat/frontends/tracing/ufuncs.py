@@ -84,6 +84,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     dtype = common_type(*map(operand, choicelist), result)
     result = Traced(tensor_of(result, dtype), dtype)
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        if lift(condition).dtype != BOOL:
+            raise Refused(f"np.select takes conditions of bools, not {lift(condition).dtype}")
         result = where(condition, choice, result)
     return result
 
