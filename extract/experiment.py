@@ -237,6 +237,10 @@ def load_case(path: str, *, bind_weights: bool = False) -> tuple[eqsat.Program, 
     arguments = example_arguments(program, *specs)
     if bind_weights and specs:
         first = json.loads(Path(specs[0]).read_bytes()).get("weights_from", len(arguments))
+        if not isinstance(first, int) or not 0 <= first <= len(arguments):
+            raise eqsat.Error(
+                f"{specs[0]}: weights_from must be from 0 to {len(arguments)}, not {first!r}"
+            )
         return program.bind(dict(enumerate(arguments[first:], first))), arguments[:first]
     return program, arguments
 

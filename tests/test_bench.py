@@ -228,6 +228,12 @@ def test_ratios_use_the_fastest_right_setting_and_the_rate_that_binds(results):
     assert "iree:default, wrong: out0 differs" in text
 
 
+def test_a_plan_of_dynamic_size_is_held_to_the_bytes_of_its_data():
+    entry = Entry("eqsat:fast", "ok", plan={"written_flops": 0, "bytes_moved": None})
+    race = Race("dynamic", [entry], data_bytes=400, copy_rate=100.0, matmul_rate=1000.0)
+    assert race.limit() == (4.0, "copy")
+
+
 def test_saved_runs_are_shown_together_and_plotted(results, tiny, capsys):
     pytest.importorskip("matplotlib")
     for name, race in zip("ab", results.races):

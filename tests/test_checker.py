@@ -205,3 +205,9 @@ def test_run_check_blames_no_rule_for_a_wrong_back_end(sliced_exp, monkeypatch, 
     monkeypatch.setattr("eqsat.Result.compile", lambda *_, **__: lambda x: np.zeros(4, "f4"))
     assert main(sliced_exp) == 1
     assert "No rule is to blame" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("tolerance", ["-1", "nan"])
+def test_run_check_refuses_a_tolerance_that_nothing_can_meet(sliced_exp, tolerance, capsys):
+    assert main([*sliced_exp, "--tolerance", tolerance]) == 2
+    assert "--tolerance must be 0 or more" in capsys.readouterr().err

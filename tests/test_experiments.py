@@ -1,8 +1,10 @@
 """`eqsat experiment`, and the Python calls behind it."""
 
 import csv
+import json
 import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -109,3 +111,11 @@ def test_a_sweep_on_a_dask_cluster(cells, tmp_path):
 def test_a_sweep_in_which_nothing_works_is_an_error(tmp_path, capsys):
     assert main(["experiment", str(tmp_path / "missing.mlir")]) == 2
     assert "missing.mlir" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("first", [-1, 3, "1"])
+def test_weights_from_must_be_the_position_of_an_argument(examples, program, first):
+    spec = json.loads((examples / "dynamic_unit_dim.json").read_text())
+    Path(program).with_suffix(".json").write_text(json.dumps(spec | {"weights_from": first}))
+    with pytest.raises(eqsat.Error, match="weights_from must be from 0 to 2"):
+        experiment.load_case(program, bind_weights=True)

@@ -85,7 +85,8 @@ class Race:
         if not (flops and self.copy_rate and self.matmul_rate):
             return None
         # A program may need only a part of its arguments.
-        moved = min([self.data_bytes, *(plan["bytes_moved"] or 0 for plan in plans)])
+        known = [n for plan in plans if (n := plan["bytes_moved"]) is not None]
+        moved = min([self.data_bytes, *known])
         return max((moved / self.copy_rate, "copy"), (max(flops) / self.matmul_rate, "matmul"))
 
     def share(self, entry: Entry) -> float | None:

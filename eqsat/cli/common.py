@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 import eqsat
+from eqsat.files import write_atomically
 
 if TYPE_CHECKING:
     from eqsat.rewrite.rule import Rule
@@ -67,3 +68,20 @@ def optimize(program: eqsat.Program, options: argparse.Namespace) -> eqsat.Resul
         time_limit=options.time_limit,
         node_limit=options.node_limit,
     )
+
+
+def saturate(options: argparse.Namespace) -> eqsat.EGraph:
+    return eqsat.saturate(
+        load(options),
+        rules(options),
+        options.numerics,
+        time_limit=options.time_limit,
+        node_limit=options.node_limit,
+    )
+
+
+def write(output: str | None, text: str) -> None:
+    if output is None or output == "-":
+        print(text, end="")
+    else:
+        write_atomically(output, text)

@@ -4,7 +4,6 @@ import argparse
 
 import eqsat
 from eqsat.cli import common
-from eqsat.cli.saturate import saturated, write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,13 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     result = _chosen(options) if options.choices else common.optimize(common.load(options), options)
-    write(options.output, result.program.to_mlir())
+    common.write(options.output, result.program.to_mlir())
     return 0
 
 
 def _chosen(options: argparse.Namespace) -> "eqsat.Result":
     from eqsat.selection.pricing import serialize
 
-    egraph = saturated(options)
+    egraph = common.saturate(options)
     answer = serialize(egraph, options.cost).read_choices(options.choices)
     return eqsat.extract(egraph, options.cost, lambda problem, time_limit: answer, fallback=False)

@@ -28,6 +28,8 @@ def run(options: argparse.Namespace) -> int:
     from eqsat.inputs import draw_inputs, read_inputs
     from eqsat.report import quantity
 
+    if options.tolerance is not None and not options.tolerance >= 0:
+        raise eqsat.Error(f"--tolerance must be 0 or more, not {options.tolerance}")
     program = common.load(options)
     args = read_inputs(options.inputs, program) if options.inputs else draw_inputs(program.entry)
     result = common.optimize(program, options)
