@@ -40,7 +40,7 @@ with open(output, "wb") as file:
 def eqsat_seconds(case: Case, inputs: Sequence[Path]) -> float:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "results")
-        command = [sys.executable, "-c", FIRST_RESULT, case.path, output, *inputs]
+        command = [sys.executable, "-c", FIRST_RESULT, *map(str, [case.path, output, *inputs])]
         environment = os.environ | {"EQSAT_CACHE_DIR": str(Path(folder, "cache"))}
         started = time.perf_counter()
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:

@@ -21,6 +21,7 @@ import numpy as np
 import eqsat
 from eqsat.dsl import *  # noqa: F403
 from eqsat.ir.program import Function, Port, Program
+from eqsat.ir.sizes import Size
 from eqsat.ir.tensor import walk
 
 # ruff: noqa: F405
@@ -30,7 +31,7 @@ T = TypeVar("T")
 Build = Callable[[int], Program]
 
 
-def given(name: str, *shape: int) -> Tensor:
+def given(name: str, *shape: Size) -> Tensor:
     return Parameter(f"main/{name}", TensorType(shape, DType.f32))
 
 
