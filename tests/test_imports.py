@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    ["errors"],
+    ["errors", "lifetime"],
     ["files", "plugins"],
     ["cache", "ir"],
     ["compare", "inputs", "mlir", "planner", "rewrite"],

@@ -22,6 +22,7 @@ from eqsat.dsl import (
     sizes,
 )
 from eqsat.ir.program import Function, Port, Program
+from eqsat.planner import layout, sweep
 
 
 @pytest.fixture(params=[128, 256, 512])
@@ -119,3 +120,13 @@ def test_the_last_columns_of_a_padded_factor_read_nothing_past_its_end(any_width
 
     padded = np.pad(x, [(1, 1), (2, 1), (0, 0)], constant_values=1).astype(np.float64)
     check(optimized(build, arrays), [fenced(x, True), w], np.einsum("bca,cb->a", padded, w))
+
+
+def test_the_partial_results_of_a_split_reduction_can_be_swept(monkeypatch):
+    monkeypatch.setattr(layout, "_FAR", 8)
+    monkeypatch.setattr(layout, "_BEYOND_CACHE", 64)
+    monkeypatch.setattr(sweep, "_RUN_BYTES", 32)
+    [x] = arrays = draw((4001, 28))
+    result = optimized(lambda x: reduce("addf", x, (0,), fill(0, F32, (28,))), arrays)
+    assert [bool(kernel.scratch) for kernel in result.plan.kernels] == [False, True]
+    check(result, arrays, x.sum(0, dtype=np.float64))

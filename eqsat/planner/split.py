@@ -39,7 +39,7 @@ def split_reductions(nest: Nest) -> list[Nest]:
         length = -(-extent(outer) // _PARTS)
         if not isinstance(outer.extent, int):
             length = max(1, _LONG_FOLD // max(1, points(inner + lanes)))
-        part, value = in_parts(fold, length, inner)
+        part, value = in_parts(fold, "part", length, inner)
         order = (part, *kept, *lanes)
         access = nests.temporary(order, fold.dtype)
         vector = (
@@ -58,10 +58,12 @@ def combining_op(fold: Scalar) -> str:
     return typed_op("add", fold.dtype) if combiner == "dot" else combiner
 
 
-def in_parts(fold: Scalar, length: int, inner: Sequence[Symbol] = ()) -> tuple[Symbol, Scalar]:
+def in_parts(
+    fold: Scalar, name: str, length: int, inner: Sequence[Symbol] = ()
+) -> tuple[Symbol, Scalar]:
     """A loop over runs of the fold's first loop, and the fold over one run and `inner`."""
     outer = fold.detail.loops[0]
-    part = sizes.loop("part", sizes.ceildiv(outer.extent, length))
+    part = sizes.loop(name, sizes.ceildiv(outer.extent, length))
     within = sizes.loop(outer.name, sizes.minimum(length, outer.extent - part.expr * length))
     start = scalar.const(neutral(combining_op(fold), fold.dtype), fold.dtype)
     started = scalar.node("fold", (start, *fold.args[1:]), fold.dtype, fold.detail)

@@ -54,7 +54,7 @@ def swept_by_rows(nest: Nest) -> Sweep | None:
     # Long runs prefetch best, but there must be cells to share.
     cells = max(-(-extent(column) // run), -(-4 // points(batch)))
     block = -(-extent(column) // cells // 64) * 64
-    part, partial = in_parts(fold, 16 if rows else 8)
+    part, partial = in_parts(fold, "stripe", 16 if rows else 8)
     is_long = extent(part) > _EXACT_PARTS and fold.dtype is DType.f32
     op = combining_op(fold)
     dtype = DType.f64 if is_long and op == "addf" else fold.dtype
