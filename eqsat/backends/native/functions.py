@@ -13,6 +13,7 @@ from functools import cache, lru_cache, reduce
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial.chebyshev import chebpts1
 
 from eqsat.ir.scalar import Scalar, apply, const, convert
 from eqsat.ir.types import DType
@@ -135,21 +136,22 @@ def _tanh(x: Number) -> Number:
     return (grown / (grown + 2)).op("copysign", x)
 
 
-def _erf_ratio(square: float) -> float:
-    return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
-
-
-def _log_erfc(offset: float) -> float:
-    return math.log(math.erfc(offset + 1))
+@cache
+def _log_erfc_fit() -> tuple[float, ...]:
+    """`log(erfc(t)) / t + 1` up to 4, closest where an error would show most in `erf`."""
+    t = 2 + 2 * chebpts1(200)
+    erfc = np.vectorize(math.erfc)(t)
+    series = Polynomial.fit(t, np.log(erfc) / t + 1, 7, w=t * erfc / (1 - erfc) + 1e-7)
+    return tuple(map(float, series.convert().coef))
 
 
 def _erf(x: Number) -> Number:
-    near = (x * x).polynomial(_fit(_erf_ratio, 0, 1, 6)).op("fma", x, x)
+    """As `-expm1(log(erfc(x)))`, which needs no second formula near zero."""
     size = x.op("absf")
-    exponent = (size.unless(size.test("ogt", 4), 4) - 1).polynomial(_fit(_log_erfc, 0, 3, 8))
-    small, n = _reduced_exp(exponent)
-    far = (small + 1).op("negf").op("fma", x.power_of_two(n), 1).op("copysign", x)
-    return near.unless(size.test("oge", 1), far)
+    size = size.unless(size.test("ogt", 4), 4)
+    small, n = _reduced_exp(size.polynomial(_log_erfc_fit()).op("fma", size, size.op("negf")))
+    scale = x.power_of_two(n)
+    return small.op("fma", scale, scale - 1).op("copysign", x)
 
 
 def _log(x: Number) -> Number:
