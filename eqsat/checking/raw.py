@@ -15,13 +15,14 @@ from eqsat.rewrite.engine import Engine, Limits
 from eqsat.rewrite.patterns import ANY, OpPattern, Variable
 from eqsat.rewrite.queries import Table
 from eqsat.rewrite.rule import Declined, RawRule
+from eqsat.rewrite.store import Store
 
 
 def left_sides(rule: RawRule) -> list[tuple[OpPattern]]:
     """The first op that each `rewrite` or `rule` in the text matches."""
     Engine([rule], Limits()).load([])
     found: list[tuple[OpPattern]] = []
-    for command in bindings.EGraph().parse_program(rule.source):
+    for command in Store().parse(rule.source):
         candidates = (_pattern(expression) for expression in _matched(command))
         found += islice(((p,) for p in candidates if isinstance(p, OpPattern)), 1)
     if not found:

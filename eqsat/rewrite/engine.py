@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import base64
 import math
-import os
 import pickle
 import re
 import signal
@@ -19,32 +18,20 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from itertools import count
 from types import FrameType
 from typing import Any
 
-from egglog import bindings
-
 from eqsat.errors import Error
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor, walk
-from eqsat.lifetime import immortal
 from eqsat.rewrite.egraph import EGraph, RuleStatistics
 from eqsat.rewrite.freeze import Recipe, Row, freeze
 from eqsat.rewrite.patterns import Hole
-from eqsat.rewrite.queries import Query, Table, head_of, queries
+from eqsat.rewrite.queries import Query, Table, queries
 from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
+from eqsat.rewrite.store import Store
 
-_PRELUDE = """(sort Tensor)
-(constructor Input (i64) Tensor)
-(relation Label (String String))
-(relation Equal (Tensor Tensor))
-(ruleset apply)
-(ruleset merge)
-(rule ((Equal a b))
-  ((union a b))
-  :ruleset merge)"""
 # Each join and each union costs egglog time in proportion to the e-graph, however little is new.
 # So while a thin front of change crosses a large e-graph, unions wait and idle rules rest.
 _THIN_FRONT = 50
@@ -52,7 +39,6 @@ _THIN_FRONT = 50
 _IDLE_ITERATIONS = 8
 _BATCHES = 16
 """Matches that may pass the node limit are applied in batches of this fraction of the limit."""
-_COMMANDS_AT_ONCE = 50  # egglog 13 parses long texts in quadratic time.
 _HALT = "halt"
 # egglog goes on matching when a helper raises. Only an action that fails ends an iteration.
 _HALT_IF_ASKED = f'(let going (/ 1 (- 1 (count-matches recipe "{_HALT}"))))'
@@ -61,13 +47,6 @@ _SECONDS_TO_FINISH_A_NODE = 30e-6
 
 _running: dict[str, Engine] = {}
 _serials = count()
-_IMPORTED_BY = os.getpid()
-
-
-def new_egglog() -> bindings.EGraph:
-    """egglog 13 frees an e-graph through threads that a forked child lacks, and would hang."""
-    hangs = os.getpid() != _IMPORTED_BY and version("egglog").startswith("13.")
-    return immortal(bindings.EGraph()) if hangs else bindings.EGraph()
 
 
 def ask(question: str) -> str:
@@ -96,24 +75,16 @@ class Engine:
         self.started = time.monotonic()
         self.serial = str(next(_serials))
         self.lock = threading.Lock()
-        self.egglog = new_egglog()
-        self.source: list[str] = []
-        """The declarations and rules so far, as egglog."""
-        self.pending: list[str] = []
-        self.tables: dict[Table, None] = {}
         self.tables_compiled = 0
-        self.relations: set[str] = set()
-        self.heads: list[Tensor] = []
-        self.head_names: dict[Tensor, str] = {}
         self.queries: list[tuple[Rule, Case, Query]] = []
         self.compiled: set[tuple[Case, Query]] = set()
-        self.forms: dict[str, str] = {}
         self.recipes: list[Recipe] = []
         self.held: dict[int, dict[int, int]] = {}
         """For each batch that waits, the copy of each recipe that its matches were given."""
         self.answers: dict[str, tuple[RuleStatistics, int | str]] = {}
         self.statistics = {rule.name: RuleStatistics(isinstance(rule, RawRule)) for rule in rules}
         self.raw = [rule for rule in rules if isinstance(rule, RawRule)]
+        self.store = Store(self.raw)
         self.schedules: dict[tuple[Rule, ...], list[Any]] = {}
         self.last_fired = dict.fromkeys(self.statistics, 0)
         """The iteration in which each rule last fired."""
@@ -121,10 +92,9 @@ class Engine:
         """During an iteration the bound counts rows that may exist already, hence the slack."""
         self.growth: list[int] = []
         self.failure: BaseException | None = None
-        self.declare(_PRELUDE)
         self.declare_rulesets()
         self.apply, self.merge = (
-            self.parse(f"(run-schedule (run {s}))") for s in ("apply", "merge")
+            self.store.parse(f"(run-schedule (run {s}))") for s in ("apply", "merge")
         )
 
     def saturate(self, program: Program, numerics: str) -> EGraph:
@@ -132,10 +102,10 @@ class Engine:
         self.load(order)
         with self.answering():
             stop_reason = self.run()
-        self.egglog.run_program(*self.merge)
+        self.store.egglog.run_program(*self.merge)
         dropped = {copy for batch in self.held.values() for copy in batch.values()}
         classes, original, firings = freeze(
-            self.egglog, self.tables, self.heads, self.recipes, dropped, order
+            self.store.egglog, self.store.tables, self.store.heads, self.recipes, dropped, order
         )
         seconds = time.monotonic() - self.started
         return EGraph(
@@ -149,7 +119,7 @@ class Engine:
         self.compile_rules()
         with self.answering():
             self.match(self.schedule(self.rules))
-        return self.source
+        return self.store.source
 
     @contextmanager
     def answering(self) -> Iterator[None]:
@@ -178,28 +148,9 @@ class Engine:
             raise self.failure
 
     def load(self, order: list[Tensor]) -> None:
-        number = {x: k for k, x in enumerate(order)}
-        for x in order:
-            head, operands = self.head(x), "".join(f" (Input {number[y]})" for y in x.operands)
-            self.pending.append(
-                f'(union (Input {number[x]}) ({Table.of(x).name} "{head}"{operands}))'
-            )
-        for rule in self.raw:
-            self.load_raw(rule)
-        self.flush()
+        self.store.load(order)
         self.measure()
         self.growth.append(self.size_bound)
-
-    def load_raw(self, rule: RawRule) -> None:
-        for name in re.findall(r"\(\s*(\w+)", rule.source):
-            if table := Table.named(name):
-                self.table(table)
-        self.flush()
-        self.source.append(rule.source)
-        try:
-            self.execute(rule.source)
-        except bindings.EggSmolError as error:
-            raise Error(f"{rule.place}: rule {rule.name}: {error}") from None
 
     def run(self) -> str:
         while True:
@@ -216,9 +167,9 @@ class Engine:
     def declare_rulesets(self) -> None:
         """An empty ruleset for the match rules of each rule."""
         self.rulesets = {rule: f"match{self.slack}_{k}" for k, rule in enumerate(self.rules)}
-        self.declare(" ".join(f"(ruleset {name})" for name in self.rulesets.values()))
+        self.store.declare(" ".join(f"(ruleset {name})" for name in self.rulesets.values()))
         self.schedules, self.compiled, self.tables_compiled = {}, set(), 0
-        self.flush()
+        self.store.flush()
 
     def schedule(self, rules: Sequence[Rule]) -> list[Any]:
         """The commands that match these rules once, all against the same e-graph."""
@@ -226,14 +177,14 @@ class Engine:
         if key not in self.schedules:
             name = f"group{self.slack}_{len(self.schedules)}"
             members = " ".join(self.rulesets[rule] for rule in rules)
-            self.execute(f"(unstable-combined-ruleset {name} {members})")
-            self.schedules[key] = self.parse(f"(run-schedule (run {name}))")
+            self.store.execute(f"(unstable-combined-ruleset {name} {members})")
+            self.schedules[key] = self.store.parse(f"(run-schedule (run {name}))")
         return self.schedules[key]
 
     def iterate(self) -> str:
         tidying = [rule for rule in self.rules if rule.tidies]
         exploring = [rule for rule in self.rules if not rule.tidies]
-        raw = self.parse("(run-schedule (run))") if self.raw else []
+        raw = self.store.parse("(run-schedule (run))") if self.raw else []
         merged_at: int | None = None  # The size at the last merge, while the front is thin.
         while True:
             before, since = self.size_bound, len(self.growth) - _IDLE_ITERATIONS
@@ -244,7 +195,7 @@ class Engine:
             self.check_time()
             merged_at = before if merged_at is None else merged_at
             if not found or (self.size_bound - merged_at) * _THIN_FRONT > self.size_bound:
-                self.egglog.run_program(*self.merge)
+                self.store.egglog.run_program(*self.merge)
                 merged_at = None
                 self.check_size()
 
@@ -256,10 +207,10 @@ class Engine:
         self.build()
         try:
             for batch in list(self.held):
-                self.egglog.run_program(*self.merge)
+                self.store.egglog.run_program(*self.merge)
                 self.check_size()
                 self.check_time()
-                self.pending += map(self.release, self.held.pop(batch).values())
+                self.store.pending += map(self.release, self.held.pop(batch).values())
                 self.build()
         finally:
             self.growth.append(self.size_bound)
@@ -268,14 +219,14 @@ class Engine:
         return True
 
     def build(self) -> None:
-        self.flush()
-        self.egglog.run_program(*self.apply)
+        self.store.flush()
+        self.store.egglog.run_program(*self.apply)
         self.measure()
 
     def match(self, schedule: list[Any]) -> bool:
         """Whether anything new matched. What matched before a limit was reached still counts."""
         try:
-            outputs: list[Any] = self.egglog.run_program(*schedule)
+            outputs: list[Any] = self.store.egglog.run_program(*schedule)
         except Exception as error:
             if self.failure is None and self.raw:
                 places = ", ".join(f"{rule.place}: rule {rule.name}" for rule in self.raw)
@@ -287,9 +238,7 @@ class Engine:
         return self.failure is not None or any(output.report.updated for output in outputs)
 
     def measure(self) -> None:
-        [output] = self.execute("(print-size)")
-        names = {table.name for table in self.tables}
-        self.size_bound = sum(rows for name, rows in output.sizes if name in names)
+        self.size_bound = self.store.size()
 
     def check_size(self) -> None:
         if self.size_bound > self.limits.nodes:
@@ -344,7 +293,7 @@ class Engine:
     def answer(self, number: int, heads: Sequence[int]) -> int | str:
         """A new recipe's number, or the reason for declining."""
         rule, case, query = self.queries[number]
-        values = query.instance([self.heads[head] for head in heads])
+        values = query.instance([self.store.heads[head] for head in heads])
         matched = tuple(values[root] for root in query.roots)
         try:
             results = rule.apply(case, matched)
@@ -359,49 +308,28 @@ class Engine:
                 slots[x] = len(values) + len(made)
                 operands = "".join(f" x{slots[y]}" for y in x.operands)
                 actions.append(f"(let x{slots[x]} ({Table.of(x).name} h{len(made)}{operands}))")
-                made.append((int(self.head(x)), tuple(slots[y] for y in x.operands)))
+                made.append((int(self.store.head(x)), tuple(slots[y] for y in x.operands)))
         actions += [f"(Equal x{root} x{slots[x]})" for root, x in zip(query.roots, results)]
         rows = tuple((head, children) for head, (_, children) in zip(heads, query.rows))
-        form, root = self.form(query, len(made), actions), query.roots[0]
+        form, root = self.store.form(query, len(made), actions), query.roots[0]
         self.recipes.append(
             Recipe(rule.name, form, query.holes, rows, tuple(made), root, matched, results)
         )
-        self.pending.append(self.release(len(self.recipes) - 1))
+        self.store.pending.append(self.release(len(self.recipes) - 1))
         return len(self.recipes) - 1
-
-    def form(self, query: Query, heads: int, actions: list[str]) -> str:
-        """The relation that feeds the apply rule with these actions."""
-        body = "\n   ".join(actions)
-        key = self.matched(query) + body
-        if key not in self.forms:
-            name = self.forms[key] = f"Form{len(self.forms)}"
-            arguments = "".join(f" h{k}" for k in range(heads))
-            self.declare(f"(relation {name} (String{' String' * heads}))")
-            facts = f"({name} recipe{arguments}) {self.matched(query)}"
-            self.declare(f"(rule ({facts})\n  ({body})\n  :ruleset apply)")
-        return self.forms[key]
-
-    def matched(self, query: Query) -> str:
-        """The fact that records a match: its recipe, its holes and its roots."""
-        columns = [*range(query.holes), *query.roots]
-        name = f"Matched{len(columns)}"
-        if name not in self.relations:
-            self.relations.add(name)
-            self.declare(f"(relation {name} (String{' Tensor' * len(columns)}))")
-        return f"({name} recipe{''.join(f' x{c}' for c in columns)})"
 
     def compile_rules(self) -> None:
         """Add the match rules that tables made since the last call allow."""
-        if self.tables_compiled == len(self.tables):
+        if self.tables_compiled == len(self.store.tables):
             return
-        self.tables_compiled = len(self.tables)
+        self.tables_compiled = len(self.store.tables)
         for rule in self.rules:
             for case in rule.cases:
-                for query in queries(case.patterns, self.tables):
+                for query in queries(case.patterns, self.store.tables):
                     if (case, query) not in self.compiled:
                         self.compiled.add((case, query))
                         self.compile_query(rule, case, query)
-                        self.flush()
+                        self.store.flush()
                         self.check_time()
 
     def compile_query(self, rule: Rule, case: Case, query: Query) -> None:
@@ -411,42 +339,11 @@ class Engine:
         heads = "".join(f' " " h{k}' for k in range(len(query.rows)))
         call = f'(py-call {helper} (py-from-string (+ "{self.serial} {number}"{heads})))'
         facts = [*query.facts, f"(= recipe (py-to-string {call}))", '(!= recipe "")']
-        actions = [_HALT_IF_ASKED, self.matched(query)]
+        actions = [_HALT_IF_ASKED, self.store.matched(query)]
         if rule.tidies:
             actions += [f"(subsume {query.row(root - query.holes)})" for root in query.roots]
         name = re.sub(r"\W", "_", rule.name, flags=re.ASCII)
-        self.declare(
+        self.store.declare(
             "(rule (" + "\n       ".join(facts) + f")\n  ({' '.join(actions)})\n"
             f'  :ruleset {self.rulesets[rule]} :name "{name}/{number}")'
         )
-
-    def head(self, x: Tensor) -> str:
-        head = head_of(x)
-        if head not in self.head_names:
-            self.table(Table.of(x))
-            name = self.head_names[head] = str(len(self.heads))
-            self.heads.append(head)
-            if self.raw:
-                label = re.sub(r'["\\\n]', "_", " ".join(map(repr, head.attributes)))
-                self.pending.append(f'(Label "{name}" "{label}")')
-        return self.head_names[head]
-
-    def table(self, table: Table) -> None:
-        if table not in self.tables:
-            self.tables[table] = None
-            self.declare(table.declaration)
-
-    def declare(self, text: str) -> None:
-        self.source.append(text)
-        self.pending.append(text)
-
-    def flush(self) -> None:
-        pending, self.pending = self.pending, []
-        for start in range(0, len(pending), _COMMANDS_AT_ONCE):
-            self.execute("\n".join(pending[start : start + _COMMANDS_AT_ONCE]))
-
-    def parse(self, text: str) -> list[Any]:
-        return self.egglog.parse_program(text)
-
-    def execute(self, text: str) -> list[Any]:
-        return self.egglog.run_program(*self.parse(text))

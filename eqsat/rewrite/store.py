@@ -1,0 +1,125 @@
+"""An egglog e-graph, with its tables, heads and apply rules declared as they are needed."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from egglog import bindings
+
+from eqsat.errors import Error
+from eqsat.ir.tensor import Tensor
+from eqsat.lifetime import immortal
+from eqsat.rewrite.queries import Query, Table, head_of
+from eqsat.rewrite.rule import RawRule
+
+_PRELUDE = """(sort Tensor)
+(constructor Input (i64) Tensor)
+(relation Label (String String))
+(relation Equal (Tensor Tensor))
+(ruleset apply)
+(ruleset merge)
+(rule ((Equal a b))
+  ((union a b))
+  :ruleset merge)"""
+_COMMANDS_AT_ONCE = 50  # egglog 13 parses long texts in quadratic time.
+_IMPORTED_BY = os.getpid()
+
+
+class Store:
+    def __init__(self, raw: Sequence[RawRule] = ()) -> None:
+        self.egglog, self.raw = bindings.EGraph(), raw
+        if os.getpid() != _IMPORTED_BY and version("egglog").startswith("13."):
+            immortal(self.egglog)  # Freeing it would wait for threads that a forked child lacks.
+        self.source: list[str] = []
+        """The declarations and rules so far, as egglog."""
+        self.pending: list[str] = []
+        self.tables: dict[Table, None] = {}
+        self.relations: set[str] = set()
+        self.heads: list[Tensor] = []
+        self.head_names: dict[Tensor, str] = {}
+        self.forms: dict[str, str] = {}
+        self.declare(_PRELUDE)
+
+    def load(self, order: list[Tensor]) -> None:
+        number = {x: k for k, x in enumerate(order)}
+        for x in order:
+            head, operands = self.head(x), "".join(f" (Input {number[y]})" for y in x.operands)
+            self.pending.append(
+                f'(union (Input {number[x]}) ({Table.of(x).name} "{head}"{operands}))'
+            )
+        for rule in self.raw:
+            self.load_raw(rule)
+        self.flush()
+
+    def load_raw(self, rule: RawRule) -> None:
+        for name in re.findall(r"\(\s*(\w+)", rule.source):
+            if table := Table.named(name):
+                self.table(table)
+        self.flush()
+        self.source.append(rule.source)
+        try:
+            self.execute(rule.source)
+        except bindings.EggSmolError as error:
+            raise Error(f"{rule.place}: rule {rule.name}: {error}") from None
+
+    def size(self) -> int:
+        """How many e-nodes there are."""
+        [output] = self.execute("(print-size)")
+        names = {table.name for table in self.tables}
+        return sum(rows for name, rows in output.sizes if name in names)
+
+    def form(self, query: Query, heads: int, actions: list[str]) -> str:
+        """The relation that feeds the apply rule with these actions."""
+        body = "\n   ".join(actions)
+        key = self.matched(query) + body
+        if key not in self.forms:
+            name = self.forms[key] = f"Form{len(self.forms)}"
+            arguments = "".join(f" h{k}" for k in range(heads))
+            self.declare(f"(relation {name} (String{' String' * heads}))")
+            facts = f"({name} recipe{arguments}) {self.matched(query)}"
+            self.declare(f"(rule ({facts})\n  ({body})\n  :ruleset apply)")
+        return self.forms[key]
+
+    def matched(self, query: Query) -> str:
+        """The fact that records a match: its recipe, its holes and its roots."""
+        columns = [*range(query.holes), *query.roots]
+        name = f"Matched{len(columns)}"
+        if name not in self.relations:
+            self.relations.add(name)
+            self.declare(f"(relation {name} (String{' Tensor' * len(columns)}))")
+        return f"({name} recipe{''.join(f' x{c}' for c in columns)})"
+
+    def head(self, x: Tensor) -> str:
+        head = head_of(x)
+        if head not in self.head_names:
+            self.table(Table.of(x))
+            name = self.head_names[head] = str(len(self.heads))
+            self.heads.append(head)
+            if self.raw:
+                label = re.sub(r'["\\\n]', "_", " ".join(map(repr, head.attributes)))
+                self.pending.append(f'(Label "{name}" "{label}")')
+        return self.head_names[head]
+
+    def table(self, table: Table) -> None:
+        if table not in self.tables:
+            self.tables[table] = None
+            self.declare(table.declaration)
+
+    def declare(self, text: str) -> None:
+        self.source.append(text)
+        self.pending.append(text)
+
+    def flush(self) -> None:
+        pending, self.pending = self.pending, []
+        for start in range(0, len(pending), _COMMANDS_AT_ONCE):
+            self.execute("\n".join(pending[start : start + _COMMANDS_AT_ONCE]))
+
+    def parse(self, text: str) -> list[Any]:
+        return self.egglog.parse_program(text)
+
+    def execute(self, text: str) -> list[Any]:
+        return self.egglog.run_program(*self.parse(text))
