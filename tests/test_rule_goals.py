@@ -444,3 +444,16 @@ def test_the_rule_in_the_readme_is_sound_and_fires():
     crop = names["crop_undoes_pad"]
     assert check_rule(crop, instances=20).passed
     assert reaches(eqsat.saturate(program_of(cut(pad(u, (2,), (1,)), (2, 6))), crop), u)
+
+
+@pytest.mark.parametrize("rule", ["reshape_of_concat", "pad_across_reshape", "reshape_of_insert"])
+def test_a_size_that_a_reshape_only_respells_is_left_alone(rule):
+    n = sizes.symbol("main/x.shape[0]").expr
+    part, two = given("x", n), given("y", 2)
+    grown = [
+        Concat((part, two), 0),
+        pad(part, (1,), (1,)),
+        Insert(two, given("z", n + 2), box((0, 2))),
+    ]
+    start = Concat(tuple(Reshape(t, (6 * ((n + 2) // 6),)) for t in grown), 0)
+    assert not eqsat.saturate(program_of(start), rule).firings

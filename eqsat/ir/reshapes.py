@@ -38,8 +38,9 @@ def groups(before: Shape, after: Shape) -> tuple[Group, ...]:
 
 
 def untouched_axes(before: Shape, after: Shape) -> dict[int, int]:
-    """Where each axis that is neither split nor merged goes."""
-    return {g.before[0]: g.after[0] for g in groups(before, after) if len(g[0]) == len(g[1]) == 1}
+    """Where each axis goes that is neither split nor merged, and keeps its spelling of its size."""
+    pairs = (g.before + g.after for g in groups(before, after) if len(g[0]) == len(g[1]) == 1)
+    return {old: new for old, new in pairs if before[old] == after[new]}
 
 
 @lru_cache(4096)
