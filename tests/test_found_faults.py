@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from differential.checks import fenced, vectors_of
+from differential.checks import assert_boxes_fit, fenced, vectors_of
 
 import eqsat
 
@@ -118,3 +118,47 @@ def test_dividing_nothing_by_zero_is_no_error(extent):
     }}"""
     nothing = np.zeros(0, np.int32)
     assert_gives(text, [nothing], nothing)
+
+
+def assert_is_written_in_bounds(text, arguments, expected):
+    """Under every cost, since only some pick the form in which the slice has moved."""
+    egraph = eqsat.saturate(eqsat.parse(text))
+    assert_boxes_fit(egraph, arguments)
+    for cost in ("roofline", "ops", "bytes"):
+        written = eqsat.parse(eqsat.extract(egraph, cost, fallback=False).program.to_mlir())
+        np.testing.assert_array_equal(eqsat.evaluate(written, *arguments), expected, strict=True)
+
+
+def test_a_slice_of_an_empty_reshape_stays_inside_each_axis():
+    text = """
+func.func @main(%x: tensor<?x?xf32>, %rows: index) -> tensor<?xf32> {
+  %c1 = arith.constant 1 : index
+  %columns = tensor.dim %x, %c1 : tensor<?x?xf32>
+  %n = arith.muli %rows, %columns : index
+  %flat = tensor.collapse_shape %x [[0, 1]] : tensor<?x?xf32> into tensor<?xf32>
+  %y = tensor.extract_slice %flat[0] [%n] [1] : tensor<?xf32> to tensor<?xf32>
+  return %y : tensor<?xf32>
+}"""
+    assert_is_written_in_bounds(text, [np.zeros((2, 0), np.float32), 3], np.zeros(0, np.float32))
+
+
+def test_the_last_column_of_no_rows():
+    text = """
+func.func @main(%x: tensor<?xf32>, %n: index) -> tensor<?xf32> {
+  %rows = tensor.expand_shape %x [[0, 1]] output_shape [%n, 3] : tensor<?xf32> into tensor<?x3xf32>
+  %y = tensor.extract_slice %rows[0, 2] [%n, 1] [1, 1] : tensor<?x3xf32> to tensor<?xf32>
+  return %y : tensor<?xf32>
+}"""
+    nothing = np.zeros(0, np.float32)
+    assert_is_written_in_bounds(text, [nothing, 0], nothing)
+
+
+@pytest.mark.parametrize(("start", "step"), [(2, 1), (0, 3)])
+def test_an_empty_slice_at_the_end_of_a_slice(start, step):
+    text = f"""
+func.func @main(%x: tensor<4xf32>, %m: index, %n: index) -> tensor<?xf32> {{
+  %part = tensor.extract_slice %x[{start}] [%m] [{step}] : tensor<4xf32> to tensor<?xf32>
+  %y = tensor.extract_slice %part[2] [%n] [1] : tensor<?xf32> to tensor<?xf32>
+  return %y : tensor<?xf32>
+}}"""
+    assert_is_written_in_bounds(text, [np.ones(4, np.float32), 2, 0], np.zeros(0, np.float32))

@@ -42,7 +42,11 @@ def renumbered(axes: Iterable[int], dropped: Sequence[int]) -> Axes:
 
 
 class Span(NamedTuple):
-    """`size` positions along one axis, from `start`, `step` apart."""
+    """`size` positions along one axis, from `start`, `step` apart.
+
+    They lie inside the axis even where another axis is empty. An empty span may start at the very
+    end of the axis, and if it is strided, beyond it.
+    """
 
     start: Size
     size: Size
@@ -53,6 +57,11 @@ class Span(NamedTuple):
 
     def at(self, position: Size) -> Size:
         return self.start + position * self.step
+
+    @property
+    def end(self) -> Size:
+        """Just past the last position. An empty span ends where it starts."""
+        return sizes.maximum(self.start, self.at(self.size - 1) + 1)
 
     def then(self, inner: Span) -> Span:
         return Span(self.at(inner.start), inner.size, self.step * inner.step)

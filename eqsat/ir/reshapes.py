@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -92,4 +93,19 @@ def _spans_before(before: Shape, after: Shape, box: Box, group: Group) -> list[S
             result[axis] = Span(start, extent // step, step)
             runs[0] = (count // (extent // step), strides[axis] * extent)
     same_count = sizes.product(s.size for s in result) == sizes.product(s.size for s in spans)
-    return result if same_count and not runs else None
+    return result if same_count and not runs and _stay_inside(result, before, spans) else None
+
+
+def _stay_inside(spans: Sequence[Span], shape: Shape, given: Sequence[Span]) -> bool:
+    """Whether spans that select the same elements as `given` are in bounds if there are none."""
+    may_be_empty = [axis for axis, span in enumerate(spans) if not sizes.at_most(1, span.size)]
+
+    def stays(axis: int, span: Span, extent: Size) -> bool:
+        if may_be_empty == [axis]:  # Only its start can be outside.
+            is_free = span.step != 1 or all(s.step == 1 for s in given)
+            return is_free or (sizes.at_most(0, span.start) and sizes.at_most(span.start, extent))
+        if axis and span.size == 1:  # Its start is a remainder, and no step is 0.
+            return sizes.at_most(1, extent) or any(s.step % extent == 0 for s in given)
+        return sizes.at_most(0, span.start) and sizes.at_most(span.end, extent)
+
+    return not may_be_empty or all(map(stays, range(len(spans)), spans, shape))

@@ -107,9 +107,8 @@ class Scope:
 
     def require_inside(self, box: Box, shape: Shape) -> None:
         for span, extent in zip(box, shape):
-            # An empty slice may start at the very end, but not past it.
-            end = sizes.maximum(span.start, span.at(span.size - 1) + 1)
-            for low, high in [(0, span.start), (0, span.size), (1, span.step), (end, extent)]:
+            self.require(sizes.truth_at_most(1, span.step), "the slice's stride is not positive")
+            for low, high in [(0, span.start), (0, span.size), (span.end, extent)]:
                 self.require(sizes.truth_at_most(low, high), "the slice is out of bounds")
 
     def coerce(self, x: Tensor, shape: Sequence[Size]) -> Tensor:

@@ -33,6 +33,7 @@ from eqsat.mlir import syntax
 from eqsat.mlir.block import Block, Value
 from eqsat.mlir.write_linalg import LinalgWriter, operands_written_apart
 from eqsat.mlir.write_reshape import reshape
+from eqsat.mlir.write_slice import extract_slice, insert_slice
 
 _LINALG = Generic | Reduce | Contract | Gather | Window | Iota
 
@@ -269,13 +270,6 @@ class FunctionWriter:
         op = "builtin.unrealized_conversion_cast" if port.scalar else "tensor.bitcast"
         return self.block.typed(f"{op} {value} to", str(port))
 
-    def box(self, box: Box) -> str:
-        return " ".join(self.block.mixed([span[k] for span in box]) for k in range(3))
-
-    def insert(self, source: Value, dest: Value, box: Box) -> Value:
-        text = f"{source.name} into {dest.name}{self.box(box)} : {source.type} into"
-        return self.block.typed(f"tensor.insert_slice {text}", dest.type)
-
     def tensor(self, x: Tensor) -> Value:
         result = syntax.tensor_type(x.shape, x.dtype)
         linalg = LinalgWriter(self.block, self.value, self.scalars, self.single_use)
@@ -301,7 +295,6 @@ class FunctionWriter:
             case Constant():
                 return self.block.typed(f"arith.constant {syntax.elements(x)} :", result)
             case Empty() | Slice() | Insert() | Reshape() if isinstance(x, Empty) or 0 in x.shape:
-                # MLIR refuses every slice of a static extent of 0.
                 return linalg.empty(x.type)
             case Fill():
                 value, out = self.block.constant(x.value), linalg.empty(x.type)
@@ -319,16 +312,14 @@ class FunctionWriter:
             case Reshape() if not self.is_rank_reducing(x):
                 return reshape(self.block, self.value(x.x), x.x.shape, x.shape, x.dtype)
             case Reshape(x=Slice() as part) | (Slice() as part):
-                source = self.value(part.x)
-                text = f"tensor.extract_slice {source.name}{self.box(part.box)} : {source.type} to"
-                return self.block.typed(text, result)
+                return extract_slice(self.block, self.value(part.x), part.box, part.x.shape, result)
             case Insert():
-                return self.insert(self.value(x.x), self.value(x.dest), x.box)
+                return insert_slice(self.block, self.value(x.x), self.value(x.dest), x.box, x.shape)
             case Concat() if self.past_input:
                 whole = linalg.empty(x.type)
                 for y, start in zip(x.xs, x.starts):
                     box = Box.whole(y.shape).replace(x.axis, Span(start, y.shape[x.axis]))
-                    whole = self.insert(self.value(y), whole, box)
+                    whole = insert_slice(self.block, self.value(y), whole, box, x.shape)
                 return whole
             case Concat():
                 parts = [self.value(y) for y in x.xs]

@@ -13,7 +13,9 @@ from eqsat.backends.native import tiles
 from eqsat.compare import as_tuple
 from eqsat.ir.calling import argument_sizes
 from eqsat.ir.interpreter import compute
+from eqsat.ir.movement import Insert, Slice
 from eqsat.ir.sources import Global
+from eqsat.ir.tensor import concrete
 from eqsat.rewrite.library import select_rules
 
 from .scalars import FLOATS, info, real, ulp
@@ -95,6 +97,7 @@ def check(case, random, jax=False):
     with stage(f"saturation with {rules if isinstance(rules, str) else 'some rules'}"):
         egraph = eqsat.saturate(program, rules, **LIMITS)
     with stage("e-classes"):
+        assert_boxes_fit(egraph, case.arguments)
         assert_classes_agree(egraph, case)
     extractor, cost = random.choice(EXTRACTORS), random.choice(COSTS)
     with stage(f"extraction by {extractor} under {cost}"):
@@ -123,12 +126,29 @@ def check(case, random, jax=False):
             assert_agrees(result.compile("jax")(*case.arguments), case, loosely=True)
 
 
+def sizes_of(function, arguments):
+    sizes = {}
+    for port, parameter, array in zip(function.inputs, function.parameters, arguments):
+        sizes |= argument_sizes(port, parameter, np.asarray(array))
+    return sizes
+
+
+def assert_boxes_fit(egraph, arguments):
+    """Every slice and insert is in bounds on each axis, even where another axis is empty."""
+    sizes = sizes_of(egraph.program.entry, arguments)
+    makers = {node: firing.rule for firing in egraph.firings for node in firing.made}
+    for node in (node for nodes in egraph.classes for node in nodes):
+        if isinstance(x := node.head, Slice | Insert):
+            for span, extent in zip(x.box, concrete(x.operands[-1].shape, sizes)):
+                start, size, step = concrete(span, sizes)
+                is_inside = start + (size - 1) * step < extent or (not size and span.step != 1)
+                assert min(start, size, step - 1) >= 0 and is_inside, f"{x} by {makers.get(node)}"
+
+
 def assert_classes_agree(egraph, case):
     """Every e-node, run on the values of its children's classes, gives its own class's value."""
     program = egraph.program
-    function, sizes = program.entry, {}
-    for port, parameter, array in zip(function.inputs, function.parameters, case.arguments):
-        sizes |= argument_sizes(port, parameter, array)
+    function, sizes = program.entry, sizes_of(program.entry, case.arguments)
     given = dict(zip(function.parameters, case.arguments))
     held = {g.name: compute([g.initial])[0] for g in program.globals}
     values = []
