@@ -162,3 +162,79 @@ func.func @main(%x: tensor<4xf32>, %m: index, %n: index) -> tensor<?xf32> {{
   return %y : tensor<?xf32>
 }}"""
     assert_is_written_in_bounds(text, [np.ones(4, np.float32), 2, 0], np.zeros(0, np.float32))
+
+
+def test_an_ordered_reduction_of_no_rows_raises_nothing():
+    text = """
+func.func @main(%x: tensor<?x4xi32>, %init: tensor<?xi32>) -> tensor<?xi32> {
+  %zero = arith.constant 0 : i32
+  %y = linalg.reduce ins(%x : tensor<?x4xi32>) outs(%init : tensor<?xi32>) dimensions = [1]
+      (%a: i32, %total: i32) {
+    %q = arith.divsi %a, %zero : i32
+    %next = arith.subi %q, %total : i32
+    linalg.yield %next : i32
+  }
+  return %y : tensor<?xi32>
+}"""
+    nothing = np.zeros(0, np.int32)
+    assert_gives(text, [np.zeros((0, 4), np.int32), nothing], nothing)
+
+
+@pytest.mark.parametrize("start", ["4", "%given", "%held"])
+def test_an_insert_with_a_negative_stride(start):
+    text = f"""
+func.func @main(%x: tensor<2xi64>, %dest: tensor<6xi64>, %given: index, %at: tensor<index>)
+    -> tensor<6xi64> {{
+  %held = tensor.extract %at[] : tensor<index>
+  %y = tensor.insert_slice %x into %dest[{start}] [2] [-3] : tensor<2xi64> into tensor<6xi64>
+  return %y : tensor<6xi64>
+}}"""
+    arguments = [np.array([7, 8]), np.arange(6), np.array(4), np.array(4)]
+    assert_gives(text, arguments, np.array([0, 8, 2, 3, 7, 5]))
+    if start != "4":
+        with pytest.raises(eqsat.Error, match="the slice is out of bounds"):
+            eqsat.evaluate(eqsat.parse(text), *arguments[:2], 2, np.array(2))
+
+
+@pytest.mark.parametrize(("op", "zero"), [("maximumnumf", 0.0), ("minimumnumf", -0.0)])
+def test_the_maximum_and_minimum_that_ignore_nan(op, zero):
+    program = eqsat.parse(f"%y = arith.{op} %a, %b : tensor<4xf32>")
+    a, b = np.float32([np.nan, 2, 0.0, -0.0]), np.float32([1, np.nan, -0.0, 0.0])
+    assert eqsat.evaluate(program, a, b).tobytes() == np.float32([1, 2, zero, zero]).tobytes()
+
+
+def test_a_short_loop_on_scalars_runs_outside_a_body_too():
+    text = """
+func.func @main(%x: i32) -> i32 {
+  %c1 = arith.constant 1 : i32
+  %c5 = arith.constant 5 : i32
+  %y = scf.for %k = %c1 to %c5 step %c1 iter_args(%product = %x) -> (i32) : i32 {
+    %next = arith.muli %product, %k : i32
+    scf.yield %next : i32
+  }
+  return %y : i32
+}"""
+    assert_gives(text, [np.array(3, np.int32)], np.array(72, np.int32))
+
+
+@pytest.mark.parametrize("extent", ["0", "?"])
+def test_a_branch_that_is_not_taken_reads_nothing_of_an_empty_table(extent):
+    text = f"""
+func.func @main(%table: tensor<{extent}xi64>, %n: index) -> tensor<3xi64> {{
+  %seven = arith.constant 7 : i64
+  %y = tensor.generate {{
+  ^bb0(%i: index):
+    %inside = arith.cmpi slt, %i, %n : index
+    %value = scf.if %inside -> (i64) {{
+      %found = tensor.extract %table[%i] : tensor<{extent}xi64>
+      scf.yield %found : i64
+    }} else {{
+      scf.yield %seven : i64
+    }}
+    tensor.yield %value : i64
+  }} : tensor<3xi64>
+  return %y : tensor<3xi64>
+}}"""
+    assert_gives(text, [np.arange(0), np.array(0)], np.full(3, 7))
+    with pytest.raises(eqsat.Error, match="index out of bounds"):
+        eqsat.optimize(eqsat.parse(text)).compile("native")(np.arange(0), 1)

@@ -34,10 +34,12 @@ def insert_at(x: Tensor, dest: Tensor, offsets: Sequence[Tensor], box: Box) -> T
     for axis, (offset, span, extent) in enumerate(zip(offsets, box, dest.shape)):
         line = (extent,)
         start, step = element(place(offset, (), line)), _size(span.step, line)
+        if span.start != 0:
+            start = apply("addi", start, _size(span.start, line))
         fits = apply(
             "andi",
             apply("cmpi.sge", start, _size(0, line)),
-            apply("cmpi.slt", start, _size(extent - span.at(span.size - 1), line)),
+            apply("cmpi.slt", start, _size(extent - (span.size - 1) * span.step, line)),
         )
         start = apply("assert", fits, start, detail="the slice is out of bounds")
         distance = apply("subi", _size(sizes.positions(line)[0], line), start)

@@ -178,6 +178,8 @@ def reduce_pairwise(combine: Any, x: Any, axes: tuple[int, ...], init: Any) -> A
 
 
 def reduce_in_order(step: Any, xs: Any, axes: tuple[int, ...], accumulators: Any) -> Any:
+    if not xs[0].size:  # Nothing can fail then, not even a division by a literal zero.
+        return accumulators
     xs = [np.moveaxis(x, axes, tuple(range(len(axes)))) for x in xs]
     shape = accumulators[0].shape
     for at in np.ndindex(xs[0].shape[: len(axes)]):

@@ -55,6 +55,9 @@ COMPOUND_OPS: dict[str, Callable[..., list[Scalar]]] = {
     "mulsi_extended": _multiply_signed,
     "convertf": lambda dtype, x: [convert(x, dtype)],
     "flush_denormals": _flush_denormals,
+    # Our maxnumf and minnumf already order the zeros, and make no case of a signalling NaN.
+    "maximumnumf": lambda dtype, a, b: [apply("maxnumf", a, b)],
+    "minimumnumf": lambda dtype, a, b: [apply("minnumf", a, b)],
     "sincos": lambda dtype, x: [apply("sin", x), apply("cos", x)],
 }
 """Each takes the type of the op's first result, and then its operands."""

@@ -164,7 +164,8 @@ class FunctionReader:
     def read_or_keep(self, op: Any) -> None:
         scope, name = self.scope, op.name
         if name in ("scf.for", "scf.forall"):
-            self.read_loop(op)
+            if not self.unrolls(op):
+                self.read_loop(op)
         elif name in CALLS and (callee := op.attributes["callee"].value) in self.callees:
             self.inline(op, callee)
         elif name in ("flow.dispatch.region", "scf.execute_region") and is_straight(op):
@@ -172,15 +173,19 @@ class FunctionReader:
             scope.alias(op.results, terminator.operands)
         else:
             try:
-                bindings.require_known_types(op)
-                for value, x in zip(op.results, self.read_op(op)):
-                    scope.tensors[value] = conform(scope, x, value.type)
-                if scope.may_be_skipped and _may_fail(op, self.new_tensors(op.results), scope):
-                    raise Unsupported("it may fail, so it must stay inside its loop")
+                self.read_known(op)
             except Unsupported as error:
                 for value in op.results:
                     scope.sizes.pop(value, None)
                 read_opaque.keep(scope, op, str(error))
+
+    def read_known(self, op: Any) -> None:
+        scope = self.scope
+        bindings.require_known_types(op)
+        for value, x in zip(op.results, self.read_op(op)):
+            scope.tensors[value] = conform(scope, x, value.type)
+        if scope.may_be_skipped and _may_fail(op, self.new_tensors(op.results), scope):
+            raise Unsupported("it may fail, so it must stay inside its loop")
 
     def read_op(self, op: Any) -> list[Tensor]:
         scope, name = self.scope, op.name
@@ -247,6 +252,16 @@ class FunctionReader:
         self.calling.pop()
         outer.update({value: scope.sizes[value] for value in op.results if value in scope.sizes})
         scope.sizes = outer
+
+    def unrolls(self, op: Any) -> bool:
+        """Read a short loop on scalars as it is read in a body, if it is one."""
+        if not op.results or not all(bindings.any_port(v.type).scalar for v in op.results):
+            return False
+        try:
+            self.read_known(op)
+        except Unsupported:
+            return False
+        return True
 
     def read_loop(self, op: Any) -> None:
         scope, block, key = self.scope, op.regions[0].blocks[0], self.scope.new_key()

@@ -130,19 +130,29 @@ def kept_axes(static_sizes: list[int], reduced: list[int]) -> list[int]:
     return kept
 
 
+def _forward(box: Box) -> tuple[Box, list[int]]:
+    """The same positions in rising order, and the axes whose stride was negative."""
+    axes = [axis for axis, span in enumerate(box) if sizes.at_most(span.step, -1)]
+    for axis in axes:
+        _, size, step = span = box[axis]
+        box = box.replace(axis, Span(span.at(sizes.maximum(size - 1, 0)), size, -step))
+    return box, axes
+
+
+def _reversed(x: Tensor, axes: list[int]) -> Tensor:
+    position = enumerate(sizes.positions(x.shape))
+    index = tuple(x.shape[axis] - 1 - i if axis in axes else i for axis, i in position)
+    return Window(x, IndexMap(x.shape, index))
+
+
 def _extract_slice(scope: Scope, op: Any) -> Tensor:
     x, (box, offsets) = _source(scope, op), _box(scope, op, 1)
+    forward, backward_axes = _forward(box)
     if offsets is not None:
         part = dynamic.slice_at(x, offsets, box)
-    elif any(sizes.at_most(span.step, 0) for span in box):
-        forward = (
-            Span(s.at(s.size - 1), s.size, -s.step) if sizes.at_most(s.step, -1) else s for s in box
-        )
-        scope.require_inside(Box(forward), x.shape)
-        part = Window(x, IndexMap(box.shape, tuple(map(Span.at, box, sizes.positions(box.shape)))))
     else:
-        scope.require_inside(box, x.shape)
-        part = Slice(x, box)
+        scope.require_inside(forward, x.shape)
+        part = _reversed(Slice(x, forward), backward_axes)
     kept = kept_axes(list(op.attributes["static_sizes"]), op.result.type.shape)
     return Reshape(part, pick(box.shape, kept))
 
@@ -151,6 +161,8 @@ def _insert_slice(scope: Scope, op: Any) -> Tensor:
     dest, (box, offsets) = scope.tensors[op.operands[1]], _box(scope, op, 2)
     kept = kept_axes(list(op.attributes["static_sizes"]), op.operands[0].type.shape)
     x = Reshape(scope.coerce(_source(scope, op), pick(box.shape, kept)), box.shape)
+    box, backward_axes = _forward(box)
+    x = _reversed(x, backward_axes)
     if offsets is not None:
         return dynamic.insert_at(x, dest, offsets, box)
     scope.require_inside(box, dest.shape)
