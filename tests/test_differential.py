@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from differential.builder import PROFILES
 from differential.checks import assert_agrees, check
-from differential.steps import build
+from differential.programs import build
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 

@@ -17,12 +17,12 @@ from random import Random
 
 from .builder import PROFILES
 from .checks import check
-from .steps import build
+from .programs import build
 
 
-def failure(case, number, jax):
+def failure(case, number, options):
     try:
-        check(case, Random(number), jax)
+        check(case, Random(number), options.jax, options.iree)
     except Exception as error:
         return "".join(traceback.format_exception(error, limit=-3))
     return None
@@ -36,12 +36,12 @@ def run(options, numbers):
             print(f"program {number}", flush=True)
         builder, results = build(Random(number), PROFILES[options.profile])
         ran += 1
-        if not (found := failure(case := builder.case(results), number, options.jax)):
+        if not (found := failure(case := builder.case(results), number, options)):
             continue
         failed += 1
         needed = builder.needed_by(results)
         for value in (x for x in builder.values if x.name.partition("#")[0] in needed):
-            if again := failure(smaller := builder.case([value]), number, options.jax):
+            if again := failure(smaller := builder.case([value]), number, options):
                 case, found = smaller, again
                 break
         text = re.sub(r'"0x(\w{64})\w+"', r'"0x\1..."', case.text)
@@ -60,6 +60,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop early")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--jax", action="store_true", help="try the JAX back end too")
+    parser.add_argument("--iree", action="store_true", help="run the written MLIR in IREE too")
     parser.add_argument("--verbose", action="store_true", help="name each program as it starts")
     options = parser.parse_args()
     faulthandler.enable()

@@ -1,14 +1,16 @@
 """Builds a `linalg.generic` or another op with a region, on arrays that span all its loops."""
 
 import math
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
-from .builder import Retry, Size, Value, numbers
-from .scalars import FLOATS, INTEGER_OPS, NUMPY, bits, casts, info, narrow, ops_on, real
+from .builder import Retry, Size, Value, braced, names_and_types, numbers
+from .scalars import FLOATS, INTEGER_OPS, NUMPY, bits, casts, extended, info, narrow, ops_on, real
 
 COMMON = ["addf", "mulf", "subf", "maximumf", "addi", "muli", "subi", "maxsi"]
+COUNTERS = ["index", "i32"]
 
 
 class Region:
@@ -78,6 +80,10 @@ class Region:
         """A random function of `x`."""
         b, ops = self.b, ops_on(x.dtype)
         kind = b.choice(["common"] * 5 + ["any"] * 3 + ["cast", "select"] + ["math"] * 2 * last)
+        if b.chance(0.12):
+            rare = [self.clamp, self.power, self.sincos] if last else [self.clamp]
+            rare = rare if x.dtype in FLOATS else [self.two_words, self.safe_division]
+            return b.choice([self.branch, self.loop, b.choice(rare)])(x)
         if kind == "cast":
             return self.convert(x, b.choice(list(NUMPY)))
         if kind == "select":
@@ -95,6 +101,90 @@ class Region:
             return self.apply(op, x, self.apply("ori", low, b.literal(x.dtype, 1)))
         return self.apply(op, *b.shuffled([x, *others]))
 
+    def clamp(self, x):
+        ops, ends = ops_on(x.dtype), [self.some(x.dtype), self.some(x.dtype)]
+        low, high = self.apply("minimumf", *ends), self.apply("maximumf", *ends)
+        below = narrow(ops["minimumf"](x.dtype, x.array, high.array)[0], x.dtype)
+        array = narrow(ops["maximumf"](x.dtype, below, low.array)[0], x.dtype)
+        text = f"math.clampf {x.name} to [{low.name}, {high.name}] : {x.dtype}"
+        return self.emit(text, x.dtype, array)
+
+    def power(self, x):
+        n = self.b.literal(self.b.choice(["i8", "i32", "i64"]), self.b.between(-3, 5))
+        array, self.is_real = narrow(real(x.array) ** real(n.array), x.dtype), False
+        return self.emit(f"math.fpowi {names_and_types([x, n])}", x.dtype, array, ulps=4.5)
+
+    def one_of_two(self, text, results, **error):
+        """Either result of an op, given the type and array of each."""
+        name, k = self.b.fresh(), self.b.between(0, 1)
+        self.lines.append(f"{name}:2 = {text}")
+        self.scalars.append(Value(f"{name}#{k}", *results[k], **error))
+        return self.scalars[-1]
+
+    def sincos(self, x):
+        results = [(x.dtype, narrow(f(real(x.array)), x.dtype)) for f in (np.sin, np.cos)]
+        self.is_real = False
+        return self.one_of_two(f"math.sincos {x.name} : {x.dtype}", results, ulps=4.5)
+
+    def two_words(self, x):
+        if math.prod(self.shape) > 1000:
+            raise Retry
+        name, y = self.b.choice(["addui", "subui", "mului", "mulsi"]), self.some(x.dtype)
+        types = [x.dtype, x.dtype if name.startswith("mul") else "i1"]
+        text = f"arith.{name}_extended {x.name}, {y.name} : {x.dtype}"
+        text += ", i1" * (not name.startswith("mul"))
+        return self.one_of_two(text, list(zip(types, extended(name, x.dtype, x.array, y.array))))
+
+    def block(self, make):
+        """The text of a nested block, and the value that `make` has it yield."""
+        lines, scalars, self.lines = self.lines, list(self.scalars), []
+        y = make()
+        text = braced([*self.lines, f"scf.yield {names_and_types([y])}"])
+        self.lines, self.scalars = lines, scalars
+        return text, y
+
+    def either(self, condition, then, otherwise):
+        (first, x), (second, y) = self.block(then), self.block(otherwise)
+        text = f"scf.if {condition.name} -> ({x.dtype}) {first} else {second}"
+        return self.emit(text, x.dtype, np.where(condition.array, x.array, y.array))
+
+    def branch(self, x):
+        def side():
+            return self.convert(self.step(x), x.dtype)
+
+        test = "cmpf.olt" if x.dtype in FLOATS else "cmpi.slt"
+        return self.either(self.apply(test, x, self.some(x.dtype)), side, side)
+
+    def safe_division(self, x):
+        """A division in a branch that is not taken where the divisor is 0."""
+        y, op = self.some(x.dtype), INTEGER_OPS[self.b.choice(["divui", "remui", "ceildivui"])]
+        array = narrow(op(x.dtype, x.array, y.array)[0], x.dtype)
+        text = f"{op.text} {x.name}, {y.name} : {x.dtype}"
+        is_safe = self.apply("cmpi.ne", y, self.b.literal(x.dtype, 0))
+        return self.either(is_safe, lambda: self.emit(text, x.dtype, array), lambda: x)
+
+    def loop(self, x):
+        """A few trips that each combine the carried value with another, or with the counter."""
+        b, ops = self.b, ops_on(x.dtype)
+        bounds, kind = (b.between(-1, 1), b.between(0, 4), b.between(1, 2)), b.choice(COUNTERS)
+        op, other = ops[b.choice([n for n in COMMON if n in ops])], self.some(x.dtype)
+        counter, carried = Value(b.fresh(), kind, narrow(0, kind)), replace(x, name=b.fresh())
+        cast = None if kind == x.dtype else [*casts(kind, x.dtype), None][0]
+        counts = (cast or kind == x.dtype) and b.chance(0.5)
+
+        def trip():
+            y = other if not counts else self.apply(cast, counter, to=x.dtype) if cast else counter
+            return self.apply(op, carried, y)
+
+        body, _ = self.block(trip)
+        start, stop, step = (b.literal(kind, n).name for n in bounds)
+        text = f"scf.for {counter.name} = {start} to {stop} step {step} "
+        text += f"iter_args({carried.name} = {x.name}) -> ({x.dtype})"
+        for k in range(*bounds):
+            counter = replace(counter, array=narrow(k, kind))
+            carried = replace(carried, array=self.block(trip)[1].array)
+        return self.emit(f"{text}{f' : {kind}' * (kind != 'index')} {body}", x.dtype, carried.array)
+
     def expression(self, may_approximate=False):
         """A value that depends on every scalar so far."""
         b, (x, *others) = self.b, self.scalars or [self.some()]
@@ -105,11 +195,18 @@ class Region:
             x = self.step(x, may_approximate and not left)
         return x
 
+    def add_assert(self, x):
+        """An assert that holds, though it would not on the zeros of a padding."""
+        test = "cmpf.une" if x.dtype in FLOATS else "cmpi.ne"
+        ok = self.apply(test, x, self.b.literal(x.dtype, 77 if np.any(x.array == 0) else 0))
+        self.scalars.pop()
+        if not ok.array.all():
+            raise Retry
+        self.lines.append(f'cf.assert {ok.name}, "a value is not allowed"')
+
     def text(self, arguments, terminator, *results):
         head = f"^bb0({', '.join(f'{x.name}: {x.dtype}' for x in arguments)}):"
-        end = f"{terminator} {', '.join(x.name for x in results)} : "
-        end += ", ".join(x.dtype for x in results)
-        return "{\n" + "\n  ".join([head, *self.lines, end]) + "\n}"
+        return braced([head, *self.lines, f"{terminator} {names_and_types(results)}"])
 
     def note(self, x):
         if not self.is_real:
@@ -164,15 +261,6 @@ class Generic(Region):
         text = f"affine_map<({', '.join(plain(range(len(self.loops))))}) -> ({expression})>"
         return self.emit(f"affine.apply {text}({names})", "index", self.at(expression))
 
-    def add_assert(self, x):
-        """An assert that holds, though it would not on the zeros of a padding."""
-        test = "cmpf.une" if x.dtype in FLOATS else "cmpi.ne"
-        ok = self.apply(test, x, self.b.literal(x.dtype, 77 if np.any(x.array == 0) else 0))
-        self.scalars.pop()
-        if not ok.array.all():
-            raise Retry
-        self.lines.append(f'cf.assert {ok.name}, "a value is not allowed"')
-
     def terms(self, x):
         """`x` with the reduced loops as one first axis, and then the axes of a result."""
         order = [*self.reduced, *(k for k in self.kept if k is not None)]
@@ -192,8 +280,7 @@ class Generic(Region):
             names, types = (", ".join(getattr(x, a) for x, _, _ in group) for a in ("name", "type"))
             text += f"\n    {word}({names} : {types})" * bool(group)
         text += f" {self.text([a for _, _, a in operands], 'linalg.yield', *yielded)} -> ({types})"
-        name = b.emit(text)
-        b.statements[name] = f"{name}:{len(yielded)} = {text}"
+        name = b.emit(text, len(yielded))
         arrays = arrays or [self.terms(y.array)[0] for y in yielded]
         for k, (y, array, (out, _, _)) in enumerate(zip(yielded, arrays, self.outs)):
             is_dynamic = [s.is_dynamic for s in out.sizes]

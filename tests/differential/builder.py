@@ -11,6 +11,9 @@ import numpy as np
 
 from .scalars import FLOATS, NUMPY, edge_values, narrow
 
+AFFINE = {"addi": "+", "subi": "-", "muli": "*", "floordivsi": "floordiv", "ceildivsi": "ceildiv"}
+SAME_ON_SIZES = {"floordivsi": ["divsi", "divui"], "ceildivsi": ["ceildivui"]}
+
 
 class Retry(Exception):
     """The step that was drawn has no single right answer on these values, or is too large."""
@@ -75,6 +78,10 @@ def dynamic_ones(sizes):
     return ", ".join(size.text for size in sizes if size.is_dynamic)
 
 
+def flow_dims(sizes):
+    return f"{{{dynamic_ones(sizes)}}}" if dynamic_ones(sizes) else ""
+
+
 def tensor_type(sizes, dtype):
     return f"tensor<{''.join(('?' if s.is_dynamic else s.text) + 'x' for s in sizes)}{dtype}>"
 
@@ -84,6 +91,24 @@ def literal(x, dtype):
     if dtype in FLOATS:
         return f"0x{int(x.view(f'u{x.itemsize}')):0{2 * x.itemsize}X}"
     return str(x.item()).lower()
+
+
+def dense(array):
+    if array.dtype == bool:
+        return f"dense<{str(array.tolist()).lower()}>"
+    return f'dense<"0x{array.tobytes().hex()}">'
+
+
+def braced(lines):
+    return "{\n" + "".join(indent(line, "  ") + "\n" for line in lines) + "}"
+
+
+def names_and_types(values):
+    return f"{', '.join(x.name for x in values)} : {', '.join(x.type for x in values)}"
+
+
+def names_in(text):
+    return set(re.findall(r"[%@][vg]\d+", text))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +121,8 @@ class Value:
     ulps: float = 0
     slack: float = 0
     """A result may be off by `ulps` and this much. Such a value is only ever moved."""
+    later: np.ndarray | None = None
+    """What it is in the second call, where it depends on a mutable global."""
 
     @property
     def type(self):
@@ -120,6 +147,11 @@ class Case(NamedTuple):
     def __repr__(self):
         return self.text
 
+    @property
+    def second_call(self):
+        results = [x if x.later is None else replace(x, array=x.later) for x in self.results]
+        return self._replace(results=results)
+
 
 @dataclass
 class Builder:
@@ -129,6 +161,8 @@ class Builder:
     globals: dict[str, str] = field(default_factory=dict)
     arguments: list[Value] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    """Values that the function returns, and that no other step may use."""
     unreal: set[str] = field(default_factory=set)
 
     def __post_init__(self):
@@ -167,9 +201,13 @@ class Builder:
     def fresh(self):
         return f"%v{next(self.counter)}"
 
-    def emit(self, text):
+    def symbol(self):
+        return f"@g{next(self.counter)}"
+
+    def emit(self, text, results=None):
+        """With a count of `results`, they are the name followed by `#0`, `#1`…"""
         name = self.fresh()
-        self.statements[name] = f"{name} = {text}"
+        self.statements[name] = f"{name}{f':{results}' if results else ''} = {text}"
         return name
 
     def index(self, size):
@@ -180,14 +218,42 @@ class Builder:
         n = -(-a.n // b.n) if op == "ceildivsi" else a.n // b.n if op == "floordivsi" else n
         if not (a.is_dynamic or b.is_dynamic):
             return static(n)[0]
-        return Size(n, self.emit(f"arith.{op} {self.index(a)}, {self.index(b)} : index"))
+        if op == "ceildivsi" and self.chance(0.3):
+            more = self.arithmetic("addi", a, self.arithmetic("subi", b, *static(1)))
+            return self.arithmetic("floordivsi", more, b)
+        operands = self.index(a), self.index(b)
+        if self.chance(0.15):
+            text = f"affine_map<()[s0, s1] -> (s0 {AFFINE[op]} s1)>()[{', '.join(operands)}]"
+            return Size(n, self.emit(f"affine.apply {text}"))
+        op = self.choice([op, *SAME_ON_SIZES.get(op, ())])
+        return Size(n, self.emit(f"arith.{op} {', '.join(operands)} : index"))
 
     def number(self, n):
-        """A literal, or sometimes an argument."""
+        """A literal, or sometimes what an argument gives."""
         if not self.chance(self.dynamism / 3):
             return static(n)[0]
-        self.arguments.append(Value(self.fresh(), "index", np.array(n, np.int64)))
-        return Size(n, self.arguments[-1].name)
+        dtype = self.choice(["index"] * 6 + ["i32", "i64"])
+        name = self.scalar_argument(dtype, np.array(n, NUMPY[dtype])).name
+        if dtype != "index":
+            if self.chance(0.3):  # As exporters do, through a shape tensor.
+                kind, first = f"tensor<1x{dtype}>", self.index(*static(0))
+                held = self.emit(f"tensor.from_elements {name} : {kind}")
+                name = self.emit(f"tensor.extract {held}[{first}] : {kind}")
+            cast = self.choice(["index_cast", "index_castui"])
+            name = self.emit(f"arith.{cast} {name} : {dtype} to index")
+        if self.chance(0.1):
+            op, bound = self.choice([("min", n + 1), ("max", n - 1), ("min", n), ("max", n)])
+            ways = [f"affine.{op} affine_map<(d0) -> (d0, {bound})>({name})"]
+            for sign in ("si", "ui") if bound >= 0 else ("si",):
+                ways.append(f"arith.{op}{sign} {name}, {self.index(*static(bound))} : index")
+            name = self.emit(self.choice(ways))
+        return Size(n, name)
+
+    def scalar_argument(self, dtype, array):
+        self.arguments.append(Value(self.fresh(), dtype, array))
+        if dtype in FLOATS and not np.isfinite(array):
+            self.unreal.add(self.arguments[-1].name)
+        return self.arguments[-1]
 
     def tensor(self, name, dtype, array, is_dynamic, **error):
         array = np.asarray(array)
@@ -240,6 +306,8 @@ class Builder:
     def scalar(self, dtype):
         if not self.chance(0.15):
             return self.literal(dtype)
+        if self.chance(0.3):
+            return self.scalar_argument(dtype, self.draw((), dtype))
         x = self.argument((), dtype)
         return Value(self.emit(f"tensor.extract {x.name}[] : {x.type}"), dtype, x.array)
 
@@ -254,16 +322,33 @@ class Builder:
         array = self.draw(shape, dtype) if array is None else array
         if not array.size or (dtype == "i1" and array.size > 600):
             return self.argument(shape, dtype, array)
-        data = f'"0x{array.tobytes().hex()}"'
-        data = str(array.tolist()).lower() if dtype == "i1" else data
-        if not self.chance(0.2):
-            return self.define(f"arith.constant dense<{data}> : $", dtype, array, static(*shape))
-        name, kind = f"@g{next(self.counter)}", tensor_type(static(*shape), dtype)
-        self.globals[name] = f"util.global private {name} = dense<{data}> : {kind}"
-        return self.define(f"util.global.load {name} : $", dtype, array, static(*shape))
+        if self.chance(0.25):
+            load, _ = self.variable(array, dtype)
+            return self.define(load, dtype, array, static(*shape))
+        op = "flow.tensor.constant" if self.chance(0.05) else "arith.constant"
+        return self.define(f"{op} {dense(array)} : $", dtype, array, static(*shape))
+
+    def variable(self, array, dtype, mutable=False):
+        """A new global. Gives the text that loads it, and one that stores `{}` to it."""
+        name, kind = self.symbol(), tensor_type(static(*array.shape), dtype)
+        head = f"{self.choice(['private'] * 4 + ['public'])} {'mutable ' * mutable}{name}"
+        value = f"{dense(array)} : {kind}"
+        if self.chance(0.3):
+            self.globals[name] = f"ml_program.global {head}({value}) : {kind}"
+            load = f"ml_program.global_load{'_const' * (not mutable)} {name} : {kind}"
+            return load, f"ml_program.global_store {name} = {{}} : {kind}"
+        store = f"util.global.store {{}}, {name} : {kind}"
+        self.globals[name] = f"util.global {head} = {value}"
+        if self.chance(0.3):
+            lines = [f"%c = arith.constant {value}", store.format("%c"), "util.return"]
+            self.globals[name] = f"util.global {head} : {kind}\nutil.initializer {braced(lines)}"
+        return f"util.global.load {name} : {kind}", store
 
     def empty(self, sizes, dtype):
-        name = self.emit(f"tensor.empty({dynamic_ones(sizes)}) : {tensor_type(sizes, dtype)}")
+        op, dims = f"tensor.empty({dynamic_ones(sizes)})", ""
+        if self.chance(0.03):
+            op, dims = "flow.tensor.empty", flow_dims(sizes)
+        name = self.emit(f"{op} : {tensor_type(sizes, dtype)}{dims}")
         return Value(name, dtype, np.zeros(numbers(sizes), NUMPY[dtype]), tuple(sizes))
 
     def fill(self, sizes, x):
@@ -274,6 +359,8 @@ class Builder:
         if self.chance(0.2):
             dynamic = f"[{dynamic_ones(sizes)}]" if dynamic_ones(sizes) else ""
             text = f"tensor.splat {x.name}{dynamic} : $"
+        elif self.chance(0.05):
+            text = f"flow.tensor.splat {x.name} : ${flow_dims(sizes)}"
         return self.define(text, x.dtype, np.broadcast_to(x.array, out.shape), sizes)
 
     def cast(self, x, is_dynamic):
@@ -297,22 +384,23 @@ class Builder:
         live = {x.name.partition("#")[0] for x in results}
         for name, text in reversed(self.statements.items()):
             if name in live:
-                live |= set(re.findall(r"[%@][vg]\d+", text))
+                live |= names_in(text)
+        for name, text in reversed(self.globals.items()):
+            if name in live:
+                live |= {x for x in names_in(text) if x.startswith("@")}
         return live
 
     def case(self, results):
         """The function that returns `results`, without the statements that they do not need."""
         live = self.needed_by(results)
-        lines = [indent(text, "  ") for name, text in self.statements.items() if name in live]
+        lines = [text for name, text in self.statements.items() if name in live]
+        lines.append(f"return {names_and_types(results)}")
         arguments = [x for x in self.arguments if x.name in live]
         signature = ", ".join(f"{x.name}: {x.type}" for x in arguments)
         types = ", ".join(x.type for x in results)
         lines = [
             *(text for name, text in self.globals.items() if name in live),
-            f"func.func @main({signature}) -> ({types}) {{",
-            *lines,
-            f"  return {', '.join(x.name for x in results)} : {types}",
-            "}\n",
+            f"func.func @main({signature}) -> ({types}) {braced(lines)}\n",
         ]
         results = [replace(x, array=np.array(x.array)) for x in results]
         return Case("\n".join(lines), [x.array for x in arguments], results, not live & self.unreal)

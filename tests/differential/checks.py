@@ -2,7 +2,9 @@
 
 import ctypes
 import mmap
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import get_context
 from unittest.mock import patch
 
 import ml_dtypes
@@ -11,13 +13,14 @@ import numpy as np
 import eqsat
 from eqsat.backends.native import tiles
 from eqsat.compare import as_tuple
-from eqsat.ir.calling import argument_sizes
+from eqsat.ir.calling import argument_sizes, reference
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Insert, Slice
-from eqsat.ir.sources import Global
+from eqsat.ir.sources import Global, Parameter
 from eqsat.ir.tensor import concrete
 from eqsat.rewrite.library import select_rules
 
+from .flattening import flattened, marks, without_unknown_ops
 from .scalars import FLOATS, info, real, ulp
 
 EXTRACTORS = ["auto", "greedy", "ilp", "tree"]
@@ -85,36 +88,48 @@ def vectors_of(bits):
         tiles.host.cache_clear()
 
 
-def check(case, random, jax=False):
+def check(case, random, jax=False, iree=False):
     """Run one case through the reader, a choice of rules and extractors, and the back ends."""
     with stage("reference"):
         program = eqsat.parse(case.text)
-        assert_agrees(eqsat.evaluate(program, *case.arguments), case)
+        kept = marks(case.text)
+        assert_runs(reference(eqsat.parse(flattened(case.text)) if kept else program), case)
     every = [rule.name for rule in select_rules("default")]
     bits = random.getrandbits(len(every))
     subset = [name for k, name in enumerate(every) if bits >> k & 1]
     rules = random.choice(["default", "default", subset, "none"])
     with stage(f"saturation with {rules if isinstance(rules, str) else 'some rules'}"):
         egraph = eqsat.saturate(program, rules, **LIMITS)
-    with stage("e-classes"):
-        assert_boxes_fit(egraph, case.arguments)
-        assert_classes_agree(egraph, case)
+    if not kept:
+        with stage("e-classes"):
+            assert_boxes_fit(egraph, case.arguments)
+            assert_classes_agree(egraph, case)
     extractor, cost = random.choice(EXTRACTORS), random.choice(COSTS)
     with stage(f"extraction by {extractor} under {cost}"):
         result = eqsat.extract(
             egraph, cost, extractor, time_limit=2, fallback=random.random() < 0.5
         )
-        assert_agrees(eqsat.evaluate(result.program, *case.arguments), case)
     with stage("round trip"):
-        written = eqsat.parse(result.program.to_mlir())
-        assert_agrees(eqsat.evaluate(written, *case.arguments), case)
+        written = result.program.to_mlir()
+        assert marks(written) == kept, "an opaque op is lost, repeated or out of order"
+        assert_runs(reference(eqsat.parse(flattened(written) if kept else written)), case)
+    if iree and case.is_real:
+        with stage("IREE"):
+            assert_iree_agrees(written, case)
+    if not kept:
+        check_back_ends(program, result, case, random, jax)
+
+
+def check_back_ends(program, result, case, random, jax):
+    with stage("reference, after extraction"):
+        assert_agrees(eqsat.evaluate(result.program, *case.arguments), case)
     with stage("numpy"):
-        assert_agrees(result.compile("numpy")(*case.arguments), case)
+        assert_runs(result.compile("numpy"), case)
     width = random.choice([128, 256, 256, 512, 512])
     with stage(f"native with {width}-bit vectors"), vectors_of(width):
         run = result.compile("native", threads=random.choice([1, 2, 3]))
-        for at_end in (True, False):
-            assert_agrees(run(*(fenced(x, at_end) for x in case.arguments)), case)
+        for at_end, call in [(True, case), (False, case.second_call)]:
+            assert_agrees(run(*(fenced(x, at_end) for x in case.arguments)), call)
     if case.is_real and random.random() < 0.3:
         with stage("fast numerics"):
             fast = eqsat.optimize(program, numerics="fast", **LIMITS)
@@ -126,6 +141,37 @@ def check(case, random, jax=False):
             assert_agrees(result.compile("jax")(*case.arguments), case, loosely=True)
 
 
+def assert_runs(run, case):
+    assert_agrees(run(*case.arguments), case)
+    if any(x.later is not None for x in case.results):
+        assert_agrees(run(*case.arguments), case.second_call)
+
+
+def assert_iree_agrees(written, case):
+    """IREE has faults of its own, so it judges only where it gets the input right."""
+
+    def attempt(text):
+        # In a process of its own, which IREE's kernels may crash.
+        with ProcessPoolExecutor(1, get_context("fork")) as pool:
+            results = pool.submit(run_in_iree, without_unknown_ops(text), case.arguments).result()
+        assert_agrees(tuple(results), case, loosely=True)
+
+    try:
+        attempt(case.text)
+    except Exception:
+        return
+    attempt(written)
+
+
+def run_in_iree(text, arguments):
+    from tests.iree_oracle import compile_with_iree
+
+    try:
+        return compile_with_iree(text)(*arguments)
+    except Exception as error:  # IREE's own errors do not survive pickling.
+        raise RuntimeError(str(error)[:2000]) from None
+
+
 def sizes_of(function, arguments):
     sizes = {}
     for port, parameter, array in zip(function.inputs, function.parameters, arguments):
@@ -133,12 +179,17 @@ def sizes_of(function, arguments):
     return sizes
 
 
+def is_sized(x, sizes):
+    """False for an op of a function other than the entry point, whose sizes are unknown."""
+    return all(symbol.name in sizes for y in (x, *x.operands) for symbol in y.symbols)
+
+
 def assert_boxes_fit(egraph, arguments):
     """Every slice and insert is in bounds on each axis, even where another axis is empty."""
     sizes = sizes_of(egraph.program.entry, arguments)
     makers = {node: firing.rule for firing in egraph.firings for node in firing.made}
     for node in (node for nodes in egraph.classes for node in nodes):
-        if isinstance(x := node.head, Slice | Insert):
+        if isinstance(x := node.head, Slice | Insert) and is_sized(x, sizes):
             for span, extent in zip(x.box, concrete(x.operands[-1].shape, sizes)):
                 start, size, step = concrete(span, sizes)
                 is_inside = start + (size - 1) * step < extent or (not size and span.step != 1)
@@ -149,8 +200,10 @@ def assert_classes_agree(egraph, case):
     """Every e-node, run on the values of its children's classes, gives its own class's value."""
     program = egraph.program
     function, sizes = program.entry, sizes_of(program.entry, case.arguments)
-    given = dict(zip(function.parameters, case.arguments))
-    held = {g.name: compute([g.initial])[0] for g in program.globals}
+    given = {x: array.view(x.dtype.numpy) for x, array in zip(function.parameters, case.arguments)}
+    starts = {g.name: g.initial for g in program.globals}
+    starts |= dict(s for f in program.functions if f.kind == "util.initializer" for s in f.stores)
+    held = dict(zip(starts, compute(list(starts.values()))))
     values = []
 
     def evaluate(node):
@@ -158,15 +211,20 @@ def assert_classes_agree(egraph, case):
             return held[node.head.name].reshape(node.head.shape)
         if node.head in given:
             return given[node.head]
+        operands = [values[k] for k in node.children]
+        is_a_callees = isinstance(node.head, Parameter) or not is_sized(node.head, sizes)
+        if is_a_callees or any(x is None for x in operands):
+            return None
         with np.errstate(all="ignore"):
-            return np.asarray(node.head.evaluate(sizes, *(values[k] for k in node.children)))
+            return np.asarray(node.head.evaluate(sizes, *operands))
 
     for nodes in egraph.classes:
         values.append(evaluate(nodes[0]))
     makers = {node: firing.rule for firing in egraph.firings for node in firing.made}
     for first, nodes in zip(values, egraph.classes):
         for node in nodes[1:]:
-            other = evaluate(node)
+            if first is None or (other := evaluate(node)) is None:
+                continue
             assert (other.shape, other.dtype) == (first.shape, first.dtype), makers.get(node)
             with np.errstate(all="ignore"):
                 right = identical(first, other)

@@ -100,6 +100,11 @@ def _ordered_zeros(pick, negative):
     )
 
 
+def _flushed(x):
+    is_tiny = abs(real(x)) < float(ml_dtypes.finfo(x.dtype).smallest_normal)
+    return np.where(is_tiny, np.copysign(0, real(x)), real(x))
+
+
 def _fma(a, b, c):
     if not (math.isfinite(a) and math.isfinite(b) and a and b):
         return a * b + c
@@ -137,7 +142,10 @@ def _float_ops():
     binary |= {"remf": np.fmod, "maximumf": maximum, "minimumf": minimum}
     binary["maxnumf"] = _ordered_zeros(np.fmax, operator.and_)
     binary["minnumf"] = _ordered_zeros(np.fmin, operator.or_)
+    binary |= {"maximumnumf": binary["maxnumf"], "minimumnumf": binary["minnumf"]}
     yield from (Op(f"arith.{name}", two, f) for name, f in binary.items())
+    yield Op("arith.flush_denormals", (_flushed,), np.asarray)
+    yield Op("math.isnormal", (_flushed,), lambda x: np.isfinite(x) & (x != 0), is_test=True)
     yield Op("arith.negf", one, np.negative)
     unary = {"absf": np.abs, "ceil": np.ceil, "floor": np.floor, "trunc": np.trunc}
     unary |= {"roundeven": np.rint, "sqrt": np.sqrt}
@@ -212,6 +220,17 @@ def _trailing_zeros(x):
     return _whole(lambda n: (n & -n).bit_length() - 1 if n else width)(unsigned(x))
 
 
+def extended(name, dtype, a, b):
+    """The low word of an op with two results, and the high word or the carry."""
+    read = signed if name == "mulsi" else unsigned
+    function = {"addui": operator.add, "subui": operator.sub}.get(name, operator.mul)
+    low, high = (
+        _whole(lambda a, b, shift=shift: function(a, b) >> shift)(read(a), read(b))
+        for shift in (0, bits(dtype))
+    )
+    return narrow(low, dtype), narrow(high, dtype if name.startswith("mul") else "i1")
+
+
 def _named(ops):
     return {op.text.partition(".")[2].rstrip(",").replace(" ", "."): op for op in ops}
 
@@ -231,7 +250,8 @@ def casts(source, to):
         if source != to and source in INTEGERS and to in INTEGERS:
             found += [("index_cast", signed), ("index_castui", unsigned)]
     elif source in FLOATS and to in FLOATS:
-        found += [("extf" if wider else "truncf", real)] * (bits(source) != width)
+        name = "extf" if wider else "truncf" if width < bits(source) else "convertf"
+        found += [(name, real)] * (source != to)
     elif source in INTEGERS and to in INTEGERS:
         found += [("extsi", signed), ("extui", unsigned)] * wider
         found += [("trunci", signed)] * (width < bits(source))

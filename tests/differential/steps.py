@@ -1,13 +1,12 @@
 """The ops that a random program is made of. Each step adds a few to a `Builder`."""
 
-from contextlib import suppress
 from functools import reduce
 
 import numpy as np
 
 from .bodies import Generic, Region, plain
-from .builder import Builder, Retry, Size, Value, dynamic_ones, listed, numbers, static
-from .scalars import FLOATS, bits, casts, info, narrow, ops_on, real
+from .builder import Retry, Size, Value, dynamic_ones, listed, numbers, static
+from .scalars import FLOATS, NUMPY, bits, casts, info, narrow, ops_on, real
 
 FLOAT_COMBINERS = ["addf"] * 4 + ["maximumf", "minimumf", "maxnumf", "minnumf", "mulf"]
 INTEGER_COMBINERS = ["addi"] * 3 + ["muli", "andi", "ori", "xori"]
@@ -62,8 +61,12 @@ def _box(b, x):
             start = b.number(b.between(0, b.choice([min(2, whole.n - 1), whole.n - 1])))
             step = b.number(b.choice([1, 1, 1, 2, 3]))
             size = b.arithmetic("ceildivsi", b.arithmetic("subi", whole, start), step)
-            if step.is_dynamic or b.chance(0.6):
+            if b.chance(0.6):
                 size = b.number(b.choice([1, b.between(int(not b.has_empties), size.n)]))
+            if size.n and b.chance(0.12):  # The same positions, backwards.
+                start, [step] = b.number(start.n + (size.n - 1) * step.n), static(-step.n)
+            elif not size.n and (end := b.number(whole.n)).is_dynamic:
+                start = end
             if b.chance(0.1):  # An offset that only the data knows.
                 held = b.argument((), "index", np.array(start.n, np.int64))
                 start = Size(start.n, b.emit(f"tensor.extract {held.name}[] : {held.type}"))
@@ -73,7 +76,8 @@ def _box(b, x):
 
 def _where(starts, sizes, steps):
     spans = zip(*map(numbers, (starts, sizes, steps)))
-    return (*(slice(a, a + n * step, step) for a, n, step in spans), ...)
+    ends = ((a, a + n * step, step) for a, n, step in spans)
+    return (*(slice(a, stop if stop >= 0 else None, step) for a, stop, step in ends), ...)
 
 
 def _rank_reduced(b, sizes):
@@ -158,7 +162,7 @@ def concat(b):
     b.define(text, x.dtype, np.concatenate([p.array for p in parts], axis), sizes, parts)
 
 
-def _factor(b, n):
+def divisor(b, n):
     return b.choice([k for k in range(1, min(n, 64) + 1) if n % k == 0] or [1, 2])
 
 
@@ -167,7 +171,7 @@ def expand(b, x=None):
     for whole in x.sizes:
         parts = [whole]
         while len(sizes) + len(parts) < 5 and b.chance(0.5):
-            [factor] = static(_factor(b, parts[0].n))
+            factor = b.number(divisor(b, parts[0].n))
             parts[:1] = (
                 b.shuffled([b.arithmetic("floordivsi", parts[0], factor), factor])
                 if parts[0].n
@@ -178,6 +182,7 @@ def expand(b, x=None):
     sizes = sizes or static(1, 1)
     if len(sizes) == len(x.sizes):
         raise Retry
+    x = b.cast(x, [any(sizes[a].is_dynamic for a in group) for group in groups])
     text = f"tensor.expand_shape {x.name} {groups} output_shape {listed(sizes)} : {x.type} into $"
     return b.define(text, x.dtype, x.array.reshape(numbers(sizes)), sizes, [x])
 
@@ -201,7 +206,7 @@ def collapse(b):
 def reshape(b):
     x = b.pick(lambda x: x.shape, exact=False)
     count = reduce(lambda m, n: b.arithmetic("muli", m, n), x.sizes)
-    [factor] = static(_factor(b, count.n))
+    factor = b.number(divisor(b, count.n))
     sizes = b.shuffled([b.arithmetic("floordivsi", count, factor), factor])
     shape = b.emit(f"tensor.from_elements {', '.join(map(b.index, sizes))} : tensor<2xindex>")
     text = f"tensor.reshape {x.name}({shape}) : ({x.type}, tensor<2xindex>) -> $"
@@ -252,6 +257,25 @@ def whole_tensor_op(b):
     y = region.apply(op, *xs)
     text = f"{op.text} {', '.join(x.name for x in xs)} : {x.type}"
     region.note(b.define(text, y.dtype, y.array, x.sizes, ulps=y.ulps))
+
+
+def whole_tensor_cast(b):
+    x, to = b.pick(), b.choice(list(NUMPY))
+    if not (options := casts(x.dtype, to)):
+        raise Retry
+    region, op = Region(b, x.sizes), b.choice(options)
+    text = op.text.replace("arith.bitcast", b.choice(["arith.bitcast", "tensor.bitcast"]))
+    array = region.apply(op, x, to=to).array
+    region.note(b.define(f"{text} {x.name} : {x.type} to $", to, array, x.sizes))
+
+
+def whole_tensor_select(b):
+    x = b.pick()
+    is_dynamic = [s.is_dynamic for s in x.sizes]
+    y, mask = (b.cast(operand(b, x.shape, dtype), is_dynamic) for dtype in (x.dtype, "i1"))
+    mask = b.scalar("i1") if b.chance(0.3) else mask
+    text = f"arith.select {mask.name}, {x.name}, {y.name} : {mask.type}, $"
+    b.define(text, x.dtype, np.where(mask.array, x.array, y.array), x.sizes)
 
 
 def _window(b, g):
@@ -305,6 +329,19 @@ def _gather(b, g):
         del g.scalars[:-1]
 
 
+def _guarded_lookup(b, g):
+    """A read that a branch keeps in bounds, as in a padding that was fused."""
+    table = b.pick(lambda x: len(x.shape) == 1)
+    [size] = table.sizes
+    position = g.position(b.between(0, len(g.loops) - 1))
+    at = g.apply("subi", position, b.literal("index", b.between(0, 2)))
+    inside = g.apply("cmpi.ult", at, Value(b.index(size), "index", np.array(size.n)))
+    del g.scalars[-3:]
+    array = np.append(table.array, narrow(0, table.dtype))[np.clip(at.array, 0, size.n)]
+    text = f"tensor.extract {table.name}[{at.name}] : {table.type}"
+    g.either(inside, lambda: g.emit(text, table.dtype, array), lambda: b.scalar(table.dtype))
+
+
 def _loops_over(b, x, reduces):
     """A generic that reads `x` through a permutation, and perhaps some other things."""
     order = b.shuffled(range(len(x.shape))) if b.chance(0.3) else range(len(x.shape))
@@ -325,6 +362,8 @@ def _loops_over(b, x, reduces):
     g.read(x, [f"d{order.index(a)}" if a in order else "0" for a in range(len(x.shape))])
     if b.chance(0.15):
         _gather(b, g)
+    elif loops and b.chance(0.05):
+        _guarded_lookup(b, g)
     for _ in range(b.choice([0, 0, 0, 1] if reduces else [0, 1, 1, 2])):
         _read_another(b, g, x.dtype if b.chance(0.85) else b.dtype())
     if loops and b.chance(0.15):
@@ -347,7 +386,7 @@ def elementwise(b):
     return g.elementwise(*first, g.expression(may_approximate=True))
 
 
-def _init(b, g, dtype):
+def initial(b, g, dtype):
     if b.chance(0.3):
         x = operand(b, numbers(g.out_sizes), dtype)
         return b.cast(x, [s.is_dynamic and k is not None for s, k in zip(x.sizes, g.kept)])
@@ -358,7 +397,7 @@ def reduction(b):
     g = _loops_over(b, b.pick(lambda x: x.shape), reduces=True)
     term = g.expression()
     combiner = b.choice(FLOAT_COMBINERS if term.dtype in FLOATS else INTEGER_COMBINERS)
-    g.reduce(combiner, term, _init(b, g, term.dtype))
+    g.reduce(combiner, term, initial(b, g, term.dtype))
 
 
 def named_reduction(b, x=None, axes=None, combiner=None, start=None):
@@ -366,7 +405,9 @@ def named_reduction(b, x=None, axes=None, combiner=None, start=None):
     axes = axes or [a for a in range(len(x.shape)) if b.chance(0.5)] or [0]
     g = Generic(b, x.sizes, [a for a in range(len(x.shape)) if a not in axes])
     combiner = combiner or b.choice(FLOAT_COMBINERS if x.dtype in FLOATS else INTEGER_COMBINERS)
-    init = _init(b, g, x.dtype) if start is None else b.fill(g.out_sizes, b.literal(x.dtype, start))
+    init = (
+        initial(b, g, x.dtype) if start is None else b.fill(g.out_sizes, b.literal(x.dtype, start))
+    )
     init = b.cast(init, [s.is_dynamic for s in g.out_sizes])
     array, slack = g.folded(combiner, x, init)
     text = f"linalg.reduce {{ arith.{combiner} }} ins({x.name} : {x.type}) outs({init.name} : $)"
@@ -377,7 +418,7 @@ def argmax(b):
     g = _loops_over(b, b.pick(lambda x: x.shape), reduces=True)
     x, kind = g.expression(), b.choice(["i32", "i64"])
     position = g.convert(g.position(g.reduced[-1]), kind)
-    inits = [_init(b, g, x.dtype), _init(b, g, kind)]
+    inits = [initial(b, g, x.dtype), initial(b, g, kind)]
     best, where = map(g.write, inits)
     names = ["cmpf.ogt", "cmpf.oge", "cmpf.ult"] if x.dtype in FLOATS else ["cmpi.sgt", "cmpi.ule"]
     op = ops_on(x.dtype)[b.choice(names)]
@@ -396,7 +437,7 @@ def ordered_reduction(b):
     """`x - accumulator`, whose order matters."""
     g = _loops_over(b, b.pick(lambda x: x.shape), reduces=True)
     x = g.expression()
-    init, op = _init(b, g, x.dtype), ops_on(x.dtype)["subf" if x.dtype in FLOATS else "subi"]
+    init, op = initial(b, g, x.dtype), ops_on(x.dtype)["subf" if x.dtype in FLOATS else "subi"]
     step, final = g.apply(op, x, g.write(init)), init.array
     if len(g.terms(x.array)) > 300:
         raise Retry
@@ -406,7 +447,7 @@ def ordered_reduction(b):
     g.finish([step], [final])
 
 
-def _multiply_and_add(b, g, factors, named=None):
+def multiply_and_add(b, g, factors, named=None):
     """Sum products of the operands, each given with its map, perhaps in a wider type."""
     dtype = factors[0][0].dtype
     xs = [g.read(x, expressions) for x, expressions in factors]
@@ -414,7 +455,7 @@ def _multiply_and_add(b, g, factors, named=None):
         wider = "f32" if dtype in FLOATS else "i32"
         xs, dtype = [g.apply(casts(dtype, wider)[0], x, to=wider) for x in xs], wider
     suffix = "f" if dtype in FLOATS else "i"
-    term, init = g.apply("mul" + suffix, *xs), _init(b, g, dtype)
+    term, init = g.apply("mul" + suffix, *xs), initial(b, g, dtype)
     if not named or dtype in ("i1", "index") or b.chance(0.3):
         return g.reduce("add" + suffix, term, init, xs)
     array, slack = g.folded("add" + suffix, term, init, xs)
@@ -440,7 +481,7 @@ def contraction(b):
     shape = [loops[k].n for k in other]
     y = b.constant(shape, x.dtype) if b.chance(0.3) else operand(b, shape, x.dtype)
     factors = [(x, plain(range(rank))), (y, plain(other))]
-    _multiply_and_add(b, Generic(b, loops, kept), factors if named else b.shuffled(factors), named)
+    multiply_and_add(b, Generic(b, loops, kept), factors if named else b.shuffled(factors), named)
 
 
 def convolution(b):
@@ -470,12 +511,12 @@ def convolution(b):
         term = g.read(x, image)
         g.read(b.empty(static(*loops[4:]), dtype), plain([4, 5, 6]))
         names = ["maximumf", "addf"] if dtype in FLOATS else ["maxsi", "addi"]
-        return g.reduce(b.choice(names), term, _init(b, g, dtype))
+        return g.reduce(b.choice(names), term, initial(b, g, dtype))
     steps = (
         f"strides = dense<{stride}> : vector<2xi64>, dilations = dense<{dilation}> : vector<2xi64>"
     )
     named = f"conv_2d_{'nchw_fchw' if is_nchw else 'nhwc_hwcf'} {{{steps}}}" * (kind == "conv")
-    return _multiply_and_add(b, g, [(x, image), (weights, plain(axes))], named)
+    return multiply_and_add(b, g, [(x, image), (weights, plain(axes))], named)
 
 
 def centre_rows(b):
@@ -522,27 +563,5 @@ def attention(b):
 LIGHT = [elementwise] * 8 + [extract_slice] * 5 + [pad, expand, collapse, reduction] * 3
 LIGHT += [insert_slice, concat, transpose, broadcast] * 2
 LIGHT += [reshape, retype, generate, whole_tensor_op, insert_element]
-LIGHT += [named_reduction, argmax, ordered_reduction]
+LIGHT += [named_reduction, argmax, ordered_reduction, whole_tensor_cast, whole_tensor_select]
 HEAVY = [contraction] * 4 + [convolution, centre_rows, attention, reduction]
-
-
-def build(random, profile):
-    """A builder, and the values for its function to return."""
-    b = Builder(random, profile)
-    made = []
-    with np.errstate(all="ignore"):
-        b.argument(b.shape(), b.dtype())
-        for _ in range(b.between(1, profile.steps)):
-            step = b.choice(LIGHT + HEAVY * profile.heavy)
-            for _ in range(3):
-                before = len(b.values)
-                with suppress(Retry):
-                    step(b)
-                    made.append(b.values[-1])
-                    break
-                del b.values[before:]
-    results = [b.values[-1], *(b.choice(b.values) for _ in range(b.choice([0, 0, 1, 2])))]
-    for x in reversed(made):
-        if len(results) < 4 and x.name.partition("#")[0] not in b.needed_by(results):
-            results.append(x)
-    return b, results

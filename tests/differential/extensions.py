@@ -1,0 +1,151 @@
+"""Packs, and the ops of IREE's own dialects."""
+
+from functools import reduce
+
+import numpy as np
+
+from .bodies import Region
+from .builder import Retry, Size, flow_dims, listed, names_and_types, numbers, static
+from .scalars import FLOATS, NUMPY, bits, narrow, ops_on, real
+from .steps import FLOAT_COMBINERS, INTEGER_COMBINERS, divisor, operand
+
+
+def _tiling(b, sizes):
+    """A random way to pack these sizes: its text, the packed sizes, and each element's place."""
+    rank = len(sizes)
+    axes = b.shuffled(range(rank))[: b.between(1, 2)]
+    tiles = {a: b.number(b.choice([divisor(b, sizes[a].n), b.between(1, 4)])) for a in axes}
+    order = b.shuffled(range(rank)) if b.chance(0.4) else list(range(rank))
+    outer = [
+        b.arithmetic("ceildivsi", sizes[a], tiles[a]) if a in tiles else sizes[a] for a in order
+    ]
+    grid = np.indices(numbers(sizes))
+    where = [grid[a] // tiles[a].n if a in tiles else grid[a] for a in order]
+    where += [grid[a] % tiles[a].n for a in axes]
+    text = f"outer_dims_perm = {order} " * (order != sorted(order))
+    text += f"inner_dims_pos = {axes} inner_tiles = {listed(tiles.values())}"
+    return text, [*outer, *tiles.values()], tuple(where)
+
+
+def pack(b):
+    x = b.pick(lambda x: 0 < len(x.shape) < 4, exact=False)
+    tiling, sizes, where = _tiling(b, x.sizes)
+    border, dest = b.scalar(x.dtype), b.empty(sizes, x.dtype)
+    array = np.full(dest.shape, border.array)
+    array[where] = x.array
+    is_padded = array.size > x.array.size or not array.size or b.chance(0.3)
+    padding = f"padding_value({names_and_types([border])}) " * is_padded
+    text = f"linalg.pack {x.name} {padding}{tiling} into {dest.name} : {x.type} -> $"
+    b.define(text, x.dtype, array, sizes, [x])
+
+
+def unpack(b):
+    dest = b.empty([b.number(n) for n in b.shape(b.between(1, 2))], b.dtype())
+    tiling, sizes, where = _tiling(b, dest.sizes)
+    x = b.cast(operand(b, numbers(sizes), dest.dtype), [s.is_dynamic for s in sizes])
+    text = f"linalg.unpack {x.name} {tiling} into {dest.name} : {x.type} -> $"
+    b.define(text, x.dtype, x.array[where], dest.sizes)
+
+
+def _typed(x):
+    return x.type + flow_dims(x.sizes)
+
+
+def flow_slice_or_update(b):
+    x = b.pick(lambda x: x.shape, exact=False)
+    starts = [b.number(b.between(0, max(0, n - 1))) for n in x.shape]
+    sizes = [b.number(b.between(min(n, 1), n - s.n)) for s, n in zip(starts, x.shape)]
+    where = tuple(slice(s.n, s.n + size.n) for s, size in zip(starts, sizes))
+    at, lengths = (", ".join(map(b.index, group)) for group in (starts, sizes))
+    if b.chance(0.5):
+        text = f"flow.tensor.slice {x.name}[{at} for {lengths}] : {_typed(x)} -> $"
+        text += flow_dims(sizes)
+        return b.define(text, x.dtype, x.array[where], sizes, [x])
+    part, array = operand(b, numbers(sizes), x.dtype), np.array(x.array)
+    array[where] = part.array
+    text = f"flow.tensor.update {part.name}, {x.name}[{at}] : {_typed(part)}"
+    return b.define(f"{text} -> {x.name} as {_typed(x)}", x.dtype, array, x.sizes, [x])
+
+
+def flow_reshape(b):
+    """To one axis, and perhaps to another type of the same width."""
+    x = b.pick(lambda x: x.dtype != "index")  # On those, IREE's verifier crashes.
+    sizes = [reduce(lambda m, n: b.arithmetic("muli", m, n), x.sizes, Size(1, "1"))]
+    same = [t for t in NUMPY if bits(t) == bits(x.dtype) and t != "index"]
+    to = b.choice(same) if b.chance(0.5) else x.dtype
+    array = np.array(x.array).reshape(-1).view(NUMPY[to])
+    if to != x.dtype and (np.any(x.array != x.array) or np.any(array != array)):
+        raise Retry
+    op = "reshape" if to == x.dtype else "bitcast"
+    y = b.define(
+        f"flow.tensor.{op} {x.name} : {_typed(x)} -> ${flow_dims(sizes)}", to, array, sizes
+    )
+    b.unreal |= {y.name} if to != x.dtype else set()
+
+
+def _rows_and_indices(b, x, depth):
+    """Indices into the first `depth` axes of `x`, as a tensor and as numpy takes them."""
+    rows, dtype = b.between(1, 5), b.choice(["i32", "i64"])
+    columns = [narrow(b.data.integers(0, n, rows), dtype) for n in x.shape[:depth]]
+    indices = b.choice([b.argument, b.constant])((rows, depth), dtype, np.stack(columns, 1))
+    return static(rows, *x.shape[depth:]), b.cast(indices, [False, False]), tuple(columns)
+
+
+def gather(b):
+    x = b.pick(lambda x: x.shape and x.array.size, exact=False)
+    depth = b.between(1, min(2, len(x.shape)))
+    sizes, indices, columns = _rows_and_indices(b, x, depth)
+    out = b.empty([sizes[0], *x.sizes[depth:]], x.dtype)
+    text = f"iree_linalg_ext.gather dimension_map = {list(range(depth))} "
+    text += f"ins({names_and_types([x, indices])}) outs({out.name} : $) -> $"
+    b.define(text, x.dtype, x.array[columns], out.sizes, [x])
+
+
+def _combiner(b, dtype, name, dialect):
+    """The text of a region that applies an op to its two arguments, or else gives the first."""
+    region = Region(b, ())
+    arguments = [region.bind(dtype, narrow(1, dtype)) for _ in "ab"]
+    y = region.apply(name, *arguments) if name else arguments[0]
+    return region.text(arguments, f"{dialect}.yield", y)
+
+
+def scatter(b):
+    x = b.pick(lambda x: x.shape and x.array.size and x.dtype != "index")
+    depth, dialect = b.between(1, min(2, len(x.shape))), b.choice(["iree_linalg_ext", "tm_tensor"])
+    sizes, indices, columns = _rows_and_indices(b, x, depth)
+    shape = (sizes[0].n, *[1] * depth * (dialect == "tm_tensor"), *x.shape[depth:])
+    updates, array = operand(b, shape, x.dtype), np.array(x.array)
+    x, updates = (b.cast(y, [False] * len(y.shape)) for y in (x, updates))
+    name = b.choice([None, *(["addf", "subf"] if x.dtype in FLOATS else ["addi", "subi"])])
+    for update, at in zip(updates.array.reshape(numbers(sizes)), zip(*columns)):
+        if name:
+            update = ops_on(x.dtype)[name](x.dtype, np.asarray(update), np.asarray(array[at]))[0]
+        array[at] = narrow(update, x.dtype) if name else update
+    axes = f"dimension_map = {list(range(depth))}"
+    axes = f"<{axes}>" if dialect == "tm_tensor" else axes
+    text = f"{dialect}.scatter {axes} unique_indices(false) "
+    text += f"ins({names_and_types([updates, indices])}) outs({x.name} : $) "
+    y = b.define(f"{text}{_combiner(b, x.dtype, name, dialect)} -> $", x.dtype, array, x.sizes)
+    b.unreal |= {y.name} if name and x.dtype in FLOATS else set()
+
+
+def scan(b):
+    x = b.pick(lambda x: x.shape and x.array.size and x.dtype != "index")
+    axis, is_float = b.between(0, len(x.shape) - 1), x.dtype in FLOATS
+    name = b.choice([n for n in FLOAT_COMBINERS if n != "mulf"] if is_float else INTEGER_COMBINERS)
+    is_inexact = np.any(real(x.array) % 1) or not abs(real(x.array)).sum(axis).max() <= 256
+    if (name == "addf" and is_inexact) or x.shape[axis] * max(x.array.size, 500) > 200_000:
+        raise Retry
+    x = b.cast(x, [s.is_dynamic and not (is_float and a == axis) for a, s in enumerate(x.sizes)])
+    op, totals = ops_on(x.dtype)[name], [np.asarray(row) for row in np.moveaxis(x.array, axis, 0)]
+    for k in range(1, len(totals)):
+        totals[k] = narrow(op(x.dtype, totals[k - 1], totals[k])[0], x.dtype)
+    outs = [b.empty(sizes, x.dtype) for sizes in (x.sizes, x.sizes[:axis] + x.sizes[axis + 1 :])]
+    text = f"iree_linalg_ext.scan dimension({axis}) inclusive(true) ins({names_and_types([x])}) "
+    text += f"outs({names_and_types(outs)}) {_combiner(b, x.dtype, name, 'iree_linalg_ext')}"
+    result = b.emit(f"{text} -> {x.type}, {outs[1].type}", 2)
+    is_dynamic = [s.is_dynamic for s in x.sizes]
+    b.values.append(b.tensor(f"{result}#0", x.dtype, np.stack(totals, axis), is_dynamic))
+
+
+EXTENSIONS = [pack, unpack, flow_slice_or_update, flow_reshape, gather, scatter, scan]
