@@ -238,3 +238,43 @@ func.func @main(%table: tensor<{extent}xi64>, %n: index) -> tensor<3xi64> {{
     assert_gives(text, [np.arange(0), np.array(0)], np.full(3, 7))
     with pytest.raises(eqsat.Error, match="index out of bounds"):
         eqsat.optimize(eqsat.parse(text)).compile("native")(np.arange(0), 1)
+
+
+def first_elements(size):
+    """The first `%m` elements of `%x`, where `size` computes `%m` from `%k`."""
+    return f"""
+func.func @main(%x: tensor<6xi64>, %k: index) -> tensor<?xi64> {{
+  %c2 = arith.constant 2 : index
+  %c6 = arith.constant 6 : index
+  %part = {size}
+  %m = arith.addi %part, %c2 : index
+  %y = tensor.extract_slice %x[0] [%m] [1] : tensor<6xi64> to tensor<?xi64>
+  return %y : tensor<?xi64>
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("op", "k", "part"),
+    [
+        ("divsi %k, %c2", -3, -1),
+        ("divsi %k, %c2", 5, 2),
+        ("remsi %k, %c2", -3, -1),
+        ("divsi %c6, %k", 4, 1),
+        ("divui %k, %c2", 5, 2),
+        ("shli %k, %c2", 1, 4),
+        ("shrsi %k, %c2", -5, -2),
+        ("shrui %k, %c2", 9, 2),
+    ],
+)
+def test_a_size_from_a_division_or_a_shift(op, k, part):
+    text = first_elements(f"arith.{op} : index")
+    assert_gives(text, [np.arange(6), np.array(k)], np.arange(part + 2))
+
+
+@pytest.mark.parametrize(
+    "size",
+    ["arith.divsi %c6, %k : index", "affine.apply affine_map<()[s] -> (6 floordiv s)>()[%k]"],
+)
+def test_a_size_that_is_divided_by_zero_is_an_error(size):
+    with pytest.raises(eqsat.Error, match=r"a divisor is below 1 \(arg1 is 0\)"):
+        eqsat.evaluate(eqsat.parse(first_elements(size)), np.arange(6), 0)

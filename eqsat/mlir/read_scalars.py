@@ -173,6 +173,10 @@ class ScalarReader:
             if size is not None and sizes.fits_in_64_bits(size):
                 self.sizes[op.result] = size
 
+    @property
+    def _always_runs(self) -> bool:
+        return self.reached is scalar.const(1, DType.i1)
+
     def _where_reached(self, value: Scalar, harmless: int) -> Scalar:
         return scalar.apply("select", self.reached, value, scalar.const(harmless, value.dtype))
 
@@ -211,6 +215,8 @@ class ScalarReader:
         if all(x in self.sizes for x in operands):
             known = [self.sizes[x] for x in operands]
             results = [bindings.affine(e, known[:count], known[count:]) for e in mapping.results]
+            if not self.shape and self._always_runs:
+                self._require_positive_divisors(results)
             self.define_size(
                 op.result, reduce(sizes.minimum if kind == "min" else sizes.maximum, results)
             )
@@ -222,6 +228,12 @@ class ScalarReader:
         ]
         self.values[op.result] = reduce(lambda a, b: scalar.apply(kind + "si", a, b), values)
 
+    def _require_positive_divisors(self, results: list[Size]) -> None:
+        for call in (call for size in results for call in sizes.calls(size)):
+            # A divisor that is a tensor's size is 0 only where the tensor is empty.
+            if call.kind in ("floordiv", "mod") and not sizes.at_most(0, call.right):
+                self.scope.require(sizes.truth_at_most(1, call.right), "a divisor is below 1")
+
     def _extract(self, table: Tensor, indices: list[Any]) -> Scalar:
         if all(i in self.sizes for i in indices):
             index = tuple(self.sizes[i] for i in indices)
@@ -230,7 +242,7 @@ class ScalarReader:
         values = [self._where_reached(self[i], 0) for i in indices]
         if any(s.op == "accumulator" for s in scalar.walk(values)):
             raise Unsupported("an index that depends on an accumulator is not supported")
-        if self.reached.op != "const" or not self.reached.detail:
+        if not self._always_runs:
             table = self._never_empty(table)
         # The asserts so far guard the index, so that their message comes before ours.
         values[0], self.asserts = self._guarded(values[0]), []

@@ -76,7 +76,8 @@ class Scope:
         if open_questions and (0 in open_questions or not self.holds_on_entry(*open_questions)):
             raise Unsupported("the arithmetic on this size may overflow or go negative")
         for condition in open_questions:
-            self.require(condition, "the arithmetic on a size overflows or goes negative")
+            message = "the arithmetic on a size overflows or goes negative, or a divisor is below 1"
+            self.require(condition, message)
         return size
 
     def mixed(self, static: Iterable[int], dynamic: Iterable[Any]) -> Shape:

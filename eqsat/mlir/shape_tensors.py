@@ -51,7 +51,7 @@ class SizeTracer:
     def __init__(self, known: Mapping[Tensor, Size]) -> None:
         self._found: dict[tuple[Tensor, Shape], Size] = {(x, ()): n for x, n in known.items()}
         self.assumptions: list[Size] = []
-        """What must hold for the answers to be right: no overflow, and no negative division."""
+        """What must hold for the answers to be right: no overflow, and positive divisors."""
 
     def element(self, x: Tensor, index: Shape) -> Size:
         if (x, index) not in self._found:
@@ -104,7 +104,9 @@ class SizeTracer:
             return LOGIC[op](*args)
         if on_bools or (step.dtype is DType.i1) != op.startswith("cmpi."):
             raise Unsupported(_FROM_DATA)
-        if op.endswith("ui") or op.startswith("cmpi.u") or name in ("div", "rem"):
+        if name in ("shli", "shr") and isinstance(args[1], int) and 0 <= args[1] < step.dtype.bits:
+            name, args = "muli" if name == "shli" else "floordiv", [args[0], 1 << args[1]]
+        if op.endswith("ui") or op.startswith("cmpi.u"):
             for arg in args:
                 self._assume(0, arg)
         if op.startswith("cmpi."):
@@ -113,7 +115,11 @@ class SizeTracer:
             self._assume(1, args[1])
         if name not in (*ARITHMETIC, "index_cast", "ext", "trunci") or 0 in self.assumptions:
             raise Unsupported(_FROM_DATA)
-        result = ARITHMETIC[name](*args) if name in ARITHMETIC else args[0]
+        if op in ("divsi", "remsi") and not sizes.at_most(0, args[0]):  # They round toward zero.
+            above, below = sizes.maximum(args[0], 0), sizes.maximum(-args[0], 0)
+            result = ARITHMETIC[name](above, args[1]) - ARITHMETIC[name](below, args[1])
+        else:
+            result = ARITHMETIC[name](*args) if name in ARITHMETIC else args[0]
         if step.dtype.bits < 64 or not sizes.fits_in_64_bits(result):
             limit = 1 << (step.dtype.bits - 1)
             self._assume(-limit, result)
