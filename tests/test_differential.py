@@ -8,9 +8,14 @@ import numpy as np
 import pytest
 from differential.builder import PROFILES
 from differential.checks import assert_agrees, check
+from differential.flattening import flattened
 from differential.programs import build
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+
+import eqsat
+from eqsat.mlir.read_extensions import EXTENSION_OPS
+from eqsat.mlir.read_tensor import TENSOR_OPS
 
 
 @st.composite
@@ -47,6 +52,32 @@ def test_a_numbered_program_keeps_its_answer(profile, number):
 def test_jax_gives_the_answer_too(number):
     pytest.importorskip("jax")
     check(numbered("small", number), Random(number), jax=True)
+
+
+def test_the_generator_writes_every_op_in_the_readers_tables():
+    texts = (numbered("corners", number).text for number in range(2500))
+    missing = {*TENSOR_OPS, *EXTENSION_OPS}
+    for text in texts:
+        if not (missing := missing - set(re.findall(r"\w+\.[\w.]+", text))):
+            break
+    assert not missing
+
+
+def test_a_loop_whose_bounds_changed_is_noticed():
+    text = """
+func.func @main(%x: i32, %stop: index) -> i32 {
+  %c1 = arith.constant 1 : index
+  %y = scf.for %i = %c1 to %stop step %c1 iter_args(%a = %x) -> (i32) {
+    %twice = arith.addi %a, %a : i32
+    scf.yield %twice : i32
+  } {mark = 0, trips = 3}
+  return %y : i32
+}"""
+    program = eqsat.parse(flattened(text))
+    assert eqsat.evaluate(program, 5, 4) == 40
+    for stop, message in [(3, "too few trips"), (5, "too many trips")]:
+        with pytest.raises(eqsat.Error, match=message):
+            eqsat.evaluate(program, 5, stop)
 
 
 def test_the_comparison_sees_one_wrong_bit():

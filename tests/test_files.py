@@ -156,7 +156,7 @@ def test_the_output_does_not_depend_on_the_hash_seed():
 from random import Random
 import eqsat
 from differential.builder import PROFILES
-from differential.steps import build
+from differential.programs import build
 programs = [eqsat.load(f"../examples/{name}.mlir") for name in ("pad_collapse", "dynamic_unit_dim")]
 for number in range(3):
     builder, results = build(Random(number), PROFILES["small"])
@@ -172,7 +172,7 @@ for program in programs:
         )
         for seed in "12"
     )
-    assert first == second and first.count(b"func.func") == 5
+    assert first == second and first.count(b"module {") == 5
 
 
 def test_a_check_sees_each_kind_of_difference():

@@ -24,6 +24,7 @@ from differential.scalars import (
 import eqsat
 from eqsat.compare import as_tuple
 from eqsat.ir.scalar_ops import OPS
+from eqsat.mlir.compound_ops import COMPOUND_OPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 BACKENDS = ["reference", "numpy", "native"]
@@ -72,8 +73,9 @@ def assert_means(op, dtype, to, actual, operands, label):
 
 def test_the_second_statement_covers_every_op():
     cast_names = {op.text[6:] for a in NUMPY for b in NUMPY for op in casts(a, b)}
-    apart = {"assert", "select", "clampf", "isnormal", "fpowi"}
-    assert {*FLOAT_OPS, *INTEGER_OPS, *cast_names, *apart} == set(OPS)
+    apart = {"assert", "select", "clampf", "fpowi", "sincos"}
+    apart |= {f"{name}_extended" for name in ("addui", "subui", "mului", "mulsi")}
+    assert {*FLOAT_OPS, *INTEGER_OPS, *cast_names, *apart} == {*OPS, *COMPOUND_OPS}
 
 
 @pytest.mark.parametrize("dtype", NUMPY)

@@ -12,6 +12,7 @@ import numpy as np
 from .scalars import FLOATS, NUMPY, edge_values, narrow
 
 AFFINE = {"addi": "+", "subi": "-", "muli": "*", "floordivsi": "floordiv", "ceildivsi": "ceildiv"}
+SHIFTS = {"muli": ["shli"], "floordivsi": ["shrsi", "shrui"]}
 SAME_ON_SIZES = {"floordivsi": ["divsi", "divui"], "ceildivsi": ["ceildivui"]}
 
 
@@ -221,8 +222,10 @@ class Builder:
         if op == "ceildivsi" and self.chance(0.3):
             more = self.arithmetic("addi", a, self.arithmetic("subi", b, *static(1)))
             return self.arithmetic("floordivsi", more, b)
+        if op in SHIFTS and b.text in ("1", "2", "4") and self.chance(0.2):
+            op, [b] = self.choice(SHIFTS[op]), static(b.n.bit_length() - 1)
         operands = self.index(a), self.index(b)
-        if self.chance(0.15):
+        if op in AFFINE and self.chance(0.15):
             text = f"affine_map<()[s0, s1] -> (s0 {AFFINE[op]} s1)>()[{', '.join(operands)}]"
             return Size(n, self.emit(f"affine.apply {text}"))
         op = self.choice([op, *SAME_ON_SIZES.get(op, ())])
@@ -241,6 +244,11 @@ class Builder:
                 name = self.emit(f"tensor.extract {held}[{first}] : {kind}")
             cast = self.choice(["index_cast", "index_castui"])
             name = self.emit(f"arith.{cast} {name} : {dtype} to index")
+        if self.chance(0.1):  # Signed division rounds toward zero, and so turns -1 into 0.
+            one, two = map(self.index, static(1, 2))
+            twice = self.emit(f"arith.muli {name}, {two} : index")
+            odd = self.emit(f"arith.{'addi' if n else 'subi'} {twice}, {one} : index")
+            name = self.emit(f"arith.divsi {odd}, {two} : index")
         if self.chance(0.1):
             op, bound = self.choice([("min", n + 1), ("max", n - 1), ("min", n), ("max", n)])
             ways = [f"affine.{op} affine_map<(d0) -> (d0, {bound})>({name})"]

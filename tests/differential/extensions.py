@@ -9,6 +9,8 @@ from .builder import Retry, Size, flow_dims, listed, names_and_types, numbers, s
 from .scalars import FLOATS, NUMPY, bits, narrow, ops_on, real
 from .steps import FLOAT_COMBINERS, INTEGER_COMBINERS, divisor, operand
 
+DIALECTS = ["iree_linalg_ext", "tm_tensor"]
+
 
 def _tiling(b, sizes):
     """A random way to pack these sizes: its text, the packed sizes, and each element's place."""
@@ -76,10 +78,9 @@ def flow_reshape(b):
     array = np.array(x.array).reshape(-1).view(NUMPY[to])
     if to != x.dtype and (np.any(x.array != x.array) or np.any(array != array)):
         raise Retry
-    op = "reshape" if to == x.dtype else "bitcast"
-    y = b.define(
-        f"flow.tensor.{op} {x.name} : {_typed(x)} -> ${flow_dims(sizes)}", to, array, sizes
-    )
+    casts = ["flow.tensor.bitcast", "iree_tensor_ext.bitcast"]
+    op = "flow.tensor.reshape" if to == x.dtype else b.choice(casts)
+    y = b.define(f"{op} {x.name} : {_typed(x)} -> ${flow_dims(sizes)}", to, array, sizes)
     b.unreal |= {y.name} if to != x.dtype else set()
 
 
@@ -109,14 +110,21 @@ def _combiner(b, dtype, name, dialect):
     return region.text(arguments, f"{dialect}.yield", y)
 
 
+def _is_whole(x, most):
+    """Sums of such values are exact in any order, up to 256."""
+    return np.all((real(x.array) % 1 == 0) & (abs(real(x.array)) <= most))
+
+
 def scatter(b):
     x = b.pick(lambda x: x.shape and x.array.size and x.dtype != "index")
-    depth, dialect = b.between(1, min(2, len(x.shape))), b.choice(["iree_linalg_ext", "tm_tensor"])
+    depth, dialect = b.between(1, min(2, len(x.shape))), b.choice(DIALECTS)
     sizes, indices, columns = _rows_and_indices(b, x, depth)
     shape = (sizes[0].n, *[1] * depth * (dialect == "tm_tensor"), *x.shape[depth:])
     updates, array = operand(b, shape, x.dtype), np.array(x.array)
     x, updates = (b.cast(y, [False] * len(y.shape)) for y in (x, updates))
     name = b.choice([None, *(["addf", "subf"] if x.dtype in FLOATS else ["addi", "subi"])])
+    if name == "addf" and not (_is_whole(updates, 40) and _is_whole(x, 40)):
+        raise Retry
     for update, at in zip(updates.array.reshape(numbers(sizes)), zip(*columns)):
         if name:
             update = ops_on(x.dtype)[name](x.dtype, np.asarray(update), np.asarray(array[at]))[0]
@@ -133,16 +141,17 @@ def scan(b):
     x = b.pick(lambda x: x.shape and x.array.size and x.dtype != "index")
     axis, is_float = b.between(0, len(x.shape) - 1), x.dtype in FLOATS
     name = b.choice([n for n in FLOAT_COMBINERS if n != "mulf"] if is_float else INTEGER_COMBINERS)
-    is_inexact = np.any(real(x.array) % 1) or not abs(real(x.array)).sum(axis).max() <= 256
-    if (name == "addf" and is_inexact) or x.shape[axis] * max(x.array.size, 500) > 200_000:
+    is_long = x.shape[axis] * max(x.array.size, 500) > 200_000
+    if is_long or (name == "addf" and not _is_whole(x, 256 // x.shape[axis])):
         raise Retry
     x = b.cast(x, [s.is_dynamic and not (is_float and a == axis) for a, s in enumerate(x.sizes)])
     op, totals = ops_on(x.dtype)[name], [np.asarray(row) for row in np.moveaxis(x.array, axis, 0)]
     for k in range(1, len(totals)):
         totals[k] = narrow(op(x.dtype, totals[k - 1], totals[k])[0], x.dtype)
     outs = [b.empty(sizes, x.dtype) for sizes in (x.sizes, x.sizes[:axis] + x.sizes[axis + 1 :])]
-    text = f"iree_linalg_ext.scan dimension({axis}) inclusive(true) ins({names_and_types([x])}) "
-    text += f"outs({names_and_types(outs)}) {_combiner(b, x.dtype, name, 'iree_linalg_ext')}"
+    dialect, mode = b.choice(DIALECTS), f"dimension({axis}) inclusive(true)"
+    text = f"{dialect}.scan {mode} ins({names_and_types([x])}) "
+    text += f"outs({names_and_types(outs)}) {_combiner(b, x.dtype, name, dialect)}"
     result = b.emit(f"{text} -> {x.type}, {outs[1].type}", 2)
     is_dynamic = [s.is_dynamic for s in x.sizes]
     b.values.append(b.tensor(f"{result}#0", x.dtype, np.stack(totals, axis), is_dynamic))
