@@ -278,3 +278,26 @@ def test_a_size_from_a_division_or_a_shift(op, k, part):
 def test_a_size_that_is_divided_by_zero_is_an_error(size):
     with pytest.raises(eqsat.Error, match=r"a divisor is below 1 \(arg1 is 0\)"):
         eqsat.evaluate(eqsat.parse(first_elements(size)), np.arange(6), 0)
+
+
+AT_AN_OFFSET_FROM_DATA = """
+func.func @main(%x: tensor<4xi64>, %at: tensor<index>, %n: index, %step: index) -> tensor<4xi64> {
+  %start = tensor.extract %at[] : tensor<index>
+  %part = tensor.extract_slice %x[%start] [%n] [1] : tensor<4xi64> to tensor<?xi64>
+  %y = tensor.insert_slice %part into %x[%start] [%n] [%step] : tensor<?xi64> into tensor<4xi64>
+  return %y : tensor<4xi64>
+}"""
+
+
+@pytest.mark.parametrize(("n", "expected"), [(0, [5, 6, 7, 8]), (2, [5, 6, 7, 7])])
+def test_an_insert_at_an_offset_from_data_may_be_empty(n, expected):
+    arguments = map(np.array, ([5, 6, 7, 8], 1, n, 2))
+    assert_gives(AT_AN_OFFSET_FROM_DATA, list(arguments), np.array(expected))
+
+
+@pytest.mark.parametrize(
+    ("n", "step", "cause"), [(-1, 1, "size is negative"), (2, 0, "stride is 0")]
+)
+def test_a_slice_at_an_offset_from_data_checks_its_size_and_stride(n, step, cause):
+    with pytest.raises(eqsat.Error, match=cause):
+        eqsat.evaluate(eqsat.parse(AT_AN_OFFSET_FROM_DATA), np.arange(4), np.array(1), n, step)

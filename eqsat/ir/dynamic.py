@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eqsat.ir import scalar, sizes
-from eqsat.ir.attributes import Box, IndexMap
+from eqsat.ir.attributes import Box, IndexMap, Padding
 from eqsat.ir.compute import element, generic
-from eqsat.ir.movement import Gather, place
+from eqsat.ir.movement import Gather, Pad, place
 from eqsat.ir.scalar import Scalar, apply
 from eqsat.ir.sizes import Shape, Size
-from eqsat.ir.sources import Iota
+from eqsat.ir.sources import Iota, fill
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 
@@ -30,7 +30,7 @@ def insert_at(x: Tensor, dest: Tensor, offsets: Sequence[Tensor], box: Box) -> T
     """`dest` with `x` written at `box`, moved by rank-0 index tensors."""
     if x.type.size == 0:
         return dest
-    inside, indices = scalar.const(1, DType.i1), []
+    inside, indices = has_elements(x, dest.shape), []
     for axis, (offset, span, extent) in enumerate(zip(offsets, box, dest.shape)):
         line = (extent,)
         start, step = element(place(offset, (), line)), _size(span.step, line)
@@ -44,12 +44,24 @@ def insert_at(x: Tensor, dest: Tensor, offsets: Sequence[Tensor], box: Box) -> T
         start = apply("assert", fits, start, detail="the slice is out of bounds")
         distance = apply("subi", _size(sizes.positions(line)[0], line), start)
         index = distance if span.step == 1 else apply("floordivsi", distance, step)
-        index = apply("minsi", apply("maxsi", index, _size(0, line)), _size(span.size - 1, line))
+        last = _size(sizes.maximum(span.size - 1, 0), line)
+        index = apply("minsi", apply("maxsi", index, _size(0, line)), last)
         hit = generic(apply("cmpi.eq", apply("muli", index, step), distance), line)
         inside = apply("andi", inside, element(place(hit, [axis], dest.shape)))
         indices.append(place(generic(index, line), [axis], dest.shape))
-    moved = element(Gather(x, tuple(indices)))
+    moved = element(Gather(never_empty(x), tuple(indices)))
     return generic(apply("select", inside, moved, element(dest)), dest.shape)
+
+
+def never_empty(table: Tensor) -> Tensor:
+    """`table`, with a first element for a lookup whose result is thrown away."""
+    spare = tuple(1 - sizes.minimum(n, 1) for n in table.shape)
+    return Pad(table, fill(0, table.dtype), Padding((0,) * table.rank, spare))
+
+
+def has_elements(x: Tensor, shape: Shape) -> Scalar:
+    """Whether `x` is not empty, at each position of `shape`."""
+    return apply("cmpi.ne", _size(sizes.minimum(x.type.size, 1), shape), _size(0, shape))
 
 
 def _size(size: Size, shape: Shape) -> Scalar:

@@ -61,8 +61,7 @@ def _pack(scope: Scope, op: Any) -> list[Tensor]:
     padded, split, order = _tiling(op, dest.shape, x.rank)
     if border := _segments(op)[2]:
         high = tuple(a - b for a, b in zip(padded, x.shape))
-        for n in high:
-            scope.require(sizes.truth_at_most(0, n), "the tiles do not cover the source")
+        scope.require_nonnegative(high, "the tiles do not cover the source")
         x = Pad(x, scope.tensors[border[0]], Padding((0,) * x.rank, high))
     return [Transpose(Reshape(scope.coerce(x, padded), split), order)]
 
@@ -184,6 +183,7 @@ def _flow_box(scope: Scope, starts: Sequence[Any], shape: Shape) -> Box | None:
 def _flow_slice(scope: Scope, op: Any) -> list[Tensor]:
     x, (_, _, starts, lengths, _) = scope.tensors[op.operands[0]], _segments(op)
     shape = tuple(map(scope.size, lengths))
+    scope.require_nonnegative(shape)
     if (box := _flow_box(scope, starts, shape)) is None:
         return [dynamic.slice_at(x, [scope.tensors[v] for v in starts], Box.whole(shape))]
     scope.require_inside(box, x.shape)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from eqsat.ir import scalar, sizes
-from eqsat.ir.attributes import IndexMap, Padding, pick
+from eqsat.ir import dynamic, scalar, sizes
+from eqsat.ir.attributes import IndexMap, pick
 from eqsat.ir.compute import element, generic
-from eqsat.ir.movement import Broadcast, Gather, Pad, Reshape, Window, place
+from eqsat.ir.movement import Broadcast, Gather, Reshape, Window, place
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import FLOAT_PREDICATES, INTEGER_PREDICATES, OPS
 from eqsat.ir.sizes import Shape, Size
@@ -242,20 +242,13 @@ class ScalarReader:
         values = [self._where_reached(self[i], 0) for i in indices]
         if any(s.op == "accumulator" for s in scalar.walk(values)):
             raise Unsupported("an index that depends on an accumulator is not supported")
-        if not self._always_runs:
-            table = self._never_empty(table)
+        if not self._always_runs and not sizes.at_most(1, table.type.size):
+            can_read = self._where_reached(dynamic.has_elements(table, self.shape), 1)
+            self.asserts.append((can_read, "index out of bounds"))
+            table = dynamic.never_empty(table)
         # The asserts so far guard the index, so that their message comes before ours.
         values[0], self.asserts = self._guarded(values[0]), []
         return element(Gather(table, tuple(self._compact(value) for value in values)))
-
-    def _never_empty(self, table: Tensor) -> Tensor:
-        """`table` with a first element for a branch that is not taken to read."""
-        spare = tuple(1 - sizes.minimum(n, 1) for n in table.shape)
-        if any(spare):
-            count = element(size_tensor(table.type.size, self.shape))
-            has_elements = scalar.apply("cmpi.ne", count, _index(0))
-            self.asserts.append((self._where_reached(has_elements, 1), "index out of bounds"))
-        return Pad(table, fill(0, table.dtype), Padding((0,) * table.rank, spare))
 
     def _compact(self, value: Scalar) -> Tensor:
         """`value` as a tensor that is computed only along the axes on which it varies."""

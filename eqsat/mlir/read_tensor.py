@@ -33,8 +33,7 @@ def _source(scope: Scope, op: Any) -> Tensor:
 
 def result_shape(scope: Scope, op: Any, dynamic_sizes: Any) -> Shape:
     shape = scope.mixed(op.result.type.shape, dynamic_sizes)
-    for n in shape:
-        scope.require(sizes.truth_at_most(0, n), "a size is negative")
+    scope.require_nonnegative(shape)
     return shape
 
 
@@ -59,8 +58,7 @@ def _region(scope: Scope, op: Any, shape: Shape) -> Tensor:
 def _pad(scope: Scope, op: Any) -> Tensor:
     x, values = _source(scope, op), iter(list(op.operands)[1:])
     padding = Padding(*(scope.mixed(op.attributes[f"static_{e}"], values) for e in ("low", "high")))
-    for n in padding.low + padding.high:
-        scope.require(sizes.truth_at_most(0, n), "the padding is negative")
+    scope.require_nonnegative(padding.low + padding.high, "the padding is negative")
     if not any(map(bindings.is_used, op.regions[0].blocks[0].arguments)):
         return Pad(x, _region(scope, op, ()), padding)
     border = _region(scope, op, padding.grow(x.shape))
@@ -68,8 +66,7 @@ def _pad(scope: Scope, op: Any) -> Tensor:
 
 
 def reshaped(scope: Scope, x: Tensor, shape: Shape) -> Tensor:
-    for n in shape:
-        scope.require(sizes.truth_at_most(0, n), "a size is negative")
+    scope.require_nonnegative(shape)
     scope.require_equal(x.type.size, sizes.product(shape))
     return Reshape(x, shape)
 
@@ -117,6 +114,7 @@ def _box(scope: Scope, op: Any, first: int) -> tuple[Box, list[Tensor] | None]:
     if all(isinstance(n, int) or n in scope.sizes for n in offsets):
         starts = [n if isinstance(n, int) else scope.sizes[n] for n in offsets]
         return Box(map(Span, starts, shape, steps)), None
+    scope.require_nonnegative(shape)
     tensors = [size_tensor(n, ()) if isinstance(n, int) else scope.tensors[n] for n in offsets]
     return Box(Span(0, n, step) for n, step in zip(shape, steps)), tensors
 
@@ -164,6 +162,7 @@ def _insert_slice(scope: Scope, op: Any) -> Tensor:
     box, backward_axes = _forward(box)
     x = _reversed(x, backward_axes)
     if offsets is not None:
+        scope.require_rising(box)
         return dynamic.insert_at(x, dest, offsets, box)
     scope.require_inside(box, dest.shape)
     return Insert(x, dest, box)

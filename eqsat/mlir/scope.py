@@ -106,11 +106,19 @@ class Scope:
                     self.equalities = solved | {atom: new}
                     return
 
+    def require_nonnegative(self, ns: Iterable[Size], message: str = "a size is negative") -> None:
+        for n in ns:
+            self.require(sizes.truth_at_most(0, n), message)
+
+    def require_rising(self, box: Box) -> None:
+        strides = (span.step - 1 for span in box)
+        self.require_nonnegative(strides, "a stride is 0, or is dynamic and negative")
+
     def require_inside(self, box: Box, shape: Shape) -> None:
+        self.require_rising(box)
         for span, extent in zip(box, shape):
-            self.require(sizes.truth_at_most(1, span.step), "the slice's stride is not positive")
-            for low, high in [(0, span.start), (0, span.size), (span.end, extent)]:
-                self.require(sizes.truth_at_most(low, high), "the slice is out of bounds")
+            margins = span.start, span.size, extent - span.end
+            self.require_nonnegative(margins, "the slice is out of bounds")
 
     def coerce(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
         """`x` with a shape that is spelled another way but must be equal at run time."""
