@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from eqsat.ir import scalar, sizes
-from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Size, Symbol
-from eqsat.planner import nest as nests
 from eqsat.planner.fusion import LAUNCH_WORK
 from eqsat.planner.grouping import Group, row_offset
-from eqsat.planner.layout import Product, crosswise_loads, is_weight, product_along
+from eqsat.planner.layout import Product, crosswise_loads, is_weight, product_along, stencil_row
 from eqsat.planner.loops import merge_loops, regions
-from eqsat.planner.nest import Access, Buffer, Nest, extent, points
+from eqsat.planner.nest import Access, Buffer, Nest, cell_start, extent, points
+from eqsat.planner.sweep import swept_by_rows
 from eqsat.planner.work import Work, kernel_work
 
 COLUMN_BLOCK = 32
 """A product's columns are dealt out in multiples of this, which every panel width divides."""
 _CELLS = 16
+_STENCIL_STEPS = 24
 _CACHE_BYTES = 256 << 10
 
 Grid = tuple[tuple[Symbol, int], ...]
@@ -67,15 +67,14 @@ class Kernel:
         return f"{self.kind} -> {', '.join(str(b.tensor.type) for b in self.writes)}"
 
 
-def cell_start(loop: Symbol) -> Symbol:
-    """The first step of a grid loop in the current cell."""
-    return sizes.symbol(f"{loop.name}.start")
-
-
 def build_kernel(group: Group, needed_outside: Collection[Buffer]) -> Kernel:
     scratch: dict[Buffer, Size] = {}
     if len(group.nests) == 1:
         members = [merge_loops(group.nests[0], 0)]
+        if sweep := swept_by_rows(members[0]):
+            pieces = tuple(piece for nest in sweep.nests for piece in regions(nest))
+            work = kernel_work(regions(members[0]), scratch)
+            return Kernel(sweep.grid, pieces, {sweep.totals: sweep.totals.size}, work)
         grid = _own_grid(members[0])
     else:
         shared = group.nests[0].loops[: group.shared]
@@ -84,8 +83,24 @@ def build_kernel(group: Group, needed_outside: Collection[Buffer]) -> Kernel:
         rows = sizes.minimum(grid[-1][1], shared[-1].extent)
         scratch = {b: rows * _row_size(n, group.shared) for b, n in local.items()}
         members = [merge_loops(_localized(n, local, shared), group.shared) for n in group.nests]
+        _overwrite_dead_scratch(members, scratch)
     pieces = tuple(piece for nest in members for piece in regions(nest))
     return Kernel(grid, pieces, scratch, kernel_work(pieces, scratch))
+
+
+def _overwrite_dead_scratch(members: list[Nest], scratch: dict[Buffer, Size]) -> None:
+    """Let an elementwise nest write over what it is the last to read, to stay in the cache."""
+    for k, nest in enumerate(members):
+        new, address, _ = nest.store
+        if new not in scratch or nest.folds:
+            continue
+        busy = {a.buffer for later in members[k + 1 :] for a in later.loads}
+        busy |= {a.buffer for a in nest.loads if a.address != address}
+        for old, *_ in nest.loads:
+            if old not in busy and (scratch.get(old), old.dtype) == (scratch[new], new.dtype):
+                del scratch[new]
+                members[k:] = [later.with_buffers({new: old}) for later in members[k:]]
+                break
 
 
 def _row_size(nest: Nest, shared: int) -> Size:
@@ -104,10 +119,7 @@ def _localized(nest: Nest, local: Mapping[Buffer, Nest], shared: tuple[Symbol, .
         row = shared[-1].expr - cell_start(shared[-1]).expr
         return access._replace(address=row * _row_size(producer, len(shared)) + offset)
 
-    def change(s: Scalar, args: tuple[Scalar, ...]) -> Scalar | None:
-        return nests.load(moved(s.detail), args) if s.op == "load" else None
-
-    return replace(nest, store=moved(nest.store), value=nests.rebuild(nest.value, change))
+    return nest.with_accesses(moved)
 
 
 def _steps(nest: Nest) -> int:
@@ -143,7 +155,8 @@ def _cell_count(grid: Grid) -> int:
 
 def _product_grid(nest: Nest, product: Product) -> Grid:
     """Blocks of rows that stay in the cache while panels of columns go by."""
-    column = next(loop for loop in nest.loops if loop.name == nest.vector)
+    column = nest.vector_loop
+    assert column
     batch = tuple((v, 1) for v in nest.loops if v not in product.rows and v is not column)
     if not product.rows:
         return (*batch, (column, 2 * COLUMN_BLOCK))
@@ -179,7 +192,8 @@ def _own_grid(nest: Nest) -> Grid:
         # Going deeper than needed would cut short runs out of long rows.
         if inner <= max(1, wanted) or points(nest.loops[: k + 1]) >= 16 * _CELLS:
             multiple = 64 if loop.name == nest.vector else 1
-            block = _even_block(loop, max(1, wanted // max(1, inner)), multiple)
+            least = _STENCIL_STEPS if loop is stencil_row(nest) else 1
+            block = _even_block(loop, max(least, wanted // max(1, inner)), multiple)
             return (*((outer, 1) for outer in nest.loops[:k]), (loop, block))
     return ()
 
@@ -198,5 +212,7 @@ def _shared_grid(members: list[Nest], shared: tuple[Symbol, ...]) -> Grid:
     else:
         # A nest with one value for each row runs across rows, so short rows go eight at a time.
         wanted = min(max(8, most), _CACHE_BYTES // 16 // max(1, row_bytes))
+        if any(stencil_row(n) is last for n in members):
+            wanted = max(wanted, _STENCIL_STEPS)
         block = _even_block(last, wanted, 8 if wanted >= 4 else 1)
     return (*((loop, 1) for loop in shared[:-1]), (last, block))

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from eqsat.backends.native.jit import Library
-from eqsat.backends.native.module import Module, Slot
-from eqsat.backends.native.panels import Panels, aligned_array
+from eqsat.backends.native.module import Module, Packed, Slot
+from eqsat.backends.native.panels import aligned_array
 from eqsat.backends.native.runtime import runtime
 from eqsat.ir import sizes
 from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.interpreter import compute
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.sizes import Size, Symbol
+from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Sizes, concrete
 from eqsat.ir.types import Array
 from eqsat.planner.memory import aligned, place_temporaries
@@ -74,6 +75,24 @@ class _Workspace:
             place = addressof(self.frame) + 8 * body.slots[buffer]
             call += [place, id(dtype.type), len(shape), addressof(words)]
         self.call = _words(call)
+        self.integers = [
+            (k, values[x.name], np.array(values[x.name], x.dtype.numpy))
+            for k, x in enumerate(parameters)
+            if isinstance(x, Parameter) and x.name in values
+        ]
+        """The integer arguments, on which the sizes may depend: position, value and array."""
+
+    def with_integers(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """`args` with each integer as an array, or none at all if one is not what it was."""
+        plain = list(args)
+        for k, value, array in self.integers:
+            given = args[k] if k < len(args) else None
+            if type(given) is np.ndarray and given.dtype == array.dtype and not given.ndim:
+                given = given.item()
+            if type(given) is not int or given != value:
+                return ()
+            plain[k] = array
+        return tuple(plain)
 
 
 def _words(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -99,13 +118,13 @@ class NativeBody:
 
     def _constants(self) -> dict[Slot, Array]:
         sources = {
-            slot: slot.factor.detail.buffer.tensor if isinstance(slot, Panels) else slot.tensor
+            slot: slot.source.tensor if isinstance(slot, Packed) else slot.tensor
             for slot in self.slots
-            if isinstance(slot, Panels) or (isinstance(slot, Buffer) and slot.role == "constant")
+            if isinstance(slot, Packed) or (isinstance(slot, Buffer) and slot.role == "constant")
         }
         return {
-            slot: slot.pack_constant(value)
-            if isinstance(slot, Panels)
+            slot: slot.panels.pack_constant(value)
+            if isinstance(slot, Packed)
             else np.require(value, requirements=["C", "A"])
             for slot, value in zip(sources, compute(list(sources.values())))
         }
@@ -133,6 +152,8 @@ class NativeBody:
             space = _Workspace(self, values)
         if values is not None and space.values != values:
             space = _Workspace(self, values, space.memory)
+        if values is None and space.integers:
+            args = space.with_integers(args)
         results = [np.empty(shape, dtype) for shape, dtype in space.results]
         runtime = self.runtime
         code = runtime.run_on_arrays(runtime.pool(self.threads), space.call, (*args, *results))
@@ -146,7 +167,7 @@ def native_function(computation: Computation, plan: Plan, threads: int) -> Calla
     body = NativeBody(computation, plan, threads)
     general, function = Executable(computation, body), computation.function
     ports, count = function.inputs + function.outputs, len(function.outputs)
-    if computation.state or any(port.scalar or port.unsigned for port in ports):
+    if computation.state or any(port.unsigned for port in ports):
         return general
 
     def call(*args: Any) -> Any:

@@ -15,9 +15,9 @@ from eqsat.backends.native.tables import tabulate
 from eqsat.backends.native.tiles import choose_tile
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Symbol
-from eqsat.planner.kernel import Grid, cell_start
-from eqsat.planner.layout import crosswise_loads, is_weight
-from eqsat.planner.nest import Buffer, Nest, extent, loops_of
+from eqsat.planner.kernel import Grid
+from eqsat.planner.layout import crosswise_loads
+from eqsat.planner.nest import Buffer, Nest, cell_start, extent, loops_of
 
 PANEL = "panel"
 """The argument that points at a thread's space for packing."""
@@ -130,7 +130,13 @@ class NestFunction:
             if rest != 0:
                 with b.when(b.binary("icmp sge", column, whole)):
                     left = b.binary("sub", end, column) if rest is None else i64(rest)
-                    self.down_rows([self.cut(p, left) for p in columns if p.shift < (rest or span)])
+                    self.down_rows(
+                        [
+                            p if p.shift + p.lanes <= (rest or 0) else self.cut(p, left)
+                            for p in columns
+                            if p.shift < (rest or span)
+                        ]
+                    )
 
     def cut(self, p: Point, left: Value) -> Point:
         count = self.b.binary("sub", left, i64(p.shift))
@@ -144,7 +150,7 @@ class NestFunction:
     def down_rows(self, columns: list[Point]) -> None:
         b, tile, panels = self.b, self.tile, self.panels
         assert tile.fold
-        is_constant = panels is not None and is_weight(panels.factor)
+        is_constant = tile.packs_ahead
         if panels and is_constant:
             panel = panels.find_constant(b, self.argument(panels), columns[0])
         elif panels:
