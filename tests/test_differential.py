@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import eqsat
 from eqsat.mlir.read_extensions import EXTENSION_OPS
+from eqsat.mlir.read_flow import FLOW_OPS
 from eqsat.mlir.read_tensor import TENSOR_OPS
 
 
@@ -56,7 +57,7 @@ def test_jax_gives_the_answer_too(number):
 
 def test_the_generator_writes_every_op_in_the_readers_tables():
     texts = (numbered("corners", number).text for number in range(2500))
-    missing = {*TENSOR_OPS, *EXTENSION_OPS}
+    missing = {*TENSOR_OPS, *EXTENSION_OPS, *FLOW_OPS}
     for text in texts:
         if not (missing := missing - set(re.findall(r"\w+\.[\w.]+", text))):
             break

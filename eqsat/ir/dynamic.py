@@ -1,18 +1,17 @@
-"""Slices whose offsets come from data, spelled as checked gathers."""
+"""Slices whose offsets come from data, and other checked lookups, spelled as gathers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from eqsat.ir import scalar, sizes
-from eqsat.ir.attributes import Box, IndexMap, Padding
+from eqsat.ir import sizes
+from eqsat.ir.attributes import Box, Padding
 from eqsat.ir.compute import element, generic
 from eqsat.ir.movement import Gather, Pad, place
 from eqsat.ir.scalar import Scalar, apply
 from eqsat.ir.sizes import Shape, Size
-from eqsat.ir.sources import Iota, fill
+from eqsat.ir.sources import Fill, fill, size_tensor
 from eqsat.ir.tensor import Tensor
-from eqsat.ir.types import DType
 
 
 def slice_at(x: Tensor, offsets: Sequence[Tensor], box: Box) -> Tensor:
@@ -20,7 +19,7 @@ def slice_at(x: Tensor, offsets: Sequence[Tensor], box: Box) -> Tensor:
     indices = []
     for axis, (offset, span) in enumerate(zip(offsets, box)):
         line = (span.size,)
-        along = _size(span.at(sizes.positions(line)[0]), line)
+        along = size_element(span.at(sizes.positions(line)[0]), line)
         index = generic(apply("addi", element(place(offset, (), line)), along), line)
         indices.append(place(index, [axis], box.shape))
     return Gather(x, tuple(indices))
@@ -33,19 +32,19 @@ def insert_at(x: Tensor, dest: Tensor, offsets: Sequence[Tensor], box: Box) -> T
     inside, indices = has_elements(x, dest.shape), []
     for axis, (offset, span, extent) in enumerate(zip(offsets, box, dest.shape)):
         line = (extent,)
-        start, step = element(place(offset, (), line)), _size(span.step, line)
+        start, step = element(place(offset, (), line)), size_element(span.step, line)
         if span.start != 0:
-            start = apply("addi", start, _size(span.start, line))
+            start = apply("addi", start, size_element(span.start, line))
         fits = apply(
             "andi",
-            apply("cmpi.sge", start, _size(0, line)),
-            apply("cmpi.slt", start, _size(extent - (span.size - 1) * span.step, line)),
+            apply("cmpi.sge", start, size_element(0, line)),
+            apply("cmpi.slt", start, size_element(extent - (span.size - 1) * span.step, line)),
         )
         start = apply("assert", fits, start, detail="the slice is out of bounds")
-        distance = apply("subi", _size(sizes.positions(line)[0], line), start)
+        distance = apply("subi", size_element(sizes.positions(line)[0], line), start)
         index = distance if span.step == 1 else apply("floordivsi", distance, step)
-        last = _size(sizes.maximum(span.size - 1, 0), line)
-        index = apply("minsi", apply("maxsi", index, _size(0, line)), last)
+        last = size_element(sizes.maximum(span.size - 1, 0), line)
+        index = apply("minsi", apply("maxsi", index, size_element(0, line)), last)
         hit = generic(apply("cmpi.eq", apply("muli", index, step), distance), line)
         inside = apply("andi", inside, element(place(hit, [axis], dest.shape)))
         indices.append(place(generic(index, line), [axis], dest.shape))
@@ -61,10 +60,11 @@ def never_empty(table: Tensor) -> Tensor:
 
 def has_elements(x: Tensor, shape: Shape) -> Scalar:
     """Whether `x` is not empty, at each position of `shape`."""
-    return apply("cmpi.ne", _size(sizes.minimum(x.type.size, 1), shape), _size(0, shape))
+    return apply(
+        "cmpi.ne", size_element(sizes.minimum(x.type.size, 1), shape), size_element(0, shape)
+    )
 
 
-def _size(size: Size, shape: Shape) -> Scalar:
-    if isinstance(size, int):
-        return scalar.const(size, DType.index)
-    return element(Iota(IndexMap(shape, (size,))))
+def size_element(size: Size, shape: Shape) -> Scalar:
+    x = size_tensor(size, shape)
+    return x.value if isinstance(x, Fill) else element(x)

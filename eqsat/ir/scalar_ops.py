@@ -109,9 +109,7 @@ def _define_math_functions() -> None:
 
 
 def _define_integer_ops() -> None:
-    for name, sign in [("andi", "&"), ("ori", "|"), ("xori", "^")]:
-        _define(f"arith.{name}", "ii", "same", f"{{0}} {sign} {{1}}")
-    for name, sign in [("addi", "+"), ("subi", "-"), ("muli", "*")]:
+    for name, sign in zip(["andi", "ori", "xori", "addi", "subi", "muli"], "&|^+-*"):
         _define(f"arith.{name}", "ii", "same", f"{{0}} {sign} {{1}}")
     for name, source, work in [
         ("divsi", "divide_toward_zero({0}, nonzero({1}))", 30),

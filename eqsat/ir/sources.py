@@ -165,6 +165,13 @@ def iota(shape: Shape, axis: int) -> Tensor:
     return Iota(IndexMap(shape, (sizes.positions(shape)[axis],)))
 
 
+def size_tensor(size: Size, shape: Shape) -> Tensor:
+    """The value of `size`, which may depend on position, at each position."""
+    if isinstance(size, int):
+        return fill(size, DType.index, shape)
+    return Iota(IndexMap(shape, (size,)))
+
+
 def index_arrays(mapping: IndexMap, values: Sizes) -> tuple[Array, ...]:
     shape = concrete(mapping.shape, values)
     grid = {f"d{k}": axis for k, axis in enumerate(np.indices(shape, np.int64, sparse=True))}

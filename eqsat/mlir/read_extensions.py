@@ -1,14 +1,14 @@
-"""Reads the ops that lowerings emit beside linalg's structured ones, as the IR's few ops."""
+"""Reads packs, scans, gathers and scatters, which lowerings emit beside the structured ops."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from eqsat.ir import dynamic, scalar, sizes
+from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box, Padding, Span, inverse, omit, pick, replaced
 from eqsat.ir.compute import cast, element, generic, reduce, reduction
-from eqsat.ir.movement import Concat, Gather, Insert, Pad, Reshape, Slice, Transpose, place
+from eqsat.ir.movement import Concat, Gather, Pad, Reshape, Slice, Transpose, place
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS, neutral
 from eqsat.ir.sizes import Shape
@@ -18,7 +18,7 @@ from eqsat.ir.types import DType
 from eqsat.mlir import bindings
 from eqsat.mlir.bindings import Unsupported
 from eqsat.mlir.read_scalars import ScalarReader
-from eqsat.mlir.read_tensor import reshaped, result_shape
+from eqsat.mlir.read_tensor import segments
 from eqsat.mlir.scope import Scope
 
 SCATTER_WORK = 1 << 22
@@ -29,11 +29,6 @@ SCATTER_ROWS = 8
 
 def _tensors(scope: Scope, op: Any) -> list[Tensor]:
     return [scope.tensors[value] for value in op.operands]
-
-
-def _segments(op: Any) -> list[list[Any]]:
-    values = iter(op.operands)
-    return [[next(values) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
 
 
 def _combine(scope: Scope, op: Any, shape: Shape, *args: Scalar) -> Scalar:
@@ -59,7 +54,7 @@ def _tiling(op: Any, packed: Shape, rank: int) -> tuple[Shape, Shape, tuple[int,
 def _pack(scope: Scope, op: Any) -> list[Tensor]:
     x, dest = _tensors(scope, op)[:2]
     padded, split, order = _tiling(op, dest.shape, x.rank)
-    if border := _segments(op)[2]:
+    if border := segments(op)[2]:
         high = tuple(a - b for a, b in zip(padded, x.shape))
         scope.require_nonnegative(high, "the tiles do not cover the source")
         x = Pad(x, scope.tensors[border[0]], Padding((0,) * x.rank, high))
@@ -108,6 +103,12 @@ def _scan_by_masks(x: Tensor, axis: int, combiner: str) -> Tensor:
     return reduce(combiner, terms, (x.rank,), fill(identity, x.dtype, x.shape))
 
 
+def _unmasked(scope: Scope, op: Any) -> list[Tensor]:
+    if len(op.operands) != 3:
+        raise Unsupported("it has a mask")
+    return _tensors(scope, op)
+
+
 def _index_columns(op: Any, indices: Tensor, batch_rank: int) -> dict[int, Tensor]:
     """For each axis that a gather or scatter indexes, the index in each of its rows."""
     axes = list(op.attributes["dimension_map"])
@@ -131,9 +132,7 @@ def _batch_rank(op: Any, table: Tensor, indices: Tensor, rows: Tensor) -> int:
 
 
 def _gather(scope: Scope, op: Any) -> list[Tensor]:
-    if len(op.operands) != 3:
-        raise Unsupported("it has a mask")
-    table, indices, out = _tensors(scope, op)
+    table, indices, out = _unmasked(scope, op)
     rank = _batch_rank(op, table, indices, out)
     columns = _index_columns(op, indices, rank)
     if sorted(columns) != list(range(len(columns))):
@@ -144,9 +143,7 @@ def _gather(scope: Scope, op: Any) -> list[Tensor]:
 
 def _scatter(scope: Scope, op: Any) -> list[Tensor]:
     """Each element takes, in order, the updates whose indices point at it."""
-    if len(op.operands) != 3:
-        raise Unsupported("it has a mask")
-    updates, indices, x = _tensors(scope, op)
+    updates, indices, x = _unmasked(scope, op)
     rank = _batch_rank(op, x, indices, updates)
     columns = _index_columns(op, indices, rank)
     batch, indexed = updates.shape[:rank], sorted(columns)
@@ -174,49 +171,10 @@ def _scatter(scope: Scope, op: Any) -> list[Tensor]:
     ]
 
 
-def _flow_box(scope: Scope, starts: Sequence[Any], shape: Shape) -> Box | None:
-    if not all(value in scope.sizes for value in starts):
-        return None
-    return Box(Span(scope.sizes[value], n) for value, n in zip(starts, shape))
-
-
-def _flow_slice(scope: Scope, op: Any) -> list[Tensor]:
-    x, (_, _, starts, lengths, _) = scope.tensors[op.operands[0]], _segments(op)
-    shape = tuple(map(scope.size, lengths))
-    scope.require_nonnegative(shape)
-    if (box := _flow_box(scope, starts, shape)) is None:
-        return [dynamic.slice_at(x, [scope.tensors[v] for v in starts], Box.whole(shape))]
-    scope.require_inside(box, x.shape)
-    return [Slice(x, box)]
-
-
-def _flow_update(scope: Scope, op: Any) -> list[Tensor]:
-    (target,), _, starts, (update,), _ = _segments(op)
-    dest, x = scope.tensors[target], scope.tensors[update]
-    if (box := _flow_box(scope, starts, x.shape)) is None:
-        return [dynamic.insert_at(x, dest, [scope.tensors[v] for v in starts], Box.whole(x.shape))]
-    scope.require_inside(box, dest.shape)
-    return [Insert(x, dest, box)]
-
-
-def _flow_reshape(scope: Scope, op: Any) -> list[Tensor]:
-    x, dtype = scope.tensors[op.operands[0]], bindings.port(op.result.type).type.dtype
-    if dtype.bits != x.dtype.bits:
-        raise Unsupported("it changes the width of the elements")
-    if dtype is not x.dtype:
-        x = generic(scalar.apply("bitcast", element(x), to=dtype), x.shape)
-    return [reshaped(scope, x, result_shape(scope, op, _segments(op)[2]))]
-
-
 EXTENSION_OPS: dict[str, Callable[[Scope, Any], list[Tensor]]] = {
-    "flow.tensor.bitcast": _flow_reshape,
-    "flow.tensor.reshape": _flow_reshape,
-    "flow.tensor.slice": _flow_slice,
-    "flow.tensor.update": _flow_update,
     "iree_linalg_ext.gather": _gather,
     "iree_linalg_ext.scan": _scan,
     "iree_linalg_ext.scatter": _scatter,
-    "iree_tensor_ext.bitcast": _flow_reshape,
     "linalg.pack": _pack,
     "linalg.unpack": _unpack,
     "tm_tensor.scan": _scan,

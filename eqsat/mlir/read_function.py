@@ -15,7 +15,7 @@ from eqsat.ir.movement import Gather, place
 from eqsat.ir.opaque import Form, Opaque, OpaqueResult, argument_name
 from eqsat.ir.program import Check, Function, Port
 from eqsat.ir.sizes import Size, Symbol
-from eqsat.ir.sources import Fill, Global, Parameter
+from eqsat.ir.sources import Fill, Global, Parameter, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
 from eqsat.mlir import bindings, read_opaque
@@ -23,8 +23,9 @@ from eqsat.mlir.abi import Signature, read_signature
 from eqsat.mlir.bindings import Unsupported
 from eqsat.mlir.constants import Constants
 from eqsat.mlir.read_extensions import EXTENSION_OPS
+from eqsat.mlir.read_flow import FLOW_OPS
 from eqsat.mlir.read_linalg import read_softmax, read_structured
-from eqsat.mlir.read_scalars import ScalarReader, scalar_op, size_tensor
+from eqsat.mlir.read_scalars import ScalarReader, scalar_op
 from eqsat.mlir.read_tensor import TENSOR_OPS, conform
 from eqsat.mlir.scope import Scope
 
@@ -191,8 +192,8 @@ class FunctionReader:
         scope, name = self.scope, op.name
         if name in TENSOR_OPS:
             return [TENSOR_OPS[name](scope, op)]
-        if name in EXTENSION_OPS:
-            return EXTENSION_OPS[name](scope, op)
+        if read := EXTENSION_OPS.get(name) or FLOW_OPS.get(name):
+            return read(scope, op)
         if name == "linalg.softmax":
             return [read_softmax(scope, op)]
         if name.startswith("linalg."):

@@ -9,10 +9,10 @@ from typing import Any
 from eqsat.ir import sizes
 from eqsat.ir.opaque import Form, Opaque, OpaqueResult, result_name
 from eqsat.ir.program import Port
+from eqsat.ir.sources import size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 from eqsat.mlir import bindings
-from eqsat.mlir.read_scalars import size_tensor
 from eqsat.mlir.scope import Scope
 
 _STRING_OR_GAP = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|(<<UNKNOWN SSA VALUE>>|\{\.\.\.\})')

@@ -14,14 +14,14 @@ from eqsat.ir.movement import Broadcast, Gather, Reshape, Window, place
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import FLOAT_PREDICATES, INTEGER_PREDICATES, OPS
 from eqsat.ir.sizes import Shape, Size
-from eqsat.ir.sources import Empty, Fill, Iota, fill
+from eqsat.ir.sources import Empty, Fill, Iota, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
 from eqsat.mlir import bindings
 from eqsat.mlir.bindings import Unsupported
 from eqsat.mlir.compound_ops import COMPOUND_OPS
+from eqsat.mlir.read_sizes import op_as_size
 from eqsat.mlir.scope import Scope
-from eqsat.mlir.shape_tensors import ARITHMETIC, COMPARISONS, LOGIC
 
 _MOST_UNROLLED = 64
 
@@ -46,12 +46,6 @@ def read_through(x: Tensor, index: Shape, shape: Shape) -> Tensor:
 
 def _mentions(index: Size, position: Size) -> bool:
     return not sizes.symbols(index).isdisjoint(sizes.symbols(position))
-
-
-def size_tensor(size: Size, shape: Shape) -> Tensor:
-    return (
-        fill(size, DType.index, shape) if isinstance(size, int) else Iota(IndexMap(shape, (size,)))
-    )
 
 
 def scalar_op(op: Any, args: Sequence[Scalar]) -> list[Scalar]:
@@ -102,8 +96,7 @@ class ScalarReader:
 
     def define_size(self, value: Any, size: Size) -> None:
         self.sizes[value] = size
-        x = size_tensor(size, self.shape)
-        self.values[value] = x.value if isinstance(x, Fill) else element(x)
+        self.values[value] = dynamic.size_element(size, self.shape)
 
     def read_block(self, block: Any) -> list[Scalar]:
         """The values that the block yields."""
@@ -169,7 +162,7 @@ class ScalarReader:
             self._define(result, value)
         is_wide = len(values) == 1 and values[0].op != "const" and values[0].dtype.bits in (1, 64)
         if is_wide and all(x in self.sizes for x in operands):
-            size = self._symbolic(values[0], op, [self.sizes[x] for x in operands])
+            size = op_as_size(op, values[0].dtype, [self.sizes[x] for x in operands])
             if size is not None and sizes.fits_in_64_bits(size):
                 self.sizes[op.result] = size
 
@@ -274,37 +267,6 @@ class ScalarReader:
             return element(place(x.x, [kept.index(a) for a in x.spread.source_axes], shape))
 
         return place(generic(scalar.replace_leaves([value], shrink)[0], shape), kept, self.shape)
-
-    def _symbolic(self, value: Scalar, op: Any, args: list[Size]) -> Size | None:
-        name = op.name.removeprefix("arith.")
-        bools = [str(x.type) == "i1" for x in op.operands]
-        if name == "select":
-            return self._select(*args)
-        if name == "cmpi":
-            predicate = list(INTEGER_PREDICATES)[op.attributes["predicate"].value]
-            signs_agree = predicate[0] != "u" or all(sizes.at_most(0, a) for a in args)
-            return COMPARISONS[predicate[-2:]](*args) if signs_agree and not any(bools) else None
-        if any(bools) or value.dtype is DType.i1:
-            return LOGIC[name](*args) if name in LOGIC and all(bools) else None
-        if name.endswith("ui") and not all(sizes.at_most(0, a) for a in args):
-            return None
-        if name in ("index_cast", "index_castui", "extsi", "extui"):
-            return args[0]
-        name = name.removesuffix("ui").removesuffix("si")
-        if "div" in name or name == "rem":
-            truncates = name in ("div", "rem") and not sizes.at_most(0, args[0])
-            if truncates or not sizes.at_most(0, args[1]) or args[1] == 0 or sizes.loops(args[1]):
-                return None
-        return ARITHMETIC[name](*args) if name in ARITHMETIC else None
-
-    def _select(self, condition: Size, a: Size, b: Size) -> Size:
-        # Exporters spell broadcasting as `n == 1 ? 0 : i`, which for a loop over `n` is `i`.
-        for variable in sizes.loops(b):
-            if condition == sizes.truth_equal(variable.extent, 1) and a == sizes.substitute(
-                b, {variable: 0}
-            ):
-                return b
-        return b + condition * (a - b)
 
 
 def _index(value: int) -> Scalar:

@@ -10,12 +10,12 @@ from eqsat.ir.attributes import Box, IndexMap, Padding, Span, pick, replaced
 from eqsat.ir.compute import generic
 from eqsat.ir.movement import Concat, Insert, Pad, Reshape, Slice, Window, place
 from eqsat.ir.sizes import Shape
-from eqsat.ir.sources import Empty, Fill
+from eqsat.ir.sources import Empty, Fill, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import TensorType
 from eqsat.mlir import bindings
 from eqsat.mlir.bindings import DYNAMIC
-from eqsat.mlir.read_scalars import ScalarReader, size_tensor
+from eqsat.mlir.read_scalars import ScalarReader
 from eqsat.mlir.scope import Scope
 
 
@@ -29,6 +29,12 @@ def conform(scope: Scope, x: Tensor, mlir_type: Any) -> Tensor:
 
 def _source(scope: Scope, op: Any) -> Tensor:
     return scope.tensors[op.operands[0]]
+
+
+def segments(op: Any) -> list[list[Any]]:
+    """The operands of an op that has several lists of them."""
+    values = iter(op.operands)
+    return [[next(values) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
 
 
 def result_shape(scope: Scope, op: Any, dynamic_sizes: Any) -> Shape:
@@ -158,9 +164,9 @@ def _extract_slice(scope: Scope, op: Any) -> Tensor:
 def _insert_slice(scope: Scope, op: Any) -> Tensor:
     dest, (box, offsets) = scope.tensors[op.operands[1]], _box(scope, op, 2)
     kept = kept_axes(list(op.attributes["static_sizes"]), op.operands[0].type.shape)
-    x = Reshape(scope.coerce(_source(scope, op), pick(box.shape, kept)), box.shape)
     box, backward_axes = _forward(box)
-    x = _reversed(x, backward_axes)
+    x = scope.coerce(_source(scope, op), pick(box.shape, kept))
+    x = _reversed(Reshape(x, box.shape), backward_axes)
     if offsets is not None:
         scope.require_rising(box)
         return dynamic.insert_at(x, dest, offsets, box)

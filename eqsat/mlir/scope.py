@@ -14,7 +14,7 @@ from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.tensor import Tensor
 from eqsat.mlir.bindings import DYNAMIC, Unsupported
 from eqsat.mlir.constants import Constants
-from eqsat.mlir.shape_tensors import SizeTracer
+from eqsat.mlir.read_sizes import SizeTracer
 
 
 @dataclass
