@@ -301,3 +301,24 @@ def test_an_insert_at_an_offset_from_data_may_be_empty(n, expected):
 def test_a_slice_at_an_offset_from_data_checks_its_size_and_stride(n, step, cause):
     with pytest.raises(eqsat.Error, match=cause):
         eqsat.evaluate(eqsat.parse(AT_AN_OFFSET_FROM_DATA), np.arange(4), np.array(1), n, step)
+
+
+@pytest.mark.parametrize("extent", ["3", "?"])
+def test_the_region_of_a_pad_runs_only_on_the_border(extent):
+    padded = "?" if extent == "?" else "5"
+    text = f"""
+func.func @main(%x: tensor<{extent}xi64>) -> tensor<{padded}xi64> {{
+  %c2 = arith.constant 2 : index
+  %y = tensor.pad %x low[2] high[0] {{
+  ^bb0(%i: index):
+    %mirror = arith.subi %c2, %i : index
+    %value = tensor.extract %x[%mirror] : tensor<{extent}xi64>
+    tensor.yield %value : i64
+  }} : tensor<{extent}xi64> to tensor<{padded}xi64>
+  return %y : tensor<{padded}xi64>
+}}"""
+    x = np.array([7, 8, 9])
+    assert_gives(text, [x], np.pad(x, (2, 0), "reflect"))
+    if extent == "?":
+        with pytest.raises(eqsat.Error, match="index out of bounds"):
+            eqsat.evaluate(eqsat.parse(text), x[:2])

@@ -8,10 +8,11 @@ from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, Padding
 from eqsat.ir.compute import element, generic
 from eqsat.ir.movement import Gather, Pad, place
-from eqsat.ir.scalar import Scalar, apply
+from eqsat.ir.scalar import Scalar, apply, const
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import Fill, fill, size_tensor
 from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
 
 
 def slice_at(x: Tensor, offsets: Sequence[Tensor], box: Box) -> Tensor:
@@ -29,7 +30,7 @@ def insert_at(x: Tensor, dest: Tensor, offsets: Sequence[Tensor], box: Box) -> T
     """`dest` with `x` written at `box`, moved by rank-0 index tensors."""
     if x.type.size == 0:
         return dest
-    inside, indices = has_elements(x, dest.shape), []
+    inside, indices = is_nonzero(x.type.size, dest.shape), []
     for axis, (offset, span, extent) in enumerate(zip(offsets, box, dest.shape)):
         line = (extent,)
         start, step = element(place(offset, (), line)), size_element(span.step, line)
@@ -58,11 +59,10 @@ def never_empty(table: Tensor) -> Tensor:
     return Pad(table, fill(0, table.dtype), Padding((0,) * table.rank, spare))
 
 
-def has_elements(x: Tensor, shape: Shape) -> Scalar:
-    """Whether `x` is not empty, at each position of `shape`."""
-    return apply(
-        "cmpi.ne", size_element(sizes.minimum(x.type.size, 1), shape), size_element(0, shape)
-    )
+def is_nonzero(size: Size, shape: Shape) -> Scalar:
+    if sizes.at_most(1, size):
+        return const(1, DType.i1)
+    return apply("cmpi.ne", size_element(size, shape), size_element(0, shape))
 
 
 def size_element(size: Size, shape: Shape) -> Scalar:

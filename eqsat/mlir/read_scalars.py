@@ -236,7 +236,7 @@ class ScalarReader:
         if any(s.op == "accumulator" for s in scalar.walk(values)):
             raise Unsupported("an index that depends on an accumulator is not supported")
         if not self._always_runs and not sizes.at_most(1, table.type.size):
-            can_read = self._where_reached(dynamic.has_elements(table, self.shape), 1)
+            can_read = self._where_reached(dynamic.is_nonzero(table.type.size, self.shape), 1)
             self.asserts.append((can_read, "index out of bounds"))
             table = dynamic.never_empty(table)
         # The asserts so far guard the index, so that their message comes before ours.

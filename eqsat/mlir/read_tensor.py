@@ -9,7 +9,7 @@ from eqsat.ir import dynamic, sizes
 from eqsat.ir.attributes import Box, IndexMap, Padding, Span, pick, replaced
 from eqsat.ir.compute import generic
 from eqsat.ir.movement import Concat, Insert, Pad, Reshape, Slice, Window, place
-from eqsat.ir.sizes import Shape
+from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import Empty, Fill, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import TensorType
@@ -53,9 +53,10 @@ def _splat(scope: Scope, op: Any) -> Tensor:
     return Fill(x.value, shape) if isinstance(x, Fill) else place(x, (), shape)
 
 
-def _region(scope: Scope, op: Any, shape: Shape) -> Tensor:
-    """The tensor that a region computes from its index arguments."""
+def _region(scope: Scope, op: Any, shape: Shape, runs: Size = 1) -> Tensor:
+    """The tensor that a region computes from its index arguments. It fails only where it `runs`."""
     reader, block = ScalarReader(scope, shape), op.regions[0].blocks[0]
+    reader.reached = dynamic.is_nonzero(runs, shape)
     for argument, position in zip(block.arguments, sizes.positions(shape)):
         reader.define_size(argument, position)
     return generic(reader.read_block(block)[0], shape)
@@ -67,7 +68,12 @@ def _pad(scope: Scope, op: Any) -> Tensor:
     scope.require_nonnegative(padding.low + padding.high, "the padding is negative")
     if not any(map(bindings.is_used, op.regions[0].blocks[0].arguments)):
         return Pad(x, _region(scope, op, ()), padding)
-    border = _region(scope, op, padding.grow(x.shape))
+    shape = padding.grow(x.shape)
+    inside = sizes.product(
+        sizes.truth_at_most(low, i) * sizes.truth_at_most(i + 1, low + n)
+        for i, low, n in zip(sizes.positions(shape), padding.low, x.shape)
+    )
+    border = _region(scope, op, shape, 1 - inside)
     return Insert(x, border, Box(map(Span, padding.low, x.shape)))
 
 

@@ -125,6 +125,14 @@ def insert_element(b):
         b.define(text, dest.dtype, array, static(3, 1))
 
 
+def _border_lookup(b, region, position, low, x):
+    """A border from a table, which may be too short for the positions that `x` fills."""
+    is_only_low = region.shape == (low.n + x.shape[0], *x.shape[1:])
+    table = operand(b, [max(1, low.n if is_only_low else region.shape[0])], x.dtype)
+    text = f"tensor.extract {table.name}[{position.name}] : {table.type}"
+    return region.emit(text, x.dtype, table.array.take(position.array, mode="clip"))
+
+
 def padded(b, x, low, high, value=None):
     sizes = [
         b.arithmetic("addi", b.arithmetic("addi", a, n), c) for a, n, c in zip(low, x.sizes, high)
@@ -133,7 +141,9 @@ def padded(b, x, low, high, value=None):
         return x
     region = Region(b, sizes)
     position = [region.bind("index", axis) for axis in region.grid]
-    if value is None:
+    if value is None and b.chance(0.08):
+        value = _border_lookup(b, region, position[0], low[0], x)
+    elif value is None:
         value = region.convert(b.choice(position), x.dtype) if b.chance(0.05) else b.scalar(x.dtype)
     array = np.array(np.broadcast_to(value.array, region.shape))
     array[_where(low, x.sizes, static(*[1] * len(low)))] = x.array
