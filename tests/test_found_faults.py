@@ -322,3 +322,19 @@ func.func @main(%x: tensor<{extent}xi64>) -> tensor<{padded}xi64> {{
     if extent == "?":
         with pytest.raises(eqsat.Error, match="index out of bounds"):
             eqsat.evaluate(eqsat.parse(text), x[:2])
+
+
+def test_numpy_source_keeps_a_long_sum_of_products_accurate():
+    text = """
+func.func @main(%a: tensor<1x?xf32>, %x: f32) -> tensor<1x2xf32> {
+  %c1 = arith.constant 1 : index
+  %n = tensor.dim %a, %c1 : tensor<1x?xf32>
+  %b = tensor.splat %x[%n] : tensor<?x2xf32>
+  %zero = arith.constant dense<0.0> : tensor<1x2xf32>
+  %y = linalg.matmul ins(%a, %b : tensor<1x?xf32>, tensor<?x2xf32>)
+      outs(%zero : tensor<1x2xf32>) -> tensor<1x2xf32>
+  return %y : tensor<1x2xf32>
+}"""
+    run = eqsat.optimize(eqsat.parse(text), "none").compile("numpy")
+    sums = run(np.ones((1, 1 << 18), np.float32), 0.1)
+    np.testing.assert_array_equal(sums, np.full((1, 2), np.float32(0.1) * 2**18), strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.ir.primitives import checked, contract, maximum, minimum, reduce_pairwise
+from eqsat.ir.primitives import checked, contract, maximum, minimum, reduce_pairwise, wide
 
 
 def strided(x: Any, shape: tuple[int, ...], *indices: tuple[int, tuple[int, ...]]) -> Any:
@@ -48,6 +48,10 @@ def matrix_product(spec: str, a: Any, b: Any) -> Any:
 
 def add_product(spec: str, a: Any, b: Any, init: Any) -> Any:
     """BLAS starts from 0.0, which loses the sign of a sum of nothing but -0.0."""
+    left, _, out = spec.replace("->", ",").split(",")
+    if a.itemsize < 8 and math.prod(n for k, n in zip(left, a.shape) if k not in out) > 1 << 14:
+        # numpy may add the terms one by one, which in f32 loses too much of a long sum.
+        return add_product(spec, wide(a), wide(b), wide(init)).astype(init.dtype)
     if np.any((init == 0) & np.signbit(init)):
         return contract(spec, a, b, init)
     return init + matrix_product(spec, a, b)

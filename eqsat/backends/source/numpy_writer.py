@@ -19,6 +19,8 @@ from eqsat.ir.types import DType
 _IN_F32 = {name: f"np.{name}({{0}})" for name in ("exp", "tanh", "sin", "cos")}
 _IN_F32 |= {"erf": "erf_by_table({0})", "rsqrt": "1 / np.sqrt({0})"}
 """These are within 4 ulp without a detour through f64."""
+_SHORT_SUM = 1 << 14
+"""`add_product` widens a sum of more terms."""
 _OPERATORS = {"ac,cb->ab": "{0} @ {1}", "ac,bc->ab": "{0} @ {1}.T", "abd,adc->abc": "{0} @ {1}"}
 
 
@@ -57,7 +59,9 @@ class NumpyWriter(Writer):
         if x.dtype.is_float and x.dtype.bits == 16:
             wide = ", ".join(f"{a}.astype(np.float32)" for a in args)
             return f"add_product({spec!r}, {wide}).astype({numpy_name(x.dtype)})"
-        if x.dtype.is_float and not (isinstance(x.init, Fill) and not x.init.value.detail):
+        is_short = sizes.at_most(sizes.product(x.extents[x.rank :]), _SHORT_SUM)
+        from_zero = isinstance(x.init, Fill) and not x.init.value.detail
+        if x.dtype.is_float and not (from_zero and is_short):
             return f"add_product({spec!r}, {', '.join(args)})"
         product = _OPERATORS.get(spec, f"matrix_product({spec!r}, {{0}}, {{1}})")
         return f"{args[2]} + {product.format(*args)}"
