@@ -2,9 +2,7 @@
 
 import ctypes
 import mmap
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from multiprocessing import get_context
 from unittest.mock import patch
 
 import ml_dtypes
@@ -21,6 +19,7 @@ from eqsat.ir.tensor import concrete
 from eqsat.rewrite.library import select_rules
 
 from .flattening import flattened, marks, without_unknown_ops
+from .in_iree import run_in_iree
 from .scalars import FLOATS, info, real, ulp
 
 EXTRACTORS = ["auto", "greedy", "ilp", "tree"]
@@ -151,25 +150,13 @@ def assert_iree_agrees(written, case):
     """IREE has faults of its own, so it judges only where it gets the input right."""
 
     def attempt(text):
-        # In a process of its own, which IREE's kernels may crash.
-        with ProcessPoolExecutor(1, get_context("fork")) as pool:
-            results = pool.submit(run_in_iree, without_unknown_ops(text), case.arguments).result()
-        assert_agrees(tuple(results), case, loosely=True)
+        assert_agrees(run_in_iree(without_unknown_ops(text), case.arguments), case, loosely=True)
 
     try:
         attempt(case.text)
     except Exception:
         return
     attempt(written)
-
-
-def run_in_iree(text, arguments):
-    from tests.iree_oracle import compile_with_iree
-
-    try:
-        return compile_with_iree(text)(*arguments)
-    except Exception as error:  # IREE's own errors do not survive pickling.
-        raise RuntimeError(str(error)[:2000]) from None
 
 
 def sizes_of(function, arguments):
