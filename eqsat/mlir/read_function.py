@@ -15,7 +15,7 @@ from eqsat.ir.movement import Gather, place
 from eqsat.ir.opaque import Form, Opaque, OpaqueResult, argument_name
 from eqsat.ir.program import Check, Function, Port
 from eqsat.ir.sizes import Size, Symbol
-from eqsat.ir.sources import Fill, Global, Parameter
+from eqsat.ir.sources import Fill, Global, Parameter, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
 from eqsat.mlir import bindings, read_opaque
@@ -23,8 +23,9 @@ from eqsat.mlir.abi import Signature, read_signature
 from eqsat.mlir.bindings import Unsupported
 from eqsat.mlir.constants import Constants
 from eqsat.mlir.read_extensions import EXTENSION_OPS
+from eqsat.mlir.read_flow import FLOW_OPS
 from eqsat.mlir.read_linalg import read_softmax, read_structured
-from eqsat.mlir.read_scalars import ScalarReader, scalar_op, size_tensor
+from eqsat.mlir.read_scalars import ScalarReader, scalar_op
 from eqsat.mlir.read_tensor import TENSOR_OPS, conform
 from eqsat.mlir.scope import Scope
 
@@ -164,7 +165,8 @@ class FunctionReader:
     def read_or_keep(self, op: Any) -> None:
         scope, name = self.scope, op.name
         if name in ("scf.for", "scf.forall"):
-            self.read_loop(op)
+            if not self.unrolls(op):
+                self.read_loop(op)
         elif name in CALLS and (callee := op.attributes["callee"].value) in self.callees:
             self.inline(op, callee)
         elif name in ("flow.dispatch.region", "scf.execute_region") and is_straight(op):
@@ -172,22 +174,26 @@ class FunctionReader:
             scope.alias(op.results, terminator.operands)
         else:
             try:
-                bindings.require_known_types(op)
-                for value, x in zip(op.results, self.read_op(op)):
-                    scope.tensors[value] = conform(scope, x, value.type)
-                if scope.may_be_skipped and _may_fail(op, self.new_tensors(op.results), scope):
-                    raise Unsupported("it may fail, so it must stay inside its loop")
+                self.read_known(op)
             except Unsupported as error:
                 for value in op.results:
                     scope.sizes.pop(value, None)
                 read_opaque.keep(scope, op, str(error))
 
+    def read_known(self, op: Any) -> None:
+        scope = self.scope
+        bindings.require_known_types(op)
+        for value, x in zip(op.results, self.read_op(op)):
+            scope.tensors[value] = conform(scope, x, value.type)
+        if scope.may_be_skipped and _may_fail(op, self.new_tensors(op.results), scope):
+            raise Unsupported("it may fail, so it must stay inside its loop")
+
     def read_op(self, op: Any) -> list[Tensor]:
         scope, name = self.scope, op.name
         if name in TENSOR_OPS:
             return [TENSOR_OPS[name](scope, op)]
-        if name in EXTENSION_OPS:
-            return EXTENSION_OPS[name](scope, op)
+        if read := EXTENSION_OPS.get(name) or FLOW_OPS.get(name):
+            return read(scope, op)
         if name == "linalg.softmax":
             return [read_softmax(scope, op)]
         if name.startswith("linalg."):
@@ -247,6 +253,16 @@ class FunctionReader:
         self.calling.pop()
         outer.update({value: scope.sizes[value] for value in op.results if value in scope.sizes})
         scope.sizes = outer
+
+    def unrolls(self, op: Any) -> bool:
+        """Read a short loop on scalars as it is read in a body, if it is one."""
+        if not op.results or not all(bindings.any_port(v.type).scalar for v in op.results):
+            return False
+        try:
+            self.read_known(op)
+        except Unsupported:
+            return False
+        return True
 
     def read_loop(self, op: Any) -> None:
         scope, block, key = self.scope, op.regions[0].blocks[0], self.scope.new_key()

@@ -7,21 +7,21 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from eqsat.ir import scalar, sizes
+from eqsat.ir import dynamic, scalar, sizes
 from eqsat.ir.attributes import IndexMap, pick
 from eqsat.ir.compute import element, generic
 from eqsat.ir.movement import Broadcast, Gather, Reshape, Window, place
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import FLOAT_PREDICATES, INTEGER_PREDICATES, OPS
 from eqsat.ir.sizes import Shape, Size
-from eqsat.ir.sources import Empty, Fill, Iota, fill
+from eqsat.ir.sources import Empty, Fill, Iota, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
 from eqsat.mlir import bindings
 from eqsat.mlir.bindings import Unsupported
 from eqsat.mlir.compound_ops import COMPOUND_OPS
+from eqsat.mlir.read_sizes import op_as_size
 from eqsat.mlir.scope import Scope
-from eqsat.mlir.shape_tensors import ARITHMETIC, COMPARISONS, LOGIC
 
 _MOST_UNROLLED = 64
 
@@ -46,12 +46,6 @@ def read_through(x: Tensor, index: Shape, shape: Shape) -> Tensor:
 
 def _mentions(index: Size, position: Size) -> bool:
     return not sizes.symbols(index).isdisjoint(sizes.symbols(position))
-
-
-def size_tensor(size: Size, shape: Shape) -> Tensor:
-    return (
-        fill(size, DType.index, shape) if isinstance(size, int) else Iota(IndexMap(shape, (size,)))
-    )
 
 
 def scalar_op(op: Any, args: Sequence[Scalar]) -> list[Scalar]:
@@ -102,8 +96,7 @@ class ScalarReader:
 
     def define_size(self, value: Any, size: Size) -> None:
         self.sizes[value] = size
-        x = size_tensor(size, self.shape)
-        self.values[value] = x.value if isinstance(x, Fill) else element(x)
+        self.values[value] = dynamic.size_element(size, self.shape)
 
     def read_block(self, block: Any) -> list[Scalar]:
         """The values that the block yields."""
@@ -169,9 +162,13 @@ class ScalarReader:
             self._define(result, value)
         is_wide = len(values) == 1 and values[0].op != "const" and values[0].dtype.bits in (1, 64)
         if is_wide and all(x in self.sizes for x in operands):
-            size = self._symbolic(values[0], op, [self.sizes[x] for x in operands])
+            size = op_as_size(op, values[0].dtype, [self.sizes[x] for x in operands])
             if size is not None and sizes.fits_in_64_bits(size):
                 self.sizes[op.result] = size
+
+    @property
+    def _always_runs(self) -> bool:
+        return self.reached is scalar.const(1, DType.i1)
 
     def _where_reached(self, value: Scalar, harmless: int) -> Scalar:
         return scalar.apply("select", self.reached, value, scalar.const(harmless, value.dtype))
@@ -211,6 +208,8 @@ class ScalarReader:
         if all(x in self.sizes for x in operands):
             known = [self.sizes[x] for x in operands]
             results = [bindings.affine(e, known[:count], known[count:]) for e in mapping.results]
+            if not self.shape and self._always_runs:
+                self._require_positive_divisors(results)
             self.define_size(
                 op.result, reduce(sizes.minimum if kind == "min" else sizes.maximum, results)
             )
@@ -222,6 +221,12 @@ class ScalarReader:
         ]
         self.values[op.result] = reduce(lambda a, b: scalar.apply(kind + "si", a, b), values)
 
+    def _require_positive_divisors(self, results: list[Size]) -> None:
+        for call in (call for size in results for call in sizes.calls(size)):
+            # A divisor that is a tensor's size is 0 only where the tensor is empty.
+            if call.kind in ("floordiv", "mod") and not sizes.at_most(0, call.right):
+                self.scope.require(sizes.truth_at_most(1, call.right), "a divisor is below 1")
+
     def _extract(self, table: Tensor, indices: list[Any]) -> Scalar:
         if all(i in self.sizes for i in indices):
             index = tuple(self.sizes[i] for i in indices)
@@ -230,6 +235,10 @@ class ScalarReader:
         values = [self._where_reached(self[i], 0) for i in indices]
         if any(s.op == "accumulator" for s in scalar.walk(values)):
             raise Unsupported("an index that depends on an accumulator is not supported")
+        if not self._always_runs and not sizes.at_most(1, table.type.size):
+            can_read = self._where_reached(dynamic.is_nonzero(table.type.size, self.shape), 1)
+            self.asserts.append((can_read, "index out of bounds"))
+            table = dynamic.never_empty(table)
         # The asserts so far guard the index, so that their message comes before ours.
         values[0], self.asserts = self._guarded(values[0]), []
         return element(Gather(table, tuple(self._compact(value) for value in values)))
@@ -258,37 +267,6 @@ class ScalarReader:
             return element(place(x.x, [kept.index(a) for a in x.spread.source_axes], shape))
 
         return place(generic(scalar.replace_leaves([value], shrink)[0], shape), kept, self.shape)
-
-    def _symbolic(self, value: Scalar, op: Any, args: list[Size]) -> Size | None:
-        name = op.name.removeprefix("arith.")
-        bools = [str(x.type) == "i1" for x in op.operands]
-        if name == "select":
-            return self._select(*args)
-        if name == "cmpi":
-            predicate = list(INTEGER_PREDICATES)[op.attributes["predicate"].value]
-            signs_agree = predicate[0] != "u" or all(sizes.at_most(0, a) for a in args)
-            return COMPARISONS[predicate[-2:]](*args) if signs_agree and not any(bools) else None
-        if any(bools) or value.dtype is DType.i1:
-            return LOGIC[name](*args) if name in LOGIC and all(bools) else None
-        if name.endswith("ui") and not all(sizes.at_most(0, a) for a in args):
-            return None
-        if name in ("index_cast", "index_castui", "extsi", "extui"):
-            return args[0]
-        name = name.removesuffix("ui").removesuffix("si")
-        if "div" in name or name == "rem":
-            truncates = name in ("div", "rem") and not sizes.at_most(0, args[0])
-            if truncates or not sizes.at_most(0, args[1]) or args[1] == 0 or sizes.loops(args[1]):
-                return None
-        return ARITHMETIC[name](*args) if name in ARITHMETIC else None
-
-    def _select(self, condition: Size, a: Size, b: Size) -> Size:
-        # Exporters spell broadcasting as `n == 1 ? 0 : i`, which for a loop over `n` is `i`.
-        for variable in sizes.loops(b):
-            if condition == sizes.truth_equal(variable.extent, 1) and a == sizes.substitute(
-                b, {variable: 0}
-            ):
-                return b
-        return b + condition * (a - b)
 
 
 def _index(value: int) -> Scalar:

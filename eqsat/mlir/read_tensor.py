@@ -9,13 +9,13 @@ from eqsat.ir import dynamic, sizes
 from eqsat.ir.attributes import Box, IndexMap, Padding, Span, pick, replaced
 from eqsat.ir.compute import generic
 from eqsat.ir.movement import Concat, Insert, Pad, Reshape, Slice, Window, place
-from eqsat.ir.sizes import Shape
-from eqsat.ir.sources import Empty, Fill
+from eqsat.ir.sizes import Shape, Size
+from eqsat.ir.sources import Empty, Fill, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import TensorType
 from eqsat.mlir import bindings
 from eqsat.mlir.bindings import DYNAMIC
-from eqsat.mlir.read_scalars import ScalarReader, size_tensor
+from eqsat.mlir.read_scalars import ScalarReader
 from eqsat.mlir.scope import Scope
 
 
@@ -31,10 +31,15 @@ def _source(scope: Scope, op: Any) -> Tensor:
     return scope.tensors[op.operands[0]]
 
 
+def segments(op: Any) -> list[list[Any]]:
+    """The operands of an op that has several lists of them."""
+    values = iter(op.operands)
+    return [[next(values) for _ in range(n)] for n in op.attributes["operandSegmentSizes"]]
+
+
 def result_shape(scope: Scope, op: Any, dynamic_sizes: Any) -> Shape:
     shape = scope.mixed(op.result.type.shape, dynamic_sizes)
-    for n in shape:
-        scope.require(sizes.truth_at_most(0, n), "a size is negative")
+    scope.require_nonnegative(shape)
     return shape
 
 
@@ -48,9 +53,10 @@ def _splat(scope: Scope, op: Any) -> Tensor:
     return Fill(x.value, shape) if isinstance(x, Fill) else place(x, (), shape)
 
 
-def _region(scope: Scope, op: Any, shape: Shape) -> Tensor:
-    """The tensor that a region computes from its index arguments."""
+def _region(scope: Scope, op: Any, shape: Shape, runs: Size = 1) -> Tensor:
+    """The tensor that a region computes from its index arguments. It fails only where it `runs`."""
     reader, block = ScalarReader(scope, shape), op.regions[0].blocks[0]
+    reader.reached = dynamic.is_nonzero(runs, shape)
     for argument, position in zip(block.arguments, sizes.positions(shape)):
         reader.define_size(argument, position)
     return generic(reader.read_block(block)[0], shape)
@@ -59,17 +65,20 @@ def _region(scope: Scope, op: Any, shape: Shape) -> Tensor:
 def _pad(scope: Scope, op: Any) -> Tensor:
     x, values = _source(scope, op), iter(list(op.operands)[1:])
     padding = Padding(*(scope.mixed(op.attributes[f"static_{e}"], values) for e in ("low", "high")))
-    for n in padding.low + padding.high:
-        scope.require(sizes.truth_at_most(0, n), "the padding is negative")
+    scope.require_nonnegative(padding.low + padding.high, "the padding is negative")
     if not any(map(bindings.is_used, op.regions[0].blocks[0].arguments)):
         return Pad(x, _region(scope, op, ()), padding)
-    border = _region(scope, op, padding.grow(x.shape))
+    shape = padding.grow(x.shape)
+    inside = sizes.product(
+        sizes.truth_at_most(low, i) * sizes.truth_at_most(i + 1, low + n)
+        for i, low, n in zip(sizes.positions(shape), padding.low, x.shape)
+    )
+    border = _region(scope, op, shape, 1 - inside)
     return Insert(x, border, Box(map(Span, padding.low, x.shape)))
 
 
 def reshaped(scope: Scope, x: Tensor, shape: Shape) -> Tensor:
-    for n in shape:
-        scope.require(sizes.truth_at_most(0, n), "a size is negative")
+    scope.require_nonnegative(shape)
     scope.require_equal(x.type.size, sizes.product(shape))
     return Reshape(x, shape)
 
@@ -117,6 +126,7 @@ def _box(scope: Scope, op: Any, first: int) -> tuple[Box, list[Tensor] | None]:
     if all(isinstance(n, int) or n in scope.sizes for n in offsets):
         starts = [n if isinstance(n, int) else scope.sizes[n] for n in offsets]
         return Box(map(Span, starts, shape, steps)), None
+    scope.require_nonnegative(shape)
     tensors = [size_tensor(n, ()) if isinstance(n, int) else scope.tensors[n] for n in offsets]
     return Box(Span(0, n, step) for n, step in zip(shape, steps)), tensors
 
@@ -130,19 +140,29 @@ def kept_axes(static_sizes: list[int], reduced: list[int]) -> list[int]:
     return kept
 
 
+def _forward(box: Box) -> tuple[Box, list[int]]:
+    """The same positions in rising order, and the axes whose stride was negative."""
+    axes = [axis for axis, span in enumerate(box) if sizes.at_most(span.step, -1)]
+    for axis in axes:
+        _, size, step = span = box[axis]
+        box = box.replace(axis, Span(span.at(sizes.maximum(size - 1, 0)), size, -step))
+    return box, axes
+
+
+def _reversed(x: Tensor, axes: list[int]) -> Tensor:
+    position = enumerate(sizes.positions(x.shape))
+    index = tuple(x.shape[axis] - 1 - i if axis in axes else i for axis, i in position)
+    return Window(x, IndexMap(x.shape, index))
+
+
 def _extract_slice(scope: Scope, op: Any) -> Tensor:
     x, (box, offsets) = _source(scope, op), _box(scope, op, 1)
+    forward, backward_axes = _forward(box)
     if offsets is not None:
         part = dynamic.slice_at(x, offsets, box)
-    elif any(sizes.at_most(span.step, 0) for span in box):
-        forward = (
-            Span(s.at(s.size - 1), s.size, -s.step) if sizes.at_most(s.step, -1) else s for s in box
-        )
-        scope.require_inside(Box(forward), x.shape)
-        part = Window(x, IndexMap(box.shape, tuple(map(Span.at, box, sizes.positions(box.shape)))))
     else:
-        scope.require_inside(box, x.shape)
-        part = Slice(x, box)
+        scope.require_inside(forward, x.shape)
+        part = _reversed(Slice(x, forward), backward_axes)
     kept = kept_axes(list(op.attributes["static_sizes"]), op.result.type.shape)
     return Reshape(part, pick(box.shape, kept))
 
@@ -150,8 +170,11 @@ def _extract_slice(scope: Scope, op: Any) -> Tensor:
 def _insert_slice(scope: Scope, op: Any) -> Tensor:
     dest, (box, offsets) = scope.tensors[op.operands[1]], _box(scope, op, 2)
     kept = kept_axes(list(op.attributes["static_sizes"]), op.operands[0].type.shape)
-    x = Reshape(scope.coerce(_source(scope, op), pick(box.shape, kept)), box.shape)
+    box, backward_axes = _forward(box)
+    x = scope.coerce(_source(scope, op), pick(box.shape, kept))
+    x = _reversed(Reshape(x, box.shape), backward_axes)
     if offsets is not None:
+        scope.require_rising(box)
         return dynamic.insert_at(x, dest, offsets, box)
     scope.require_inside(box, dest.shape)
     return Insert(x, dest, box)

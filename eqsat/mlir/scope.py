@@ -14,7 +14,7 @@ from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.tensor import Tensor
 from eqsat.mlir.bindings import DYNAMIC, Unsupported
 from eqsat.mlir.constants import Constants
-from eqsat.mlir.shape_tensors import SizeTracer
+from eqsat.mlir.read_sizes import SizeTracer
 
 
 @dataclass
@@ -76,7 +76,8 @@ class Scope:
         if open_questions and (0 in open_questions or not self.holds_on_entry(*open_questions)):
             raise Unsupported("the arithmetic on this size may overflow or go negative")
         for condition in open_questions:
-            self.require(condition, "the arithmetic on a size overflows or goes negative")
+            message = "the arithmetic on a size overflows or goes negative, or a divisor is below 1"
+            self.require(condition, message)
         return size
 
     def mixed(self, static: Iterable[int], dynamic: Iterable[Any]) -> Shape:
@@ -105,12 +106,19 @@ class Scope:
                     self.equalities = solved | {atom: new}
                     return
 
+    def require_nonnegative(self, ns: Iterable[Size], message: str = "a size is negative") -> None:
+        for n in ns:
+            self.require(sizes.truth_at_most(0, n), message)
+
+    def require_rising(self, box: Box) -> None:
+        strides = (span.step - 1 for span in box)
+        self.require_nonnegative(strides, "a stride is 0, or is dynamic and negative")
+
     def require_inside(self, box: Box, shape: Shape) -> None:
+        self.require_rising(box)
         for span, extent in zip(box, shape):
-            # An empty slice may start at the very end, but not past it.
-            end = sizes.maximum(span.start, span.at(span.size - 1) + 1)
-            for low, high in [(0, span.start), (0, span.size), (1, span.step), (end, extent)]:
-                self.require(sizes.truth_at_most(low, high), "the slice is out of bounds")
+            margins = span.start, span.size, extent - span.end
+            self.require_nonnegative(margins, "the slice is out of bounds")
 
     def coerce(self, x: Tensor, shape: Sequence[Size]) -> Tensor:
         """`x` with a shape that is spelled another way but must be equal at run time."""
