@@ -151,8 +151,11 @@ def reduction(
     return Reduce(body, axes, xs, pick(inits, kept), kept.index(result))
 
 
-def elementwise(op: str, *xs: Tensor, to: DType | None = None) -> Tensor:
-    """One scalar op at every position. `add`, `sub` and `mul` serve floats and integers."""
+def elementwise(op: str, *xs: Any, to: DType | None = None) -> Tensor:
+    """One scalar op at every position. `add`, `sub` and `mul` serve floats and integers.
+
+    The operands are tensors. In a pattern, one may be a literal number.
+    """
     if placeholder := first_placeholder(xs):
         return placeholder.pattern_of_scalar_op(op, xs, to)  # type: ignore[no-any-return]
     return Generic(single_op_body(op, [x.dtype for x in xs], to), xs)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping
 
 from eqsat.selection.problem import Problem
 
-_MAX_PASSES = 3
+_PASSES = 5
 _LOOKAHEAD = 1
 
 
@@ -17,25 +18,35 @@ def improve(
 ) -> dict[int, int]:
     """A choice for every class, which costs no more than `choices`, and breaks ties no worse."""
     deadline = time.monotonic() + time_limit
-    best = dict(choices)
-    # A swap brings in the cheapest trees. While all that is needed now is free they lean on it, and
-    # no swap can drop it, so the middle phase makes them pay for what they use.
-    for share in (0, 1, 0):
-        for _ in range(_MAX_PASSES):
-            needed = problem.needed(best)
-            search = _Search(
-                problem, problem.cheapest_trees((best[c] for c in needed), share), needed
-            )
-            best, changed = search.choices, False
-            for eclass in reversed(needed):
-                if time.monotonic() > deadline:
-                    return best
-                for k in problem.members[eclass]:
-                    if search.references[eclass] and k != best[eclass]:
-                        changed |= search.try_node(k)
-            if not changed:
-                break
+    best, idle = dict(choices), 0
+    for turn in range(_PASSES):
+        # A swap brings in the cheapest trees. While all that is needed now is free they lean on it,
+        # and no swap can drop it, so every other pass makes them pay for what they keep alive.
+        needed = problem.needed(best)
+        kept = [best[eclass] for eclass in needed]
+        prices = _upkeep(problem, kept) if turn % 2 else dict.fromkeys(kept, 0.0)
+        search = _Search(problem, problem.trees_around(prices), needed)
+        best, changed = search.choices, False
+        for eclass in reversed(needed):
+            if time.monotonic() > deadline:
+                return best
+            for k in problem.members[eclass]:
+                if search.references[eclass] and k != best[eclass]:
+                    changed |= search.try_node(k)
+        if (idle := 0 if changed else idle + 1) == 2:
+            break
     return best
+
+
+def _upkeep(problem: Problem, kept: list[int]) -> dict[int, float]:
+    """What each node costs, with those that serve it alone. `kept` has children first."""
+    nodes = [problem.nodes[k] for k in kept]
+    users = Counter(child for node in nodes for child in set(node.children))
+    total: dict[int, float] = {}
+    for node in nodes:
+        own = (total[child] for child in set(node.children) if users[child] == 1)
+        total[node.eclass] = node.cost + sum(own)
+    return dict(zip(kept, total.values()))
 
 
 class _Search:

@@ -160,7 +160,10 @@ class Problem:
 
         The `given` nodes are kept. Using one costs `share` of its own cost, and nothing below it.
         """
-        kept = dict.fromkeys(given)
+        return self.trees_around({k: share * self.nodes[k].cost for k in given})
+
+    def trees_around(self, kept: Mapping[int, float]) -> dict[int, int]:
+        """`cheapest_trees`, given the price of using each node that is kept."""
         nodes, best = self.nodes, [(0.0, 0.0)] * self.class_count
 
         def price(k: int) -> tuple[float, float]:
@@ -172,8 +175,7 @@ class Problem:
             return cost, tie
 
         def settle(k: int, key: tuple[float, float]) -> None:
-            node = nodes[k]
-            best[node.eclass] = (share * node.cost, 0.0) if k in kept else key
+            best[nodes[k].eclass] = (kept[k], 0.0) if k in kept else key
 
         return self.bottom_up(price, settle, kept)
 
