@@ -69,10 +69,10 @@ def test_a_native_run_ends_and_can_be_called_again(threads):
 
 STUCK_COMPILER = """
 import ctypes
-from eqsat.backends.native import jit
+from eqsat.backends.native import machine_code
 from eqsat.cli import main
 
-def spin_in_c(text, machine):
+def spin_in_c(text, cpu, features):
     libc, lock = ctypes.CDLL(None), ctypes.byref(ctypes.c_int())
     libc.pthread_spin_init(lock, 0)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
@@ -80,7 +80,7 @@ def spin_in_c(text, machine):
         libc.pthread_spin_lock(lock)
 
 signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-jit.optimized = spin_in_c
+machine_code.object_code = spin_in_c
 main()
 """
 

@@ -1,12 +1,13 @@
 """What the planner fuses, stores and splits, with every result checked against plain numpy."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
 
 import eqsat
-from eqsat.backends.native import points, tiles
+from eqsat.backends.native import driver, machine_code, module, points, tiles
 from eqsat.backends.native.driver import NativeBody
 from eqsat.dsl import (
     Box,
@@ -237,8 +238,8 @@ def test_a_reshape_of_a_transpose_needs_no_division():
 def test_tiles_for_every_vector_width_are_right(bits, monkeypatch):
     # LLVM splits vectors that are wider than the host's, so each width runs anywhere.
     other = tiles.host()._replace(vector_bits=bits, registers=32)
-    for module in (tiles, points):
-        monkeypatch.setattr(module, "host", lambda: other)
+    for user in (tiles, points):
+        monkeypatch.setattr(user, "host", lambda: other)
     q, k, w = draw((3, 200, 37), (3, 75, 37), (75, 83))
     result = optimized(
         lambda q, k: einsum("hij,jd->hid", softmax(einsum("hid,hjd->hij", q, k)), constant(w)),
@@ -272,3 +273,18 @@ def test_a_change_of_an_index_argument_is_seen_by_the_next_call():
     for wrong in [(x, 8, k), (x, 2.0, k), (x,), (x, np.array([2]), k)]:
         with pytest.raises(eqsat.Error):
             run(*wrong)
+
+
+@pytest.mark.parametrize("python", [sys.executable, "no such file"], ids=["found", "missing"])
+def test_a_plan_compiled_in_parts_is_right(python, monkeypatch, tmp_path):
+    monkeypatch.setenv("EQSAT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(sys, "executable", python)
+    here, compiled = machine_code.object_code, []
+    monkeypatch.setattr(machine_code, "object_code", lambda *a: compiled.append(a[0]) or here(*a))
+    monkeypatch.setattr(module, "_PART_CHARACTERS", 100)
+    monkeypatch.setattr(driver, "default_threads", lambda: 3)
+    x, w = draw((1, 16, 21, 19), (16, 16, 3, 3))
+    result = optimized(lambda x: convolve(convolve(x, constant(w)), constant(-w)), [x])
+    assert [part.count("define void") for part in module.Module(result.plan).parts(3)] == [1, 1, 1]
+    check(result, [x], numpy_convolve(numpy_convolve(x, w), -w))
+    assert sum("@kernel" in text for text in compiled) == (3 if python == "no such file" else 1)

@@ -13,6 +13,7 @@ from eqsat.backends.native.jit import Library
 from eqsat.backends.native.module import Module, Packed, Slot
 from eqsat.backends.native.panels import aligned_array
 from eqsat.backends.native.runtime import runtime
+from eqsat.backends.native.tiles import default_threads
 from eqsat.ir import sizes
 from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.interpreter import compute
@@ -103,7 +104,7 @@ class NativeBody:
     def __init__(self, computation: Computation, plan: Plan, threads: int) -> None:
         self.computation, self.plan, self.threads = computation, plan, threads
         self.module = module = Module(plan)
-        self.library = Library(module.text)
+        self.library = Library(*module.parts(default_threads()))
         self.runtime = runtime()
         self.arrays = [plan.inputs.get(x) or Buffer("argument", x) for x in computation.parameters]
         self.arrays += plan.results

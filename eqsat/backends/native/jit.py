@@ -1,69 +1,66 @@
-"""Turns LLVM text into machine code in this process, through the disk cache."""
+"""Loads LLVM text into this process as machine code, through the disk cache."""
 
 from __future__ import annotations
 
+import os
+import subprocess
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from llvmlite import binding
 
 from eqsat import cache
+from eqsat.backends.native import machine_code
 from eqsat.backends.native.tiles import host
 
 _lock = threading.Lock()
 
 
-def _machine() -> binding.TargetMachine:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    target = binding.Target.from_default_triple()
-    return target.create_target_machine(host().cpu, host().features, opt=2, jit=True)
+def _here(text: str) -> bytes:
+    with _lock:
+        return machine_code.object_code(text, host().cpu, host().features)
 
 
-def optimized(text: str, machine: binding.TargetMachine) -> binding.ModuleRef:
-    module = binding.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    # The code is vectorized, unrolled and free of repeats already. LLVM's own -O1 makes it no
-    # faster than these few passes do, and takes four times as long.
-    passes = binding.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_ipsccp_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    options = binding.create_pipeline_tuning_options(speed_level=1)
-    passes.run(module, binding.create_pass_builder(machine, options))
-    return module
+def _in_a_process(text: str) -> bytes:
+    """llvmlite lets one thread in at a time, so only processes compile side by side."""
+    command = [sys.executable, "-P", machine_code.__file__, host().cpu, host().features]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    try:
+        return subprocess.check_output(
+            command, input=text.encode(), stderr=subprocess.DEVNULL, env=environment
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return _here(text)  # An embedded Python has no executable, and a limit may forbid one.
 
 
-def _interruptibly(work: Callable[[], bytes]) -> bytes:
-    """LLVM cannot be stopped, so Ctrl-C leaves it to finish on another thread."""
-    if threading.current_thread() is not threading.main_thread():
-        return work()
-    executor = ThreadPoolExecutor(1, "llvm")
-    working = executor.submit(work)
+def _objects(parts: Sequence[str]) -> list[bytes]:
+    def cached(text: str, build: Callable[[str], bytes]) -> bytes:
+        key = ("object", text, repr(host()), repr(binding.llvm_version_info))
+        return cache.cached(key, lambda: build(text))
+
+    if len(parts) == 1 and threading.current_thread() is not threading.main_thread():
+        return [cached(parts[0], _here)]
+    # LLVM cannot be stopped, so Ctrl-C leaves it to finish on other threads.
+    executor = ThreadPoolExecutor(len(parts), "llvm")
+    jobs = [executor.submit(cached, p, _in_a_process if k else _here) for k, p in enumerate(parts)]
     executor.shutdown(wait=False)
-    while not working.done():
-        wait([working], 0.1)  # A signal that reaches another thread does not end a wait.
-    return working.result()
+    while wait(jobs, 0.1).not_done:
+        pass  # A signal that reaches another thread does not end a wait.
+    return [job.result() for job in jobs]
 
 
 class Library:
-    """Loaded code, which lives as long as this object."""
+    """Loaded code, which lives as long as this object. The parts are modules that stand alone."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, *parts: str) -> None:
+        objects = _objects(parts)
         with _lock:
-            machine = _machine()
-            key = ("object", text, repr(host()), repr(binding.llvm_version_info))
-            code = cache.cached(
-                key, lambda: _interruptibly(lambda: machine.emit_object(optimized(text, machine)))
-            )
+            machine = machine_code.target_machine(host().cpu, host().features)
             self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
-            self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
+            for code in objects:
+                self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +17,9 @@ from eqsat.planner.kernel import Grid, Kernel
 from eqsat.planner.memory import ALIGNMENT
 from eqsat.planner.nest import Buffer, Nest
 from eqsat.planner.plan import Plan
+
+_PART_CHARACTERS = 150_000
+"""LLVM takes about twice as long over this much text as a process takes to start."""
 
 
 class Packed(NamedTuple):
@@ -48,21 +52,45 @@ class Module:
         self.codes: dict[str, int] = {}
         self.nests: dict[str, str] = {}
         self.kernels: dict[str, str] = {}
+        self.callees: dict[str, list[str]] = {}
+        """The nests of each kernel."""
         self.emitted: dict[object, NestFunction] = {}
         self.stand_in = cache(lambda _, role, kind: Buffer(role, Empty(kind)))
         self.launches = [self.launch(kernel) for kernel in plan.kernels]
 
     @property
     def text(self) -> str:
+        return self.text_of(self.kernels.values())
+
+    def text_of(self, kernels: Collection[str]) -> str:
+        names = {*kernels, *(name for kernel in kernels for name in self.callees[kernel])}
         bits = host().vector_bits
         return "\n\n".join(
             [
-                *(f"define internal i64 @{name}{text}" for text, name in self.nests.items()),
-                *(f"define void @{name}{text}" for text, name in self.kernels.items()),
+                *(
+                    f"define internal i64 @{n}{text}"
+                    for text, n in self.nests.items()
+                    if n in names
+                ),
+                *(f"define void @{n}{text}" for text, n in self.kernels.items() if n in names),
                 "\n".join(self.declarations),
                 f'attributes #0 = {{ noinline nounwind "min-legal-vector-width"="{bits}" }}\n',
             ]
         )
+
+    def parts(self, most: int) -> list[str]:
+        """The kernels dealt into modules of about one size, to be compiled side by side."""
+        size = {name: len(text) for text, name in self.nests.items()}
+        count = max(1, min(most, len(self.kernels), sum(size.values()) // _PART_CHARACTERS))
+        shares: list[list[str]] = [[] for _ in range(count)]
+        held, totals = [set[str]() for _ in shares], [0] * count
+        for kernel in sorted(self.callees, key=lambda k: -sum(size[n] for n in self.callees[k])):
+            nests = set(self.callees[kernel])
+            grown = [total + sum(size[n] for n in nests - has) for total, has in zip(totals, held)]
+            k = grown.index(min(grown))
+            shares[k].append(kernel)
+            held[k], totals[k] = held[k] | nests, grown[k]
+        return [self.text_of(share) for share in shares]
 
     def function(self, nest: Nest, grid: Grid) -> tuple[str, list[Slot | str]]:
         """The name of a nest's function, and its arguments. Layers differ only in their buffers."""
@@ -124,6 +152,7 @@ class Module:
         b.do("ret void")
         text = f"(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch) #0 {{\n{b.body}\n}}"
         name = self.kernels.setdefault(text, f"kernel{len(self.kernels)}")
+        self.callees[name] = [nest for nest, _ in functions]
         return Launch(
             name, slots, kernel.cells, [used + n for n in (0, *panel_sizes(kernel.nests))]
         )
