@@ -288,3 +288,19 @@ def test_a_plan_compiled_in_parts_is_right(python, monkeypatch, tmp_path):
     assert [part.count("define void") for part in module.Module(result.plan).parts(3)] == [1, 1, 1]
     check(result, [x], numpy_convolve(numpy_convolve(x, w), -w))
     assert sum("@kernel" in text for text in compiled) == (3 if python == "no such file" else 1)
+
+
+@pytest.mark.parametrize("op, border, expected", [("addf", 0, np.sum), ("maximumf", 1.5, np.max)])
+def test_a_reduction_does_not_walk_its_padding(op, border, expected):
+    [x] = arrays = draw((7, 7, 80))
+    padding = Padding((0, 2, 0), (900, 900, 0))
+    result = optimized(
+        lambda x: reduce(op, Pad(x, fill(border, F32), padding), (0, 1), fill(0, F32, (80,))),
+        arrays,
+    )
+    assert result.plan.work.flops < 100 * x.size
+    check(
+        result,
+        arrays,
+        expected(np.pad(x, [(0, 1), (2, 1), (0, 0)], constant_values=border), (0, 1)),
+    )

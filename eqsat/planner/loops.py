@@ -115,7 +115,7 @@ def _fold_regions(fold: Scalar, budget: int = 3) -> Scalar:
     loops = fold.detail.loops
     cut = _find_cut(scalar.walk(fold_terms(fold)), loops) if fold.detail.combiner else None
     if cut is None or not budget:
-        return fold
+        return _once(fold)
     value, (k, parts) = fold.args[0], cut
     for part in parts:
         started = scalar.node("fold", (value, *fold.args[1:]), fold.dtype, fold.detail)
@@ -123,6 +123,17 @@ def _fold_regions(fold: Scalar, budget: int = 3) -> Scalar:
             refold(started, {loops[k]: part.expr}, replaced(loops, k, part)), budget - 1
         )
     return value
+
+
+def _once(fold: Scalar) -> Scalar:
+    """A fold over padding, whose literal changes nothing after the first step, as that step."""
+    loops, combiner, _ = fold.detail
+    term = fold.args[-1]
+    if combiner in (None, "dot") or term.op != "const":
+        return fold
+    is_idempotent = combiner.startswith(("max", "min", "and", "or")) or term.value == 0
+    runs = all(sizes.at_most(1, loop.extent) for loop in loops)
+    return scalar.apply(combiner, *fold.args) if is_idempotent and runs else fold
 
 
 def _find_cut(
