@@ -20,18 +20,13 @@ def object_code(text: str, cpu: str, features: str) -> bytes:
     machine, module = target_machine(cpu, features), binding.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    # The code is vectorized, unrolled and free of repeats already. LLVM's own -O1 makes it no
-    # faster than these few passes do, and takes four times as long.
-    passes = binding.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_ipsccp_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
+    # The code is vectorized and unrolled already. Fewer passes than -O1 would not do: llvmlite
+    # has no other way to hoist loop invariants, and without that some tiles run at half speed.
     options = binding.create_pipeline_tuning_options(speed_level=1)
-    passes.run(module, binding.create_pass_builder(machine, options))
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
     return bytes(machine.emit_object(module))
 
 

@@ -18,7 +18,7 @@ from eqsat.planner.memory import ALIGNMENT
 from eqsat.planner.nest import Buffer, Nest
 from eqsat.planner.plan import Plan
 
-_PART_CHARACTERS = 150_000
+_PART_CHARACTERS = 100_000
 """LLVM takes about twice as long over this much text as a process takes to start."""
 
 
