@@ -338,3 +338,11 @@ func.func @main(%a: tensor<1x?xf32>, %x: f32) -> tensor<1x2xf32> {
     run = eqsat.optimize(eqsat.parse(text), "none").compile("numpy")
     sums = run(np.ones((1, 1 << 18), np.float32), 0.1)
     np.testing.assert_array_equal(sums, np.full((1, 2), np.float32(0.1) * 2**18), strict=True)
+
+
+@pytest.mark.parametrize("element", ["index", "!util.buffer"])
+def test_a_flow_reshape_that_would_crash_the_parser_is_refused(element):
+    op = "%y = flow.tensor.reshape %x : tensor<6xT> -> tensor<2x3xT>".replace("T", element)
+    with pytest.raises(eqsat.Error, match="<text>:2: IREE cannot read a flow.tensor.reshape"):
+        eqsat.parse(f"func.func @main(%x: tensor<6x{element}>) {{\n{op}\nreturn }}")
+    assert eqsat.parse(f"func.func @main() {{ // {op}\nreturn }}").entry.name == "main"

@@ -17,6 +17,7 @@ _TERMINAL_COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
 _STRING_OR_COMMENT = re.compile(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"|//[^\n]*')
 _TRAILING_LOCATION = re.compile(rb"(?<=[^=,(\[\s])\s+(loc\()")
 _AFFINE = re.compile(rb"affine_(?:map|set)\s*<(?:->|[<>]=|[^<>])*+|affine\.\w+[^\n]*")
+_WIDTHLESS_RESHAPE = re.compile(rb"flow\.tensor\.reshape\b[^\n/]*?tensor<[\d?x]*(?:index|!\w+\.)")
 _ALIAS_NAME = re.compile(rb"[#!][\w$-]+")
 ALIAS = re.compile(rb"^[ \t]*([#!][\w.$-]+)[ \t]*=([^\n]*\S)", re.MULTILINE)
 _DEPTH_CHANGE = np.zeros(256, np.int8)
@@ -36,6 +37,7 @@ def prepare(text: bytes, source: str, section: int | None) -> bytes:
     code = skeleton(text)
     _check_nesting(code, source)
     _check_aliases(code, source)
+    _check_flow_reshapes(text, code, source)
     return respell(_without_locations(text, code) if b"loc(" in code else text)
 
 
@@ -112,6 +114,17 @@ def _check_aliases(code: bytes, source: str) -> None:
                     f"{source}: the alias {name.decode()} expands past the limits "
                     "on size and nesting"
                 )
+
+
+def _check_flow_reshapes(text: bytes, code: bytes, source: str) -> None:
+    """IREE's verifier asks these for their element's width, and crashes where it has none."""
+    for found in _WIDTHLESS_RESHAPE.finditer(text):
+        if code[found.end() - 1] != ord(" "):  # It is not in a comment.
+            line = text.count(b"\n", 0, found.start()) + 1
+            raise Error(
+                f"{source}:{line}: IREE cannot read a flow.tensor.reshape of index or of a "
+                "dialect's type. Use tensor.reshape"
+            )
 
 
 def _without_locations(text: bytes, code: bytes) -> bytes:
