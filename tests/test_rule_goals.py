@@ -457,3 +457,9 @@ def test_a_size_that_a_reshape_only_respells_is_left_alone(rule):
     ]
     start = Concat(tuple(Reshape(t, (6 * ((n + 2) // 6),)) for t in grown), 0)
     assert not eqsat.saturate(program_of(start), rule).firings
+
+
+def test_a_slice_stays_after_a_reshape_of_nothing():
+    n = sizes.symbol("main/x.shape[0]").expr
+    start = cut(Reshape(given("x", n, 0, 4), (4, n // 2, 4)), (1, 2), (0, n // 2), (0, 4))
+    assert not eqsat.saturate(program_of(start), "slice_of_reshape").firings

@@ -72,6 +72,8 @@ def box_before(before: Shape, after: Shape, box: Box) -> tuple[Box, Shape, Box]:
 
 def _spans_before(before: Shape, after: Shape, box: Box, group: Group) -> list[Span] | None:
     """The spans that select the same elements of one group in the same order, if there are any."""
+    if 0 in before:  # The shape after is empty too, though it may be spelled with a dynamic size.
+        return None
     spans = pick(box.spans, group.after)
     runs: list[tuple[Size, Size]] = []  # (count, step) in the flat order, innermost first
     for span, stride in reversed(list(zip(spans, sizes.row_major_strides(after)))):
