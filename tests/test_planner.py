@@ -304,3 +304,45 @@ def test_a_reduction_does_not_walk_its_padding(op, border, expected):
         arrays,
         expected(np.pad(x, [(0, 1), (2, 1), (0, 0)], constant_values=border), (0, 1)),
     )
+
+
+def dynamic(build, *shapes):
+    """A program over arguments whose `None` extents are all one dynamic batch size."""
+    batch = sizes.symbol("arg0.shape[0]").expr
+    types = [TensorType(tuple(batch if n is None else n for n in shape), F32) for shape in shapes]
+    xs = tuple(Parameter(f"arg{k}", of) for k, of in enumerate(types))
+    y = build(*xs)
+    function = Function("main", tuple(map(Port, types)), (Port(y.type),), xs, (y,))
+    return eqsat.optimize(Program((function,)), "none")
+
+
+def fewest_cells(result):
+    heavy = [k for k in result.plan.kernels if k.work.contraction_flops]
+    return min(sizes.evaluate(kernel.cells, {"arg0.shape[0]": 1}) for kernel in heavy)
+
+
+def test_a_dynamic_batch_of_one_still_has_cells_for_several_threads():
+    x, w, image, taps = draw((1, 128, 256), (256, 256), (1, 16, 40, 40), (16, 16, 3, 3))
+
+    def layers(x):
+        mixed = einsum("bij,bjk->bik", einsum("bik,bjk->bij", x, x), x)
+        return einsum("bik,kj->bij", einsum("bik,kj->bij", mixed, constant(w)), constant(w))
+
+    result, wide = dynamic(layers, (None, 128, 256)), x.astype(np.float64)
+    assert fewest_cells(result) >= 4
+    check(result, [x], wide @ wide.transpose(0, 2, 1) @ wide @ w @ w)
+    result = dynamic(lambda x: convolve(x, constant(taps)), (None, 16, 40, 40))
+    assert fewest_cells(result) >= 4
+    check(result, [image], numpy_convolve(image, taps))
+
+
+def test_attention_fuses_through_a_softmax_over_flattened_rows():
+    def attention(q, k):
+        scores = einsum("bhid,bhjd->bhij", q, k)
+        flat = Reshape(scores, (scores.shape[0] * 8 * 200, 200))
+        return einsum("bhij,bhjd->bhid", Reshape(softmax(flat), scores.shape), k)
+
+    q, k = arrays = draw(*[(2, 8, 200, 16)] * 2)
+    result = dynamic(attention, *[(None, 8, 200, 16)] * 2)
+    assert len(result.plan.kernels) == 1
+    check(result, arrays, numpy_softmax(q.astype(np.float64) @ k.swapaxes(2, 3)) @ k)

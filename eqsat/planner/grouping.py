@@ -20,6 +20,7 @@ _REREAD_BYTES = 4 << 20
 """The largest factor that is worth reading again for each block of rows."""
 _TALL = 192
 """The fewest rows that a product can be cut into blocks of."""
+_SERIAL_WORK = 1 << 21
 _DEEP = 16
 _MAX_NESTS = 32
 
@@ -87,7 +88,10 @@ def _can_share(nest: Nest, count: int) -> bool:
     if shared.isdisjoint(product.rows):
         return True
     reread = points(vectors - shared) * product.fold.dtype.bytes
-    if reread > _REREAD_BYTES or points({*product.rows, *shared}) < _TALL:
+    rows = {*product.rows, *shared}
+    if len(rows) > 1 and not isinstance(nest.loops[0].extent, int):
+        rows.discard(nest.loops[0])  # It is a batch, and may well be 1.
+    if reread > _REREAD_BYTES or points(rows) < _TALL:
         return False
     # Each cell packs the factor again, unless it is a weight.
     return is_weight(product.vectors) or packs_quickly(product, nest.vector_loop)
@@ -95,7 +99,7 @@ def _can_share(nest: Nest, count: int) -> bool:
 
 def _aligned(nest: Nest, loops: Sequence[Symbol]) -> Nest:
     """`nest` with its outer loops regrouped as `loops` are, as for heads that share their keys."""
-    for own, theirs in ((2, 1), (1, 2)):
+    for own, theirs in ((2, 1), (1, 2), (1, 3)):
         old, new = (
             nest.loops[:own],
             [sizes.loop(f"j{k}", v.extent) for k, v in enumerate(loops[:theirs])],
@@ -115,10 +119,7 @@ def _shared_loops(group: Group, nest: Nest) -> int:
     members = [*group.nests, nest]
     producers = {member.store.buffer: member for member in group.nests}
     inner = [(a.address, producers[a.buffer]) for a in nest.loads if a.buffer in producers]
-    is_small = all(
-        m.points * max((points(f.detail.loops) for f in m.folds), default=1) <= LAUNCH_WORK
-        for m in members
-    )
+    work = [m.points * max((points(f.detail.loops) for f in m.folds), default=1) for m in members]
     for count in range(min(group.shared, len(nest.loops)), 0, -1):
         shared = nest.loops[:count]
         if shared != group.nests[0].loops[:count] or not all(_can_share(m, count) for m in members):
@@ -127,7 +128,11 @@ def _shared_loops(group: Group, nest: Nest) -> int:
         if any(row_offset(address, producer, shared) is None for address, producer in accesses):
             continue
         row_bytes = sum(points(m.loops[count:]) * m.store.buffer.dtype.bytes for m in members)
-        return (
-            count if is_small or (points(shared) >= _MANY_ROWS and row_bytes <= _ROW_BYTES) else 0
+        # A dynamic loop may have one step, which must not leave much work to one thread.
+        sure = points(loop for loop in shared if isinstance(loop.extent, int))
+        is_parallel = sure >= _MANY_ROWS or (
+            points(shared) >= _MANY_ROWS and sum(work) <= _SERIAL_WORK * points(shared)
         )
+        is_small = max(work) <= LAUNCH_WORK
+        return count if is_small or (is_parallel and row_bytes <= _ROW_BYTES) else 0
     return 0

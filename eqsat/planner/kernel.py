@@ -160,14 +160,18 @@ def _product_grid(nest: Nest, product: Product) -> Grid:
     batch = tuple((v, 1) for v in nest.loops if v not in product.rows and v is not column)
     if not product.rows:
         return (*batch, (column, 2 * COLUMN_BLOCK))
-    first, per_step = product.rows[0], max(1, points(product.rows[1:]))
     buffers = {s.detail.buffer for s in scalar.walk([product.scalars]) if s.op == "load"}
     read = sum(b.tensor.type.estimated_bytes for b in buffers)
     fewest = 144 if is_weight(product.vectors) else 512
+    first, *inner = product.rows
+    while points(inner) >= 2 * fewest:  # One image of a batch is more than a block.
+        batch, read = (*batch, (first, 1)), read // max(1, extent(first))
+        first, *inner = inner
+    per_step = max(1, points(inner))
     wanted = max(-(-fewest // per_step), _CACHE_BYTES * extent(first) // max(1, read))
     others = _cell_count((*batch, (column, COLUMN_BLOCK)))
     wanted = min(wanted, max(-(-48 // per_step), extent(first) * others // _CELLS))
-    block = _even_block(first, wanted, 1 if product.rows[1:] else 6)
+    block = _even_block(first, wanted, 1 if inner else 6)
     return (*batch, (first, block), (column, COLUMN_BLOCK))
 
 
