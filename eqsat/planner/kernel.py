@@ -89,7 +89,7 @@ def build_kernel(group: Group, needed_outside: Collection[Buffer]) -> Kernel:
 
 
 def _overwrite_dead_scratch(members: list[Nest], scratch: dict[Buffer, Size]) -> None:
-    """Let an elementwise nest write over what it is the last to read, to stay in the cache."""
+    """Let an elementwise nest write over what it is the last to read, which saves scratch."""
     for k, nest in enumerate(members):
         new, address, _ = nest.store
         if new not in scratch or nest.folds:
