@@ -63,7 +63,9 @@ def draw_from_spec(args: Sequence[Mapping[str, Any]]) -> list[Array]:
             raise Error(f"arg{k} must be an object with a shape, a dtype and a fill")
         try:
             value = _draw(rng, _shape(arg["shape"]), arg["fill"])
-            drawn.append(np.asarray(value).astype(arg["dtype"]))
+            # numpy knows this name only once ml_dtypes has been loaded.
+            dtype = DType.bf16.numpy if arg["dtype"] == "bfloat16" else arg["dtype"]
+            drawn.append(np.asarray(value).astype(dtype))
         except KeyError as error:
             raise Error(f"arg{k} has no {error}") from None
         except (ValueError, TypeError, OverflowError, MemoryError) as error:

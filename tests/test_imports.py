@@ -87,3 +87,16 @@ finally:
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert "saturate" in done.stdout and done.stderr.split() == ["eqsat"]
+
+
+def test_only_bf16_loads_ml_dtypes(examples):
+    script = f"""
+import sys, eqsat
+from eqsat.inputs import draw_from_spec
+
+eqsat.optimize(eqsat.load({str(examples / "slice_of_generic.mlir")!r})).compile()
+assert "ml_dtypes" not in sys.modules
+[x] = draw_from_spec([dict(shape=[2], dtype="bfloat16", fill=dict(ones=True))])
+assert (x.dtype.name, x.tolist()) == ("bfloat16", [1, 1])
+"""
+    subprocess.check_call([sys.executable, "-c", script])
