@@ -159,6 +159,8 @@ class Builder:
     random: object
     profile: Profile
     statements: dict[str, str] = field(default_factory=dict)
+    measures: dict[str, str] = field(default_factory=dict)
+    """The statements that measure what loops carry, which a call must repeat."""
     globals: dict[str, str] = field(default_factory=dict)
     arguments: list[Value] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)

@@ -144,7 +144,7 @@ def call(b):
     lines.append(f"return {y.name} : {y.type}")
     known = {x.name: x for x in (*b.arguments, *b.values)}
     used = set(re.findall(r"%v\d+(?:#\d+)?", "\n".join(lines)))
-    for name, text in reversed(b.statements.items()):
+    for name, text in reversed((b.measures | b.statements).items()):
         if name in used and name not in known:
             lines.insert(0, text)
             used |= set(re.findall(r"%v\d+(?:#\d+)?", text))
@@ -182,7 +182,8 @@ def loop_around(b):
     x, trips = b.pick(), b.between(0, 2)
     before, carried = set(b.statements), b.fresh()
     inner = b.tensor(carried, x.dtype, x.array, [s.is_dynamic for s in x.sizes])
-    measures = [b.statements.pop(name) for name in list(b.statements) if name not in before]
+    own = {name: b.statements.pop(name) for name in list(b.statements) if name not in before}
+    measures, b.measures = list(own.values()), b.measures | own
     lines, y = _inside(b, inner)
     init, bounds = _another(b, y), [b.index(b.number(n)) for n in (0, trips, 1)]
     text = "scf.for {} = {} to {} step {} ".format(b.fresh(), *bounds)
