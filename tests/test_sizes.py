@@ -154,3 +154,12 @@ def test_spans_compose_and_overlap():
         expected = [k for k in take(x, [span]) if start <= k < start + size]
         assert take(take(x, [span]), here).tolist() == expected
         assert take(np.arange(start, start + size), there).tolist() == expected
+
+
+@pytest.mark.parametrize("extreme, sign", [(sizes.maximum, 1), (sizes.minimum, -1)])
+def test_an_extreme_inside_a_product_proves_nothing_false(extreme, sign):
+    m = extreme(SHIFT.expr, 0) * sign
+    for a, b in [(N.expr * m, m), (2 // m * m, m), (N.expr * m, 3 * m + 1)]:
+        grid = {"n": 7, "shift": sign}
+        assert sizes.evaluate(a, grid) > sizes.evaluate(b, grid)
+        assert not sizes.at_most(a, b)

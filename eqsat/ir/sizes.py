@@ -509,9 +509,13 @@ def _is_nonnegative(size: Expr) -> bool:
     for atoms, coefficient in size.terms:
         match atoms:
             case [Call("min" | "max" as kind, left, right) as atom]:
-                cases = (at_most(0, _replace_atom(size, atom, side)) for side in (left, right))
-                either_bounds_it = (kind == "max") == (coefficient > 0)
-                if any(cases) if either_bounds_it else all(cases):
+                if (kind == "max") == (coefficient > 0):
+                    # Either side bounds this term, but not a product in which the atom stands too.
+                    rest = size - coefficient * atom.expr
+                    holds = any(at_most(0, rest + coefficient * side) for side in (left, right))
+                else:
+                    holds = all(at_most(0, _replace_atom(size, atom, s)) for s in (left, right))
+                if holds:
                     return True
     return False
 
