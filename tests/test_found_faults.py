@@ -343,6 +343,36 @@ func.func @main(%a: tensor<1x?xf32>, %x: f32) -> tensor<1x2xf32> {
 @pytest.mark.parametrize("element", ["index", "!util.buffer"])
 def test_a_flow_reshape_that_would_crash_the_parser_is_refused(element):
     op = "%y = flow.tensor.reshape %x : tensor<6xT> -> tensor<2x3xT>".replace("T", element)
-    with pytest.raises(eqsat.Error, match="<text>:2: IREE cannot read a flow.tensor.reshape"):
+    with pytest.raises(eqsat.Error, match=r"<text>:2: IREE cannot read a flow.tensor.reshape"):
         eqsat.parse(f"func.func @main(%x: tensor<6x{element}>) {{\n{op}\nreturn }}")
     assert eqsat.parse(f"func.func @main() {{ // {op}\nreturn }}").entry.name == "main"
+
+
+def test_a_kernel_shares_fewer_loops_only_where_all_its_nests_can():
+    text = """func.func @main(%x: tensor<4x256xf64>, %n: index, %w: ROWS)
+        -> (ROWS, tensor<4x256xf64>) {
+      %c0 = arith.constant 0 : index
+      %c256 = arith.constant 256 : index
+      %zero = arith.constant 0.0 : f64
+      %parts = arith.divsi %c256, %n : index
+      %cast = tensor.cast %x : tensor<4x256xf64> to tensor<4x?xf64>
+      %split = tensor.expand_shape %cast [[0], [1, 2]] output_shape [4, %parts, %n]
+          : tensor<4x?xf64> into tensor<4x?x?xf64>
+      %flat = tensor.collapse_shape %split [[0, 1], [2]] : tensor<4x?x?xf64> into ANY
+      %rows = tensor.dim %flat, %c0 : ANY
+      %empty = tensor.empty(%rows, %n) : ANY
+      %soft = linalg.softmax dimension(1) ins(%flat : ANY) outs(%empty : ANY) -> ANY
+      %start = tensor.splat %zero[%rows] : ROWS
+      %y = linalg.matmul ins(%soft, %w : ANY, ROWS) outs(%start : ROWS) -> ROWS
+      %sibling = arith.negf %x : tensor<4x256xf64>
+      return %y, %sibling : ROWS, tensor<4x256xf64>
+    }"""
+    program = eqsat.parse(
+        text.replace("ANY", "tensor<?x?xf64>").replace("ROWS", "tensor<?x24xf64>")
+    )
+    x, w = (np.random.default_rng(0).normal(size=shape) for shape in [(4, 256), (4, 24)])
+    weights = np.exp(x.reshape(-1, 4))
+    expected = weights / weights.sum(1, keepdims=True) @ w
+    y, sibling = eqsat.optimize(program).compile()(x, 4, w)
+    np.testing.assert_allclose(y, expected, atol=1e-12)
+    np.testing.assert_array_equal(sibling, -x)

@@ -118,12 +118,14 @@ def _shared_loops(group: Group, nest: Nest) -> int:
         return 0
     members = [*group.nests, nest]
     producers = {member.store.buffer: member for member in group.nests}
-    inner = [(a.address, producers[a.buffer]) for a in nest.loads if a.buffer in producers]
     work = [m.points * max((points(f.detail.loops) for f in m.folds), default=1) for m in members]
     for count in range(min(group.shared, len(nest.loops)), 0, -1):
         shared = nest.loops[:count]
         if shared != group.nests[0].loops[:count] or not all(_can_share(m, count) for m in members):
             continue
+        # With dynamic sizes, what was proved of some loops need not be provable of fewer.
+        loads = (a for m in (members if count < group.shared else [nest]) for a in m.loads)
+        inner = [(a.address, producers[a.buffer]) for a in loads if a.buffer in producers]
         accesses = inner + [(p.store.address, p) for _, p in inner]
         if any(row_offset(address, producer, shared) is None for address, producer in accesses):
             continue
