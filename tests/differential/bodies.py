@@ -308,6 +308,9 @@ class Generic(Region):
             wide = reduce(np.multiply, [real(x.array) for x in factors or [term]])
             if term.name in self.overflowed:  # A fused multiply and add need not overflow.
                 raise Retry
+            is_subnormal = (wide != 0) & (abs(wide) < float(info(dtype).smallest_normal))
+            if factors and np.any(is_subnormal & (wide != real(term.array))):
+                raise Retry  # Nor need it round a product that underflows.
             return self.float_sum(np.concatenate([real(init.array)[None], self.terms(wide)]), dtype)
         terms = np.concatenate([init.array[None], self.terms(term.array)])
         if combiner == "mulf":

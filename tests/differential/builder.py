@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .scalars import FLOATS, NUMPY, edge_values, narrow
+from .scalars import FLOATS, NUMPY, edge_values, info, narrow, real
 
 AFFINE = {"addi": "+", "subi": "-", "muli": "*", "floordivsi": "floordiv", "ceildivsi": "ceildiv"}
 SHIFTS = {"muli": ["shli"], "floordivsi": ["shrsi", "shrui"]}
@@ -276,7 +276,8 @@ class Builder:
             if is_dynamic[axis]:
                 at = self.index(*static(axis))
                 sizes[axis] = Size(n, self.emit(f"tensor.dim {name}, {at} : {kind}"))
-        if dtype in FLOATS and not np.isfinite(array).all():
+        # Near the largest float, reassociating can overflow where the program as written does not.
+        if dtype in FLOATS and not (abs(real(array)) < float(info(dtype).max) / 16).all():
             self.unreal.add(name)
         return Value(name, dtype, array, tuple(sizes), **error)
 
