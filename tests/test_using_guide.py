@@ -1,21 +1,34 @@
-"""The Python in docs/using.md runs."""
+"""The Python in the guides runs."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-GUIDE = (Path(__file__).parents[1] / "docs/using.md").read_text("utf-8")
-BLOCKS = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("extra", [None, "jax", "torch"])
-def test_the_examples_run(extra):
+def extra_needed(block):
+    return next((name for name in ("jax", "torch") if f"{name}." in block), None)
+
+
+@pytest.mark.parametrize(
+    ("page", "extra"),
+    [
+        ("using", None),
+        ("using", "jax"),
+        ("jit", None),
+        ("frameworks", "jax"),
+        ("frameworks", "torch"),
+    ],
+)
+def test_the_examples_run(page, extra):
     if extra:
         pytest.importorskip({"torch": "torch_mlir"}.get(extra, extra))
-    needs = [next((name for name in ("jax", "torch") if name in b), None) for b in BLOCKS]
-    assert extra in needs
+    text = (DOCS / f"{page}.md").read_text("utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert extra in map(extra_needed, blocks)
     scope = {"__name__": "guide"}
-    for block, need in zip(BLOCKS, needs):
-        if need == extra or block is BLOCKS[0]:
+    for block in blocks:
+        if extra_needed(block) in (None, extra):
             exec(block, scope)
