@@ -69,13 +69,15 @@ class Reduce(Tensor):
         xs, inits = operands[: len(self.xs)], operands[len(self.xs) :]
         if xs[0].size == 0:
             return inits[self.result]
-        if self.body.combiner is None:
+        if (accumulation := scalar.accumulation(self.body)) is None:
             finals = primitives.reduce_in_order(self.body.evaluate, xs, self.axes, inits)
             return np.asarray(finals[self.result])
-        op, term = self.body.combiner
+        op, term = accumulation
         terms = _at_every_position(Body(self.body.inputs, (term,)), xs)
         if op == "addf":
             return np.asarray(primitives.float_sum(terms, self.axes, inits[0]))
+        if op == "mulf":
+            return np.asarray(primitives.float_product(terms, self.axes, inits[0]))
         combine = combining_body(op, self.dtype).evaluate
         return np.asarray(
             primitives.reduce_pairwise(lambda a, b: combine(a, b)[0], terms, self.axes, inits[0])
@@ -146,8 +148,8 @@ def reduction(
         live |= {k for k, accumulator in enumerate(accumulators) if accumulator in used}
     kept = sorted(live)
     body, xs = _abstract(pick(steps, kept), pick(accumulators, kept), shape)
-    if body.combiner:
-        op, term = body.combiner
+    if accumulation := scalar.accumulation(body):
+        op, term = accumulation
         body = Body(body.inputs, (scalar.apply(op, scalar.arg(len(xs), term.dtype), term),))
     return Reduce(body, axes, xs, pick(inits, kept), kept.index(result))
 

@@ -192,6 +192,13 @@ def float_sum(x: Any, axes: tuple[int, ...], init: Any) -> Any:
     return (wide(init) + np.sum(x, axes, dtype="float64", initial=-0.0)).astype(init.dtype)
 
 
+def float_product(x: Any, axes: tuple[int, ...], init: Any) -> Any:
+    """Multiply in row-major order, rounding at each step, which `np.prod` does not promise."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    x = np.moveaxis(x, axes, tuple(range(len(axes)))).reshape((count, *init.shape))
+    return np.multiply.accumulate(np.concatenate([init[None], x]), dtype=init.dtype)[-1]
+
+
 def contract(spec: str, a: Any, b: Any, init: Any) -> Any:
     total = init + np.einsum(spec, a, b, optimize=True)
     if init.dtype.kind == "i" or not np.any(

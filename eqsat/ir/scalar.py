@@ -14,7 +14,7 @@ import numpy as np
 from eqsat.errors import IllTyped
 from eqsat.ir import primitives
 from eqsat.ir.graph import postorder
-from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS, numpy_name
+from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS, REORDERED, numpy_name
 from eqsat.ir.types import Array, DType
 
 
@@ -167,12 +167,8 @@ class Body:
     @cached_property
     def combiner(self) -> tuple[str, Scalar] | None:
         """`op` and `term`, where the body is `op(last input, term)` and may be reordered."""
-        result = self.results[0]
-        accumulator = arg(len(self.inputs) - 1, self.inputs[-1])
-        if len(self.results) > 1 or result.op not in ASSOCIATIVE or accumulator not in result.args:
-            return None
-        term = result.args[result.args[0] is accumulator]
-        return None if accumulator in walk([term]) else (result.op, term)
+        found = accumulation(self)
+        return found if found and found[0] in REORDERED else None
 
     def __call__(self, *args: Scalar) -> list[Scalar]:
         return replace_leaves(self.results, lambda leaf: args[leaf.detail])
@@ -191,6 +187,16 @@ class Body:
                 if last_use[done] is step and done not in self.results:
                     values.pop(done, None)
         return [value(result) for result in self.results]
+
+
+def accumulation(body: Body) -> tuple[str, Scalar] | None:
+    """`op` and `term`, where a body is `op(last input, term)` for an associative op."""
+    result = body.results[0]
+    accumulator = arg(len(body.inputs) - 1, body.inputs[-1])
+    if len(body.results) > 1 or result.op not in ASSOCIATIVE or accumulator not in result.args:
+        return None
+    term = result.args[result.args[0] is accumulator]
+    return None if accumulator in walk([term]) else (result.op, term)
 
 
 def source(step: Scalar, args: Sequence[str]) -> str:

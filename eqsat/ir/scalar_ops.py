@@ -38,7 +38,12 @@ ASSOCIATIVE = frozenset(
     {"addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf"}
     | {"addi", "muli", "andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui"}
 )
-"""The combiners whose reductions may be reordered and split."""
+"""The ops that are associative on integers or on real numbers. Each has a `neutral` value."""
+REORDERED = ASSOCIATIVE - {"mulf"}
+"""The combiners whose reductions may be reordered and split.
+
+Parts of a float product may overflow and underflow where the whole does not, and so give NaN.
+"""
 
 
 def neutral(combiner: str, dtype: DType) -> float:

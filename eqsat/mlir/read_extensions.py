@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from eqsat.ir import scalar, sizes
-from eqsat.ir.attributes import Box, Padding, Span, inverse, omit, pick, replaced
-from eqsat.ir.compute import cast, element, generic, reduce, reduction
-from eqsat.ir.movement import Concat, Gather, Pad, Reshape, Slice, Transpose, place
+from eqsat.ir.attributes import Box, Padding, Span, inverse, omit, pick
+from eqsat.ir.compute import cast, element, reduction
+from eqsat.ir.movement import Gather, Pad, Reshape, Slice, Transpose, place
 from eqsat.ir.scalar import Scalar
-from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS, neutral
+from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS
+from eqsat.ir.scans import scan
 from eqsat.ir.sizes import Shape
-from eqsat.ir.sources import fill, iota
+from eqsat.ir.sources import iota
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 from eqsat.mlir import bindings
@@ -69,38 +70,17 @@ def _unpack(scope: Scope, op: Any) -> list[Tensor]:
 
 
 def _scan(scope: Scope, op: Any) -> list[Tensor]:
-    """An inclusive scan, in steps that each double the run of elements summed."""
     x, axis = scope.tensors[op.operands[0]], op.attributes["dimension"].value
-    length = x.shape[axis]
     a, b = scalar.arg(0, x.dtype), scalar.arg(1, x.dtype)
     combined = _combine(scope, op, x.shape, a, b)
     if combined.op not in ASSOCIATIVE or set(combined.args) != {a, b}:
         raise Unsupported("its body is not one associative op")
     if not op.attributes["inclusive"].value or bindings.is_used(op.results[1]):
         raise Unsupported("it is exclusive, or its accumulator is used")
-    accumulator = scope.tensors[op.operands[2]]
-    if not isinstance(length, int):
-        if x.dtype.is_float:
-            raise Unsupported("it scans floats along an axis of dynamic length")
-        return [_scan_by_masks(x, axis, combined.op), accumulator]
-
-    def part(start: int, size: int) -> Tensor:
-        return Slice(x, Box.whole(x.shape).replace(axis, Span(start, size)))
-
-    for step in (1 << k for k in range(max(length - 1, 0).bit_length())):
-        before, after = part(0, length - step), part(step, length - step)
-        total = generic(scalar.apply(combined.op, element(before), element(after)), after.shape)
-        x = Concat((part(0, step), total), axis)
-    return [x, accumulator]
-
-
-def _scan_by_masks(x: Tensor, axis: int, combiner: str) -> Tensor:
-    """Each element reduces all before it. That is quadratic, which suits a model's position ids."""
-    shape, identity = (*x.shape, x.shape[axis]), neutral(combiner, x.dtype)
-    earlier = scalar.apply("cmpi.sle", element(iota(shape, x.rank)), element(iota(shape, axis)))
-    spread = element(place(x, replaced(range(x.rank), axis, x.rank), shape))
-    terms = generic(scalar.apply("select", earlier, spread, scalar.const(identity, x.dtype)), shape)
-    return reduce(combiner, terms, (x.rank,), fill(identity, x.dtype, x.shape))
+    if x.dtype.is_float and not isinstance(x.shape[axis], int):
+        # It would be quadratic, which suits only the likes of a model's position ids.
+        raise Unsupported("it scans floats along an axis of dynamic length")
+    return [scan(combined.op, x, axis), scope.tensors[op.operands[2]]]
 
 
 def _unmasked(scope: Scope, op: Any) -> list[Tensor]:

@@ -60,6 +60,10 @@ def float_sum(x: Any, axes: tuple[int, ...], init: Any) -> Any:
     return init + jnp.sum(x, axes)
 
 
+def float_product(x: Any, axes: tuple[int, ...], init: Any) -> Any:
+    return reduce_in_order(lambda term, so_far: [so_far * term], (x,), axes, (init,))[0]
+
+
 def float_max(x: Any, axes: tuple[int, ...], init: Any) -> Any:
     return jnp.maximum(init, jnp.max(x, axes, initial=-math.inf))
 

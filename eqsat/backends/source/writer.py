@@ -34,6 +34,7 @@ from eqsat.planner.plan import is_known
 
 _REDUCERS = {
     "addf": "float_sum",
+    "mulf": "float_product",
     "addi": "integer_sum",
     "maximumf": "float_max",
     "minimumf": "float_min",
@@ -158,12 +159,12 @@ class Writer:
         return self._reduction(x, args[: len(x.xs)], args[len(x.xs) :])
 
     def _reduction(self, x: Reduce, xs: list[str], inits: list[str]) -> str:
-        if x.body.combiner is None:
+        if (accumulation := scalar.accumulation(x.body)) is None:
             step = self._define(x.body)
             return (
                 f"reduce_in_order({step}, {tuple_of(xs)}, {x.axes}, {tuple_of(inits)})[{x.result}]"
             )
-        op, term = x.body.combiner
+        op, term = accumulation
         terms = f"{self._everywhere(term, xs, x.xs[0].shape)}, {x.axes}"
         if op in _REDUCERS:
             return f"{_REDUCERS[op]}({terms}, {inits[0]})"

@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from eqsat.frontends.tracing.operands import BOOL, NumpyType, lift, position, tensor_of
 from eqsat.frontends.tracing.refusals import Refused
-from eqsat.frontends.tracing.scans import scan
 from eqsat.frontends.tracing.traced import TRACERS, Traced, traces
 from eqsat.frontends.tracing.ufuncs import formula_for
 from eqsat.frontends.tracing.ufuncs import where as select
 from eqsat.ir.attributes import Axes, omit, pick
 from eqsat.ir.compute import reduce
 from eqsat.ir.scalar_ops import ASSOCIATIVE, neutral
+from eqsat.ir.scans import scan
 from eqsat.ir.sources import fill
 from eqsat.ir.types import DType
 
