@@ -14,16 +14,21 @@ from eqsat.cli import main
 from eqsat.dsl import (
     ANY,
     Box,
+    Broadcast,
     Contract,
     DType,
     Einsum,
     Parameter,
     Slice,
+    Spread,
     Tensor,
     TensorType,
     Transpose,
     elementwise,
+    fill,
+    named,
     raw_rule,
+    reduce,
     require,
     rule,
     var,
@@ -45,8 +50,10 @@ def run_script(text):
 
 
 @by_name("default")
+@pytest.mark.filterwarnings("error")
 def test_every_built_in_rule_is_sound(checked):
-    verdict = check_rule(checked, instances=25)
+    """As a plain `eqsat rules check` does. Fewer instances miss the long and the rare ones."""
+    verdict = check_rule(checked)
     assert verdict.passed, verdict.counterexample and verdict.counterexample.script()
     assert verdict.instances >= len(checked.cases)
 
@@ -103,6 +110,66 @@ def test_overflow_of_f16_in_another_order_is_no_fault_when_fast():
     inputs = {a: np.float16([3000]), b: np.float16([2990]), c: np.float16([30])}
     assert Equation([(a - b) * c], [a * c - b * c], "fast").difference(inputs, {}) is None
     assert Equation([(a - b) * c], [a * c - b * c], "strict").difference(inputs, {})
+
+
+def as_float(x):
+    return elementwise("sitofp", x, to=DType.f32)
+
+
+def widened(x):
+    return elementwise("extsi", x, to=DType.i64)
+
+
+def on_i32(x):
+    require(x.dtype is DType.i32, "narrower types overflow too easily")
+    return x
+
+
+@pytest.mark.parametrize(
+    ("pattern", "rewrite"),
+    [
+        (elementwise("divsi", elementwise("muli", 2, x), 2), lambda x: on_i32(x)),
+        (widened(x + y), lambda x, y: widened(on_i32(x)) + widened(y)),
+        (as_float(x * y), lambda x, y: as_float(on_i32(x)) * as_float(y)),
+        (
+            elementwise("tanh", as_float(x + y)),
+            lambda x, y: elementwise("tanh", as_float(on_i32(x)) + as_float(y)),
+        ),
+        (elementwise("fptosi", as_float(x), to=DType.i32), lambda x: on_i32(x)),
+    ],
+)
+def test_integers_are_exact_when_fast(pattern, rewrite):
+    assert "should be" in check_rule(rule(pattern, numerics="fast")(rewrite)).problem
+
+
+def test_floats_made_of_huge_integers_may_still_round_when_fast():
+    a = named("a", elementwise("sitofp", x))
+    assert check_rule(rule((a + y) - a, numerics="fast")(lambda y: y), instances=60).passed
+    regrouped = rule((y / a) / z, numerics="fast")(lambda y, a, z: y / (a * z))
+    assert check_rule(regrouped, instances=60).passed
+
+
+def test_an_empty_sum_excuses_only_what_its_terms_would():
+    empty, s = (Parameter(n, TensorType(d, DType.f32)) for n, d in [("e", (2, 0)), ("s", (2,))])
+    zeros = fill(0, DType.f32, (2,))
+
+    def total(terms):
+        return reduce("add", terms, (1,), zeros)
+
+    def rows(value):
+        return Broadcast(value, Spread((2, 0), (0,)))
+
+    def difference(before, after):
+        inputs = {empty: np.zeros((2, 0), "f4"), s: np.float32([0, -1])}
+        return Equation([before], [after], "fast").difference(inputs, {})
+
+    root, sums = elementwise("sqrt", s), total(empty)
+    assert difference(total(empty / rows(s)), sums / s) is None
+    assert difference(total(empty / rows(sums)), sums / sums) is None
+    assert difference(total(empty * rows(root)), sums * root) is None
+    assert difference(total(empty / fill(0, DType.f32, (2, 0))), sums / zeros) is None
+    assert "is nan" in difference(total(empty * rows(s)), sums * s * s / s)
+    assert "is -1.0" in difference(total(empty / rows(s)), sums + s)
 
 
 def test_an_error_may_vanish():

@@ -15,7 +15,7 @@ from eqsat.checking.counterexample import Counterexample
 from eqsat.checking.draws import Draws, Record, shrink, vary
 from eqsat.checking.equality import Equation, Inconclusive
 from eqsat.checking.instances import Instance, Instances
-from eqsat.checking.samples import EVERY_KIND, FINITE, samples
+from eqsat.checking.samples import EVERY_KIND, FINITE, FLOAT_CORNERS, samples
 from eqsat.errors import Error
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
@@ -190,9 +190,9 @@ def refute(
 ) -> Counterexample | None:
     """Values on which the sides differ. Raises `Inconclusive` where none could be compared."""
     # Overflow depends on a sum's order, which a rule is free to change.
-    fair = FINITE if equation.fast else set(kinds) - {"extreme"} if equation.has_sums else kinds
+    corners = () if equation.fast else ("zeros", "special") if equation.has_sums else FLOAT_CORNERS
     compared = False
-    for inputs in samples(instance, [kind for kind in kinds if kind in fair], abs(seed)):
+    for inputs in samples(instance, kinds, abs(seed), corners):
         try:
             problem = equation.difference(inputs, instance.sizes)
         except Inconclusive:

@@ -37,7 +37,8 @@ def draft_constant(d: Drafter) -> Tensor:
         array = np.arange(1, 1 + np.prod(shape, dtype=int)).reshape(shape)
     else:
         array = rng.normal(size=shape) if d.dtype.is_float else rng.integers(-4, 9, shape)
-    array = np.asarray(array % d.below if d.below else array).astype(d.dtype.numpy)
+    with np.errstate(over="ignore"):  # A long count ends in infinities in f16.
+        array = np.asarray(array % d.below if d.below else array).astype(d.dtype.numpy)
     return Constant(Data(array, d.dtype), d.shape)
 
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
+from eqsat.checking.vacuous import hides_non_finite
 from eqsat.compare import TOLERANCES
 from eqsat.ir import scalar
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.interpreter import compute
 from eqsat.ir.primitives import ProgramError
+from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.sources import Global
 from eqsat.ir.tensor import Sizes, Tensor, concrete, walk
 from eqsat.ir.types import Array, DType
 
-_LARGE_FOR_F16 = 2048
-"""With values past this, the same arithmetic in another order may overflow."""
+_LARGE = 2048
+"""Past this, f16 values or converted integers may overflow when computed in another order."""
 
 
 class Inconclusive(Exception):
@@ -73,6 +75,8 @@ class Equation:
                 wrong = _different_bits(old, new)
                 if wrong.any() and DType.of(old.dtype).is_float and terms:
                     wrong &= self._beyond_rounding(old, new, terms)
+                    if self.fast and wrong.any() and self._hides_non_finite(inputs, sizes):
+                        wrong &= np.isfinite(new.astype(np.float64))
             if wrong.any():
                 at = tuple(int(k) for k in np.argwhere(wrong)[0])
                 return f"element {list(at)} is {new[at]!s}, but should be {old[at]!s}"
@@ -88,18 +92,31 @@ class Equation:
     def _rounded(self) -> list[Tensor]:
         """The floats on the left side, where the right side may round in another way."""
         may_differ = self.fast or self.has_sums
-        return [x for x in walk(self.before) if x.dtype.is_float and may_differ]
+        floats = [x for x in walk(self.before) if x.dtype.is_float]
+        return floats + self._converted if may_differ else []
+
+    @cached_property
+    def _converted(self) -> list[Tensor]:
+        """The floats that the left side's bodies make of integers, which may be of any size."""
+        return [step for x in walk(self.before) for step in _steps_from_integers(x)]
+
+    def _hides_non_finite(self, inputs: Mapping[Tensor, Array], sizes: Sizes) -> bool:
+        order = walk(self.before)
+        return hides_non_finite(self.before, dict(zip(order, evaluate(order, inputs, sizes))))
 
     def _beyond_rounding(self, old: Array, new: Array, terms: Sequence[Array]) -> Array:
         # A small result may be the difference of large terms, whose errors it keeps.
         scale = max(map(_largest, terms))
         a: Array = old.astype(np.float64)
         b: Array = new.astype(np.float64)
-        if DType.f16 in self.float_types and scale > _LARGE_FOR_F16:
+        if (DType.f16 in self.float_types or self._converted) and scale > _LARGE:
             b = np.where(np.isfinite(a) & ~np.isfinite(b), a, b)
         tolerance = max(TOLERANCES[dtype] for dtype in self.float_types)
         far: Array = ~(abs(a - b) <= tolerance * scale)
         if self.fast:
+            converted = terms[len(terms) - len(self._converted) :]
+            if far.any() and any(np.isinf(x.astype(np.float64)).any() for x in converted):
+                raise Inconclusive
             return far & np.isfinite(a)
         zeros: Array = (a == 0) & (new == 0)  # They got here by differing in sign.
         return far | zeros
@@ -107,8 +124,23 @@ class Equation:
 
 def _rounds_by_order(x: Tensor) -> bool:
     if isinstance(x, Reduce) and x.body.combiner:
-        return x.body.combiner[0] in ("addf", "mulf")
+        return x.body.combiner[0] == "addf"
     return isinstance(x, Contract) and x.dtype.is_float
+
+
+def _steps_from_integers(x: Tensor) -> Iterator[Tensor]:
+    """As tensors, the float steps of a body that follow a conversion and read no accumulator."""
+    if not isinstance(x, Generic | Reduce):
+        return
+    converted: set[Scalar] = set()
+    running: set[Scalar] = set()
+    for step in scalar.walk(x.body.results):
+        if running.intersection(step.args) or (step.op == "arg" and step.detail >= len(x.xs)):
+            running.add(step)
+        elif step.op in ("sitofp", "uitofp") or converted.intersection(step.args):
+            converted.add(step)
+            if step.dtype.is_float:
+                yield Generic(Body(x.body.inputs[: len(x.xs)], (step,)), x.xs)
 
 
 def _different_bits(a: Array, b: Array) -> Array:

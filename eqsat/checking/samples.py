@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -15,10 +15,14 @@ from eqsat.ir.tensor import Tensor, concrete, walk
 from eqsat.ir.types import Array, DType
 
 FINITE = ("counting", "signed", "positive")
-EVERY_KIND = ("counting", "signed", "positive", "zeros", "special", "extreme")
+EVERY_KIND = ("counting", "signed", "positive", "zeros", "special", "extreme", "limits")
+FLOAT_CORNERS = ("zeros", "special", "extreme")
 
 
-def samples(instance: Instance, kinds: Sequence[str], seed: int) -> Iterator[dict[Tensor, Array]]:
+def samples(
+    instance: Instance, kinds: Sequence[str], seed: int, corners: Collection[str] = FLOAT_CORNERS
+) -> Iterator[dict[Tensor, Array]]:
+    """A sample of each kind. Integers take every corner, and floats only those in `corners`."""
     order, rng = walk(instance.roots), np.random.default_rng(seed)
     leaves = [x for x in order if isinstance(x, Parameter | Global)]
     limits: dict[Tensor, int] = {}
@@ -26,7 +30,11 @@ def samples(instance: Instance, kinds: Sequence[str], seed: int) -> Iterator[dic
         for index, extent in zip(gather.indices, gather.table.shape):
             limit = max(1, sizes.evaluate(extent, instance.sizes))
             limits |= {x: min(limit, limits.get(x, limit)) for x in walk([index])}
+    has_integers = any(not x.dtype.is_float and x not in limits for x in leaves)
     for kind in kinds:
+        floats = kind if kind in FINITE or kind in corners else "signed"
+        if floats != kind and not has_integers:
+            continue
         sample: dict[Tensor, Array] = {}
         first = 1
         for x in leaves:
@@ -36,8 +44,10 @@ def samples(instance: Instance, kinds: Sequence[str], seed: int) -> Iterator[dic
                 flat = rng.integers(0, limits[x], count)
             elif kind == "counting":
                 flat = np.arange(first, first + count) % (2 if x.dtype is DType.i1 else 31)
+            elif x.dtype.is_float:
+                flat = _floats(floats, x.dtype, count, rng)
             else:
-                flat = (_floats if x.dtype.is_float else _integers)(kind, x.dtype, count, rng)
+                flat = _integers(kind, x.dtype, count, rng)
             sample[x] = flat.astype(x.dtype.numpy).reshape(shape)
             first += count
         yield sample
@@ -63,5 +73,7 @@ def _integers(kind: str, dtype: DType, count: int, rng: np.random.Generator) -> 
     limits = np.iinfo(dtype.numpy)
     if kind == "extreme":
         return rng.integers(limits.min, limits.max, count)
+    if kind == "limits":  # These wrap to small numbers, beside which no error passes for rounding.
+        return np.full(count, rng.choice([limits.max, limits.max, limits.min]))
     corners = rng.choice([limits.min, limits.max, -1, 1], count)
     return np.where(rng.random(count) < 0.4, corners, plain) if kind == "special" else plain
