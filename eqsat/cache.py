@@ -11,7 +11,7 @@ from pathlib import Path
 
 from eqsat import __version__
 from eqsat.errors import Error
-from eqsat.files import write_atomically
+from eqsat.output import write_atomically
 
 MOST_BYTES = 1 << 30
 MOST_ENTRIES = 2000
@@ -20,18 +20,22 @@ _ENTRY_NAME = re.compile("[0-9a-f]{64}")
 
 
 def directory() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eqsat"
-    return Path(os.environ.get("EQSAT_CACHE_DIR") or usual)
+    if chosen := os.environ.get("EQSAT_CACHE_DIR"):
+        return Path(chosen)
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eqsat"
+    except RuntimeError:
+        raise Error("there is no home folder to keep a cache in. Set EQSAT_CACHE_DIR") from None
 
 
 def cached(key: Iterable[str], build: Callable[[], bytes]) -> bytes:
     name = hashlib.sha256("\0".join([__version__, *key]).encode()).hexdigest()
-    path = directory() / name
 
     def checksum(data: bytes) -> bytes:
         return hashlib.sha256(name.encode() + data).digest()
 
-    with suppress(OSError):
+    with suppress(OSError, Error):
+        path = directory() / name
         entry = path.read_bytes()
         if entry[:32] == checksum(entry[32:]):
             with suppress(OSError):  # A read-only cache still serves.
@@ -41,6 +45,7 @@ def cached(key: Iterable[str], build: Callable[[], bytes]) -> bytes:
     if 32 + len(data) > MOST_BYTES:
         return data
     with suppress(OSError, Error):  # A cache that cannot be written only costs time.
+        path = directory() / name
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, checksum(data) + data)
         _evict(path.parent)

@@ -1,11 +1,13 @@
 """What the author of a cost model, an extractor or an experiment needs."""
 
 from eqsat.errors import import_extra
-from eqsat.files import write_atomically
+from eqsat.output import Output, write_atomically
 from eqsat.planner.kernel import Kernel
 from eqsat.planner.plan import Plan
 from eqsat.planner.work import Work
-from eqsat.selection.cost import CostModel, cost_model
+from eqsat.plots import Plot
+from eqsat.rewrite.library import rule_files
+from eqsat.selection.cost import CostModel, cost_files, cost_model
 from eqsat.selection.gym import Serialized, read_egraph
 from eqsat.selection.improve import improve
 from eqsat.selection.judge import Candidate
@@ -21,11 +23,14 @@ __all__ = [
     "Extractor",
     "Kernel",
     "Node",
+    "Output",
     "Plan",
+    "Plot",
     "Problem",
     "Serialized",
     "Solution",
     "Work",
+    "cost_files",
     "cost_model",
     "example_arguments",
     "import_extra",
@@ -33,6 +38,7 @@ __all__ = [
     "program_of",
     "read_egraph",
     "rewrite_in_order",
+    "rule_files",
     "serialize",
     "solve",
     "time_calls",

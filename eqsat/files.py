@@ -1,12 +1,11 @@
-"""Reading and writing users' files."""
+"""Reading users' files, and telling their names from other words."""
 
 from __future__ import annotations
 
 import json
 import os
-import secrets
-import shutil
 import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,10 +16,37 @@ JSON_BYTES = 4 << 30
 _CHUNK = 1 << 24
 
 
+def has_suffix(path: str | os.PathLike[str], *suffixes: str) -> bool:
+    return os.fspath(path).lower().endswith(suffixes)
+
+
+def is_file(path: str) -> bool:
+    """Pipes count, and any text may be asked about."""
+    return os.path.exists(path) and not os.path.isdir(path)
+
+
+def split_around_files(
+    pieces: Sequence[str], separator: str, names_file: Callable[[str], bool]
+) -> Iterator[str]:
+    """The pieces of a list, joined again where the separator is part of a file's name."""
+    start = 0
+    while start < len(pieces):
+        ends = range(len(pieces), start + 1, -1)
+        end = next((k for k in ends if names_file(separator.join(pieces[start:k]))), start + 1)
+        yield separator.join(pieces[start:end])
+        start = end
+
+
+def standard_input() -> BinaryIO:
+    if sys.stdin is None:
+        raise Error("cannot read standard input: it is closed")
+    return sys.stdin.buffer
+
+
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """A file's contents, or standard input's for `-`."""
     try:
-        return sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        return standard_input().read() if path == "-" else Path(path).read_bytes()
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
 
@@ -44,7 +70,7 @@ def read_json(path: str | os.PathLike[str]) -> Any:
     try:
         if path != "-":
             check_size(os.stat(path).st_size, JSON_BYTES, path)
-        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        with nullcontext(standard_input()) if path == "-" else open(path, "rb") as file:
             return json.loads(read_stream(file, JSON_BYTES, path))
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
@@ -57,24 +83,3 @@ def read_json(path: str | os.PathLike[str]) -> Any:
         raise Error(f"{path}: it is nested too deeply to read") from None
     except MemoryError:
         raise Error(f"{path}: there is not enough memory to read it") from None
-
-
-def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
-    """Replace a file in one step, so that it is never left half written."""
-    data = data.encode() if isinstance(data, str) else data
-    target = Path(path)
-    try:
-        if target.exists() and not target.is_file():  # a device or a pipe
-            target.write_bytes(data)
-            return
-        target = target.resolve()
-        draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
-        try:
-            draft.write_bytes(data)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None

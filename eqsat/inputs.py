@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import Error
-from eqsat.files import read_bytes, read_json
+from eqsat.files import has_suffix, read_bytes, read_json
 from eqsat.ir import sizes
 from eqsat.ir.program import Function, Program
 from eqsat.ir.sources import Parameter
@@ -24,7 +24,7 @@ from eqsat.ir.types import Array, DType
 
 def read_inputs(path: str, program: Program) -> list[Array]:
     """The arguments in an `.npz` archive, or those that a `.json` spec describes."""
-    if path.lower().endswith(".json"):
+    if has_suffix(path, ".json"):
         return _read_spec(path)
     data, ports = read_bytes(path), program.entry.inputs
     try:

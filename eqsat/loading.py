@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from eqsat.errors import Error
-from eqsat.files import check_size, read_stream
+from eqsat.files import check_size, has_suffix, read_stream
 from eqsat.ir.program import Program
 from eqsat.mlir import limits
 
@@ -26,7 +26,7 @@ def load(
     try:
         with open(source, "rb") as file:
             check_size(os.fstat(file.fileno()).st_size, limits.FILE_BYTES, source)
-            if not source.lower().endswith(".onnx"):
+            if not has_suffix(source, ".onnx"):
                 return load_stream(file, source, function=function, section=section)
     except OSError as error:
         raise Error(f"cannot read {source}: {error.strerror}") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import runpy
 import traceback
 from functools import cache
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from eqsat.errors import Error
+from eqsat.files import has_suffix
 
 
 @cache
@@ -19,18 +21,18 @@ def installed(group: str) -> dict[str, EntryPoint]:
 
 def run_file(path: str) -> dict[str, Any]:
     """The names that a user's `.py` file defines."""
-    if not Path(path).is_file():
+    if not os.path.isfile(path):
         raise Error(f"{path}: there is no such file")
     try:
         return runpy.run_path(path, run_name=Path(path).stem)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         where, problem = author_line(error, path) or path, describe_exception(error)
         raise Error(problem if problem.startswith(path) else f"{where}: {problem}") from error
 
 
 def find(group: str, name: str, attribute: str) -> Any:
     """An installed plug-in by name, or what a `.py` file calls `attribute`."""
-    if name.endswith(".py"):
+    if has_suffix(name, ".py"):
         names = run_file(name)
         if attribute not in names:
             raise Error(f"{name}: the file must define `{attribute}`")

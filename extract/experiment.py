@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
-import csv
 import hashlib
-import io
 import json
+import logging
 import os
-import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from itertools import groupby, islice, product
 from pathlib import Path
 from typing import Any
 
 import eqsat
-from eqsat.extraction import example_arguments, rewrite_in_order, time_calls, write_atomically
+from eqsat.extraction import (
+    Output,
+    cost_files,
+    example_arguments,
+    rewrite_in_order,
+    rule_files,
+    time_calls,
+)
 
-FORMAT_VERSION = 1
+from .sheet import COLUMNS, FIGURES, FORMAT_VERSION, Row, Sheet, read_sheet
+from .workers import Workers
+
 STRATEGIES = ("saturation", "ordered", "none")
 _TIMED_TOGETHER = 6
-Row = dict[str, Any]
+_NONE_IF_DYNAMIC = {"flops", "bytes_moved", "temporary_bytes"}
+_warn = logging.getLogger("eqsat").warning
 
 
 @dataclass(frozen=True)
@@ -44,38 +53,32 @@ class Cell:
     def digest(self) -> str:
         """It changes with the settings, with any file that they name, and with eqsat's version."""
         found = hashlib.sha256(f"{eqsat.__version__} {self}".encode())
-        words = re.split(r"[,+*:]", f"{self.rules},{self.cost},{self.extractor}")
-        for path in [self.program, *_spec_beside(self.program), *map(str.strip, words)]:
+        for path in self._files():
             if os.path.isfile(path) and os.access(path, os.R_OK):
                 with open(path, "rb") as file:
                     found.update(hashlib.file_digest(file, "sha256").digest())
         return found.hexdigest()[:16]
 
+    def _files(self) -> list[str]:
+        named = [*rule_files(self.rules), *cost_files(self.cost), str(self.extractor)]
+        return [self.program, *_spec_beside(self.program), *named]
 
-def _is_true(text: str) -> bool:
-    return text.lower() == "true"
-
-
-_FIGURES: dict[str, Callable[[str], Any]] = {
-    "status": str,
-    "error": str,
-    "cost_unit": str,
-    "input_cost": float,
-    "raw_cost": float,
-    "final_cost": float,
-    "fell_back": _is_true,
-    "optimal": _is_true,
-    "kernels": int,
-    "flops": int,
-    "bytes_moved": int,
-    "temporary_bytes": int,
-    "stop_reason": str,
-    "nodes": int,
-    "rewriting_seconds": float,
-    "extraction_seconds": float,
-    "measured_seconds": float,
-}
-COLUMNS = ["version", "digest", *(field.name for field in fields(Cell)), *_FIGURES]
+    def _is_answered_by(self, row: Row | None) -> bool:
+        """Whether a stored row with this cell's digest will do."""
+        if not row or row["status"] != "ok":
+            return False
+        if self.bind_weights and not _spec_beside(self.program):
+            return False
+        if any(Path(path).is_fifo() for path in self._files() if os.path.exists(path)):
+            return False  # The digest cannot see what a pipe holds.
+        empty = {key for key in FIGURES if row[key] is None} - {"error", "cost_unit"}
+        if empty >= _NONE_IF_DYNAMIC:
+            empty -= _NONE_IF_DYNAMIC
+        if not self.measure_seconds:
+            empty.discard("measured_seconds")
+        if empty:
+            _warn(f"eqsat: warning: a row for {self.program} has no {min(empty)}, so it runs again")
+        return not empty
 
 
 def grid(
@@ -103,24 +106,31 @@ def run(
     """A row for each cell, in order. A cell that fails gets a row that says why.
 
     `output` is a CSV file, which is replaced whole as each cell ends. Cells that succeeded in it
-    already are not run again, and its rows for other cells are kept.
+    already are not run again, and its rows for other cells are kept. A pipe or a device is written
+    once, at the end.
     """
-    rows = {row["digest"]: row for row in read_rows(output)} if output else {}
-    digests = {cell: cell.digest() for cell in cells}
-    pending = [c for c, digest in digests.items() if rows.get(digest, {}).get("status") != "ok"]
+    file = Output(output, "CSV") if output else None
+    sheet = read_sheet(file.path) if file and not file.is_stream else Sheet()
+    rows, digests = sheet.rows, {cell: cell.digest() for cell in cells}
+    pending = [c for c, digest in digests.items() if not c._is_answered_by(rows.get(digest))]
+    for cell, digest in digests.items():
+        if digest in rows:
+            rows[digest] |= asdict(cell)
 
     def save() -> None:
-        if output:
-            write_atomically(output, _as_csv(rows.values()))
+        if file and not file.is_stream:
+            file.write(sheet.to_csv())
 
-    save()  # A path that cannot be written should fail before the work, not after it.
+    save()
     for cell, figures in _outcomes(pending, executor):
         identity = {"version": FORMAT_VERSION, "digest": digests[cell], **asdict(cell)}
         rows[digests[cell]] = row = dict.fromkeys(COLUMNS) | identity | figures
         save()
         if on_row:
             on_row(row)
-    return [rows[digests[cell]] | asdict(cell) for cell in cells]
+    if file and file.is_stream:
+        file.write(sheet.to_csv())
+    return [rows[digests[cell]] for cell in cells]
 
 
 def _outcomes(cells: Sequence[Cell], executor: Executor | None) -> Iterator[tuple[Cell, Row]]:
@@ -132,17 +142,45 @@ def _outcomes(cells: Sequence[Cell], executor: Executor | None) -> Iterator[tupl
             _prepared.cache_clear()
             _loaded.cache_clear()
         return
-    futures = {executor.submit(run_batch, batch): batch for batch in _batches(cells)}
+    lost = yield from _attempt(_batches(cells), executor)
+    is_broken = any(isinstance(error, BrokenProcessPool) for error in lost.values())
+    if is_broken and isinstance(executor, ProcessPoolExecutor):
+        # The pool tells its settings in no other way.
+        count, context = (
+            getattr(executor, "_max_workers", 1),
+            getattr(executor, "_mp_context", None),
+        )
+        with Workers(count, context) as workers:
+            yield from _outcomes([cell for cell in cells if cell in lost], workers)
+        return
+    # Alone, a cell that kills its worker takes no other with it.
+    lost = yield from _attempt(([cell] for cell in lost), executor)
+    yield from ((cell, _failure(error)) for cell, error in lost.items())
+
+
+def _attempt(
+    batches: Iterable[list[Cell]], executor: Executor
+) -> Generator[tuple[Cell, Row], None, dict[Cell, Exception]]:
+    """Yields the outcomes. Returns the cells whose worker died, or could not import us."""
+    futures: dict[Future[list[Row]], list[Cell]] = {}
+    lost: dict[Cell, Exception] = {}
     try:
+        for batch in batches:
+            try:
+                futures[executor.submit(run_batch, batch)] = batch
+            except BrokenProcessPool as error:
+                lost |= dict.fromkeys(batch, error)
         for future in as_completed(futures):
             try:
                 found = future.result()
-            except Exception as error:  # The worker died, or could not import us.
-                found = [_failure(error)] * len(futures[future])
-            yield from zip(futures[future], found)
+            except Exception as error:
+                lost |= dict.fromkeys(futures[future], error)
+            else:
+                yield from zip(futures[future], found)
     finally:
         for future in futures:
             future.cancel()
+    return lost
 
 
 def _batches(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
@@ -161,7 +199,7 @@ def run_batch(cells: Sequence[Cell]) -> list[Row]:
             if call:
                 call()
                 calls[k] = call
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             row = _failure(error)
         rows.append(row)
     for k, seconds in zip(calls, time_calls(list(calls.values()), cells[0].measure_seconds)):
@@ -169,7 +207,7 @@ def run_batch(cells: Sequence[Cell]) -> list[Row]:
     return rows
 
 
-def _failure(error: Exception) -> Row:
+def _failure(error: BaseException) -> Row:
     kind = "" if isinstance(error, eqsat.Error) else f"{type(error).__name__}: "
     return {"status": "failed", "error": " ".join(f"{kind}{error}".split())[:2000]}
 
@@ -224,8 +262,8 @@ def _loaded(cell: Cell, digest: str) -> tuple[eqsat.Program, list[Any]]:
 
 
 def _spec_beside(path: str) -> list[str]:
-    spec = os.path.splitext(path)[0] + ".json"
-    return [spec] * os.path.isfile(spec)
+    specs = (os.path.splitext(path)[0] + suffix for suffix in (".json", ".JSON"))
+    return list(filter(os.path.isfile, specs))[:1]
 
 
 def load_case(path: str, *, bind_weights: bool = False) -> tuple[eqsat.Program, list[Any]]:
@@ -234,44 +272,25 @@ def load_case(path: str, *, bind_weights: bool = False) -> tuple[eqsat.Program, 
     `bind_weights` makes constants of the arguments from the spec's `weights_from` on.
     """
     program, specs = eqsat.load(path), _spec_beside(path)
+    if bind_weights and not specs:
+        raise eqsat.Error(
+            "--bind-weights needs a spec whose weights_from says which arguments are weights, "
+            f"and there is no {os.path.splitext(path)[0]}.json"
+        )
     arguments = example_arguments(program, *specs)
-    if bind_weights and specs:
-        first = json.loads(Path(specs[0]).read_bytes()).get("weights_from", len(arguments))
-        if not isinstance(first, int) or not 0 <= first <= len(arguments):
-            raise eqsat.Error(
-                f"{specs[0]}: weights_from must be from 0 to {len(arguments)}, not {first!r}"
-            )
-        return program.bind(dict(enumerate(arguments[first:], first))), arguments[:first]
-    return program, arguments
+    if not bind_weights:
+        return program, arguments
+    spec = json.loads(Path(specs[0]).read_bytes())
+    if "weights_from" not in spec:
+        _warn(f"eqsat: warning: {specs[0]} has no weights_from, so --bind-weights binds nothing")
+    first = spec.get("weights_from", len(arguments))
+    if not isinstance(first, int) or not 0 <= first <= len(arguments):
+        raise eqsat.Error(
+            f"{specs[0]}: weights_from must be from 0 to {len(arguments)}, not {first!r}"
+        )
+    return program.bind(dict(enumerate(arguments[first:], first))), arguments[:first]
 
 
 def read_rows(path: str | os.PathLike[str]) -> list[Row]:
     """The rows of a results file, with figures as numbers. There are none if it does not exist."""
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig") if Path(path).is_file() else ""
-        reader = csv.DictReader(io.StringIO(text))
-        if text.strip() and reader.fieldnames != COLUMNS:
-            raise ValueError("its first line is not the header that this version of eqsat writes")
-        return [_typed(row, reader.line_num) for row in reader if any(row.values())]
-    except (OSError, ValueError, csv.Error) as error:
-        raise eqsat.Error(f"cannot resume from {path}: {error}. Name another file") from None
-
-
-def _typed(row: dict[str, str], line: int) -> Row:
-    if None in row or None in row.values() or row["version"] != str(FORMAT_VERSION):
-        raise ValueError(f"line {line} is not a whole row of version {FORMAT_VERSION}")
-    typed: Row = {**row, "version": FORMAT_VERSION}
-    for key, parse in _FIGURES.items():
-        try:
-            typed[key] = parse(row[key]) if row[key] else None
-        except ValueError:
-            raise ValueError(f"line {line} has {row[key]!r} for {key}") from None
-    return typed
-
-
-def _as_csv(rows: Iterable[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue()
+    return list(read_sheet(path).rows.values())

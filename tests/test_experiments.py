@@ -2,8 +2,10 @@
 
 import csv
 import json
+import os
 import shutil
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -93,6 +95,54 @@ def test_a_lost_worker_fails_only_its_cell(cells):
         rows = run(cells, executor=executor)
     assert [row["error"] for row in rows] == [None, "ConnectionError: the worker died", None, None]
     assert views.table(rows).count("failed") == 1
+
+
+@pytest.fixture
+def fatal(tmp_path):
+    (tmp_path / "fatal.py").write_text("import os\nos._exit(9)")
+    return str(tmp_path / "fatal.py")
+
+
+def test_a_dying_worker_spares_the_cells_that_were_timed_with_its_own(program, fatal, tmp_path):
+    output = tmp_path / "results.csv"
+    flags = ["--rules", "none", "--jobs", "2", "--measure", "0.001", "-o", str(output)]
+    assert main(["experiment", program, "--cost", "ops", fatal, "bytes", *flags]) == 0
+    errors = {row["cost"]: row["error"] for row in read_rows(output)}
+    assert "worker process died" in errors.pop(fatal) and errors == {"ops": None, "bytes": None}
+
+
+def test_a_sweep_outlives_the_callers_broken_pool(program):
+    cells = grid(program, "none", "ops", measure_seconds=0)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(os._exit, 9).exception()
+        assert [row["status"] for row in run(cells, executor=pool)] == ["ok"]
+
+
+@pytest.mark.parametrize("folder", ["c++ work", "old, unused", "a*b", "roofline:x"])
+def test_an_edit_is_noticed_whatever_the_path(program, tmp_path, monkeypatch, folder):
+    monkeypatch.chdir(tmp_path)
+    Path(folder).mkdir()
+    for setting, spelled in [
+        ("rules", "pad, {}.py,slice"),
+        ("cost", "{}.TOML"),
+        ("cost", "bytes + 1e+2*{}.py + ops"),
+        ("cost", "2 * measured:{}.toml"),
+        ("extractor", "{}.py"),
+    ]:
+        path = Path(folder, "q" + spelled.partition("{}")[2].split()[0].split(",")[0])
+        cell = experiment.Cell(program, **{setting: spelled.format(f"{folder}/q")})
+        path.write_text("old")
+        before = cell.digest()
+        path.write_text("new")
+        assert cell.digest() != before, spelled
+
+
+def test_binding_weights_says_when_it_cannot(examples, program, caplog, capsys):
+    flags = ["experiment", program, "--rules", "none", "--measure", "0", "--bind-weights"]
+    assert main(flags) == 2
+    assert "there is no " + program.replace(".mlir", ".json") in capsys.readouterr().err
+    shutil.copy(examples / "dynamic_unit_dim.json", Path(program).parent)
+    assert main(flags) == 0 and "has no weights_from" in caplog.text
 
 
 def test_a_sweep_on_a_dask_cluster(cells, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from eqsat import Error
 from eqsat.cli import main
 from eqsat.compare import compare
-from eqsat.files import write_atomically
+from eqsat.output import write_atomically
 
 SUBTRACT = """
 func.func @main(%a: tensor<3xf32>, %b: tensor<3xf32>) -> tensor<3xf32> {

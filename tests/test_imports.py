@@ -10,7 +10,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     ["errors", "lifetime"],
-    ["files", "plugins"],
+    ["files", "output"],
+    ["plots", "plugins"],
     ["cache", "ir"],
     ["compare", "inputs", "mlir", "planner", "rewrite"],
     ["backends", "dsl", "loading"],

@@ -18,7 +18,7 @@ import eqsat
 from eqsat.cache import cached
 from eqsat.compare import as_tuple
 from eqsat.errors import Error, import_extra
-from eqsat.files import read_bytes
+from eqsat.files import has_suffix, read_bytes
 from eqsat.inputs import draw_inputs, read_inputs
 from eqsat.ir.types import Array
 
@@ -83,7 +83,7 @@ def find_cases(
     for path in files:
         if not path.is_file():
             raise Error(f"cannot read {path}: there is no such file")
-        if path.suffix != ".py":
+        if not has_suffix(path, ".py"):
             yield path.stem, partial(_program_case, path, twins(path.stem), inputs)
             continue
         functions = run_file(path).get("FUNCTIONS")
@@ -108,12 +108,12 @@ def _program_case(path: Path, twins: dict[str, Path], inputs: Path | None) -> Ca
     inputs = inputs or (spec if spec.exists() else None)
     args = read_inputs(str(inputs), program) if inputs else draw_inputs(program.entry)
     source = read_bytes(inputs) if inputs else b""
-    is_spec = inputs is not None and inputs.suffix.lower() == ".json"
+    is_spec = inputs is not None and has_suffix(inputs, ".json")
     weights_from = json.loads(source).get("weights_from", len(args)) if is_spec else len(args)
     if not isinstance(weights_from, int) or not 0 <= weights_from <= len(args):
         raise Error(f"{inputs}: weights_from must be from 0 to {len(args)}, not {weights_from!r}")
     digest = hashlib.sha256(read_bytes(path) + source).hexdigest()
-    is_onnx, stored = path.suffix.lower() == ".onnx", path.with_suffix(".expected.npy")
+    is_onnx, stored = has_suffix(path, ".onnx"), path.with_suffix(".expected.npy")
     tolerance: float | None = _FRAMEWORK_TOLERANCE
     expected: tuple[Array, ...]
     if inputs == spec and stored.exists():

@@ -6,8 +6,6 @@ import io
 import statistics
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -16,8 +14,7 @@ from rich.table import Table
 from eqsat.benchmark.artefacts import Compilation
 from eqsat.benchmark.contestants import family
 from eqsat.benchmark.results import FASTEST, Entry, Mean, Race, Results
-from eqsat.errors import Error, import_extra
-from eqsat.files import write_atomically
+from eqsat.plots import Plot
 from eqsat.report import quantity
 
 _NOTE_WIDTH = 200
@@ -126,17 +123,9 @@ def _compile_time(compilations: Sequence[Compilation]) -> str:
     return f"{seconds:.2f} s" + "*" * any(c.earlier for c in compilations)
 
 
-def new_figure(path: Path) -> Any:
-    """An empty figure. Make it first: a run should not end in a plot that cannot be saved."""
-    figure = import_extra("matplotlib.figure", "plot").Figure(layout="constrained")
-    formats = figure.canvas.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
-        raise Error(f"{path}: a plot's name must end in one of .{', .'.join(formats)}")
-    return figure
-
-
-def plot(results: Results, figure: Any, path: Path) -> None:
+def plot(results: Results, image: Plot) -> None:
     """A row for each case, and in it a mark for each contestant's speed over the fastest peer."""
+    figure = image.figure
     axes = figure.subplots()
     figure.set_size_inches(9, 1.8 + 0.5 * len(results.races))
     names = [*results.ours, *results.peers]
@@ -155,15 +144,13 @@ def plot(results: Results, figure: Any, path: Path) -> None:
     axes.axvline(1, color="0.4", linewidth=0.8, zorder=1)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}x" if x >= 1 else f"1/{1 / x:g}")
-    axes.set_yticks(range(len(results.races)), [race.name for race in results.races])
+    axes.set_yticks(range(len(results.races)), [Plot.literal(r.name) for r in results.races])
     axes.set_ylim(len(results.races) - 0.5, -0.5)
     axes.set_xlabel("speed over the fastest peer (further right is faster)")
     axes.set_title(_machine(results), fontsize="medium")
     if axes.containers:
         figure.legend(loc="outside lower center", ncols=min(len(names), 5), frameon=False)
-    image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
-    write_atomically(path, image.getvalue())
+    image.save(dpi=150)
 
 
 def _shown(race: Race, name: str) -> Entry | None:

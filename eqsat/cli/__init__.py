@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from eqsat import Error, __version__
+from eqsat.cli import streams
 
 COMMANDS = [
     "opt",
@@ -28,6 +29,25 @@ COMMANDS = [
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    with streams.guarded():
+        try:
+            try:
+                options = _parser().parse_args(argv)
+                return int(options.run(options))
+            finally:
+                sys.stdout.flush()
+        except (Error, OSError) as error:
+            print(f"eqsat: error: {error}", file=sys.stderr)
+        except MemoryError as error:
+            print(f"eqsat: error: out of memory. {error}", file=sys.stderr)
+        except KeyboardInterrupt:
+            if argv is None:  # An orderly exit would wait for LLVM's or HiGHS's thread.
+                os._exit(130)
+            return 130
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "eqsat", description="Optimize tensor programs by equality saturation."
     )
@@ -38,21 +58,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    options = parser.parse_args(argv)
-    try:
-        status = int(options.run(options))
-        sys.stdout.flush()
-        return status
-    except Error as error:
-        print(f"eqsat: error: {error}", file=sys.stderr)
-    except MemoryError as error:
-        print(f"eqsat: error: out of memory. {error}", file=sys.stderr)
-    except KeyboardInterrupt:
-        if argv is None:  # An orderly exit would wait for LLVM's or HiGHS's thread.
-            sys.stdout.flush()
-            os._exit(130)
-        return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    return 2
+    return parser

@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from eqsat.cli import common, streams
 from eqsat.errors import Error
-from eqsat.files import write_atomically
+from eqsat.plots import Plot
 
 if TYPE_CHECKING:
     from eqsat.benchmark.results import Results
@@ -49,8 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--peer-cache", metavar="DIR", type=Path, help="for what peers compile (default: in ours)")
     add("--recompile", action="store_true", help="compile the peers again, to time that too")
     add("--json", action="store_true", help="print JSON, not tables")
-    add("-o", "--output", metavar="OUT.json", type=Path, help="save the JSON as well")
-    add("--plot", metavar="OUT.svg", type=Path, help="save a plot, as SVG, PNG or PDF")
+    add("-o", "--output", metavar="OUT.json", help="save the JSON as well")
+    add("--plot", metavar="OUT.svg", help="save a plot, as SVG, PNG or PDF")
     add("--show", action="store_true", help="time nothing: each FILE is the JSON of an earlier run")
 
 
@@ -58,18 +59,19 @@ def run(options: argparse.Namespace) -> int:
     from eqsat.benchmark import display
     from eqsat.benchmark.results import read_results
 
-    for path in (options.output, options.plot):
-        if path and not path.parent.is_dir():
-            raise Error(f"cannot write {path}: there is no folder {path.parent}")
     if options.show and not options.files:
         raise Error("--show needs the JSON files that `eqsat bench -o` saved")
-    figure = options.plot and display.new_figure(options.plot)
+    output = common.optional_output(options.output, "JSON")
+    image = None if options.plot is None else Plot(options.plot)
+    report = streams.for_report(output, image.output if image else None)
     results = read_results(options.files) if options.show else _measure(options)
-    print(results.to_json() if options.json else display.tables(results))
-    if options.output:
-        write_atomically(options.output, results.to_json() + "\n")
-    if figure:
-        display.plot(results, figure, options.plot)
+    try:
+        print(results.to_json() if options.json else display.tables(results), file=report)
+    finally:
+        if output:
+            output.write(results.to_json() + "\n")
+    if image:
+        display.plot(results, image)
     return int(any(entry.is_ours and not entry.is_right for entry in results.entries))
 
 
@@ -95,6 +97,11 @@ def _measure(options: argparse.Namespace) -> Results:
         )
     cases = list(find_cases(options.files or core, options.twins or twins, options.inputs))
     artefacts = Artefacts(options.peer_cache or cache.directory() / "peers", options.recompile)
+    if options.peer_cache:
+        try:
+            options.peer_cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise Error(f"cannot make the folder {options.peer_cache}: {error.strerror}") from None
     conditions = Conditions(tuple(cpus[: options.threads]), artefacts)
     started = time.monotonic()
 

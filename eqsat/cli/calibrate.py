@@ -1,13 +1,14 @@
 """Measure this machine, and write a profile for the roofline cost model."""
 
 import argparse
+import shlex
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import eqsat
-from eqsat.files import write_atomically
+from eqsat.output import Output
 
 _HELD_OUT = 240
 
@@ -29,29 +30,32 @@ def run(options: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import Progress
 
-    if options.programs and not options.check:
+    if options.programs and options.check is None:
         raise eqsat.Error("programs are for --check. To name the profile to write, use -o")
     if not options.time_limit > 0:
         raise eqsat.Error(f"the time limit must be above 0, not {options.time_limit}")
     if options.programs:
         return _check_choices(options)
+    output = Output(options.output, "TOML") if options.check is None else None
     with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as progress:
         task = progress.add_task("Timing kernels", total=1)
 
         def advance(share: float) -> None:
             progress.update(task, completed=share, refresh=True)
 
-        message = _check(options, advance) if options.check else _calibrate(options, advance)
-    print(message)
+        text = _calibrate(options, advance) if output else _check(options, advance)
+    if not output:
+        print(text)
+        return 0
+    output.write(text)
+    if not output.is_stream:
+        print(f"{text}\nWrote {output.path}. Use it with: --cost {shlex.quote(options.output)}")
     return 0
 
 
 def _calibrate(options: argparse.Namespace, advance: Any) -> str:
-    if not Path(options.output).resolve().parent.is_dir():
-        raise eqsat.Error(f"cannot write {options.output}: there is no such folder")
     profile = import_module("eqsat_extract.calibration").calibrate(options.time_limit, advance)
-    write_atomically(options.output, profile.to_toml())
-    return f"{profile.to_toml()}\nWrote {options.output}. Use it with: --cost {options.output}"
+    return str(profile.to_toml())
 
 
 def _check(options: argparse.Namespace, advance: Any) -> str:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from typing import TYPE_CHECKING
 
 import eqsat
-from eqsat.files import write_atomically
+from eqsat.files import standard_input
+from eqsat.output import Output
 
 if TYPE_CHECKING:
     from eqsat.rewrite.rule import Rule
@@ -47,7 +47,7 @@ def load(options: argparse.Namespace) -> eqsat.Program:
 
     if options.file == "-":
         return load_stream(
-            sys.stdin.buffer, "<stdin>", function=options.function, section=options.section
+            standard_input(), "<stdin>", function=options.function, section=options.section
         )
     return eqsat.load(options.file, function=options.function, section=options.section)
 
@@ -80,8 +80,5 @@ def saturate(options: argparse.Namespace) -> eqsat.EGraph:
     )
 
 
-def write(output: str | None, text: str) -> None:
-    if output is None or output == "-":
-        print(text, end="")
-    else:
-        write_atomically(output, text)
+def optional_output(path: str | None, *formats: str) -> Output | None:
+    return None if path is None else Output(path, *formats)

@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
-from eqsat.errors import Error, import_extra
+from eqsat.cli import common, streams
+from eqsat.errors import Error
+from eqsat.plots import Plot
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,8 +45,11 @@ def run(options: argparse.Namespace) -> int:
     experiments, views = (import_module(f"eqsat_extract.{n}") for n in ("experiment", "views"))
     if options.jobs < 1 or not 0 <= options.measure < float("inf"):
         raise Error("--jobs must be 1 or more, and --measure 0 or more")
-    if options.plot:
-        import_extra("matplotlib", "plot")
+    if options.plot is not None and not options.measure:
+        raise Error("--plot draws measured times, so --measure must be above 0")
+    output = common.optional_output(options.output, "CSV")
+    image = None if options.plot is None else Plot(options.plot)
+    report = streams.for_report(output, image.output if image else None)
     names = ("rules", "costs", "extractors", "numerics", "strategies")
     cells = experiments.grid(
         options.programs,
@@ -54,7 +59,9 @@ def run(options: argparse.Namespace) -> int:
         time_limit=options.time_limit,
         measure_seconds=options.measure,
     )
-    progress = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+    progress = Progress(
+        console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
+    )
     with _executor(options.jobs) as executor, progress:
         task = progress.add_task("Running cells", total=len(cells))
         progress.refresh()
@@ -69,14 +76,11 @@ def run(options: argparse.Namespace) -> int:
         print(f"eqsat: a cell failed: {message}", file=sys.stderr)
     if len(failed) == len(rows):
         raise Error("every cell failed")
-    print(views.table(rows))
-    if options.plot:
-        views.plot(rows, options.plot)
+    print(views.table(rows), file=report)
+    if image:
+        views.plot(rows, image)
     return 0
 
 
 def _executor(jobs: int) -> AbstractContextManager[Any]:
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    return ProcessPoolExecutor(jobs, get_context("spawn")) if jobs > 1 else nullcontext()
+    return import_module("eqsat_extract.workers").Workers(jobs) if jobs > 1 else nullcontext()

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from eqsat.cli import common
+from eqsat.cli import common, streams
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,18 +17,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from eqsat.explanation.page import picture
     from eqsat.explanation.text import explain, why_not
-    from eqsat.files import write_atomically
     from eqsat.rewrite.library import find_rules
 
+    output = common.optional_output(options.output, "HTML", "SVG")
+    report = streams.for_report(output)
     program, in_use = common.load(options), {rule.name: rule for rule in common.rules(options)}
     asked = find_rules(options.why_not or (), in_use)
     result = common.optimize(program, options)
     if asked:
-        print("\n\n".join(why_not(result, rule, rule.name in in_use) for rule in asked))
+        text = "\n\n".join(why_not(result, rule, rule.name in in_use) for rule in asked)
     else:
-        print(explain(result, every_step=options.steps))
-    if options.output:
-        text = picture(result) if options.output.lower().endswith(".svg") else result.to_html()
-        write_atomically(options.output, text.encode(errors="backslashreplace"))
-        print(f"Wrote {options.output}", file=sys.stderr)
+        text = explain(result, every_step=options.steps)
+    print(text, file=report)
+    if output:
+        output.write(picture(result) if output.format == "SVG" else result.to_html())
+        if not output.is_standard:
+            print(f"Wrote {output.path}", file=sys.stderr)
     return 0

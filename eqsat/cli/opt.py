@@ -4,11 +4,14 @@ import argparse
 
 import eqsat
 from eqsat.cli import common
+from eqsat.output import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_program_arguments(parser)
-    parser.add_argument("-o", "--output", metavar="OUT.mlir", help="default: standard output")
+    parser.add_argument(
+        "-o", "--output", metavar="OUT.mlir", default="-", help="default: standard output"
+    )
     parser.add_argument(
         "--choices",
         metavar="CHOICES.json",
@@ -17,8 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    result = _chosen(options) if options.choices else common.optimize(common.load(options), options)
-    common.write(options.output, result.program.to_mlir())
+    output = Output(options.output, "MLIR")
+    if options.choices is None:
+        result = common.optimize(common.load(options), options)
+    else:
+        result = _chosen(options)
+    output.write(result.program.to_mlir())
     return 0
 
 

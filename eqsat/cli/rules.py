@@ -6,8 +6,10 @@ import argparse
 import json
 import sys
 import textwrap
+from functools import partial
 from itertools import groupby
 
+from eqsat.cli import common, streams
 from eqsat.errors import Error
 
 
@@ -59,29 +61,30 @@ def _list(options: argparse.Namespace) -> int:
 
 def _check(options: argparse.Namespace) -> int:
     from eqsat.checking import check_rule
-    from eqsat.files import write_atomically
 
     if options.instances < 1:
         raise Error(f"--instances must be at least 1, not {options.instances}")
-    failures, output = 0, options.output
+    failures, output = 0, common.optional_output(options.output, "Python")
+    say = partial(print, file=streams.for_report(output), flush=True)
     for rule in options.rules:
         verdict = check_rule(rule, instances=options.instances, seed=options.seed)
         if verdict.passed:
-            print(f"ok    {rule.name} ({rule.numerics}, {verdict.instances} instances)", flush=True)
+            say(f"ok    {rule.name} ({rule.numerics}, {verdict.instances} instances)")
             continue
         failures += 1
-        print(f"FAIL  {rule.name} ({rule.numerics}): {verdict.problem}", flush=True)
+        say(f"FAIL  {rule.name} ({rule.numerics}): {verdict.problem}")
         if verdict.counterexample:
             script = verdict.counterexample.script()
             if len(script) < 6000:
-                print(f"\n      A counterexample:\n\n{textwrap.indent(script, ' ' * 8)}")
+                say(f"\n      A counterexample:\n\n{textwrap.indent(script, ' ' * 8)}")
             else:
-                print("      The counterexample is too long to show. Save it with -o OUT.py")
+                say("      The counterexample is too long to show. Save it with -o OUT.py")
             if output:
-                write_atomically(output, script.encode())
-                print(f"Wrote {output}", file=sys.stderr)
+                output.write(script)
+                if not output.is_standard:
+                    print(f"Wrote {output.path}", file=sys.stderr)
                 output = None
-    print(f"{len(options.rules) - failures} passed, {failures} failed")
+    say(f"{len(options.rules) - failures} passed, {failures} failed")
     return int(failures > 0)
 
 

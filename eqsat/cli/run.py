@@ -3,10 +3,11 @@
 import argparse
 import io
 import time
+from functools import partial
+from typing import Any
 
 import eqsat
-from eqsat.cli import common
-from eqsat.files import write_atomically
+from eqsat.cli import common, streams
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +31,10 @@ def run(options: argparse.Namespace) -> int:
 
     if options.tolerance is not None and not options.tolerance >= 0:
         raise eqsat.Error(f"--tolerance must be 0 or more, not {options.tolerance}")
-    program = common.load(options)
-    args = read_inputs(options.inputs, program) if options.inputs else draw_inputs(program.entry)
+    output = common.optional_output(options.output, "NPZ")
+    say = partial(print, file=streams.for_report(output))
+    program, inputs = common.load(options), options.inputs
+    args = draw_inputs(program.entry) if inputs is None else read_inputs(inputs, program)
     result = common.optimize(program, options)
     function = result.compile(options.backend, threads=options.threads)
     started = time.perf_counter()
@@ -41,26 +44,27 @@ def run(options: argparse.Namespace) -> int:
         if not options.check:
             raise
         eqsat.evaluate(program, *args)  # Where this fails too, the input is at fault.
-        print(f"The result fails where the reference does not: {error}")
-        print(blame(result, args, options.tolerance))
+        say(f"The result fails where the reference does not: {error}")
+        say(blame(result, args, options.tolerance))
         return 1
     seconds = quantity(time.perf_counter() - started, "s")
-    print(f"{result.report}\n\nThe first call took {seconds} on {options.backend}.")
+    if output:
+        archive = io.BytesIO()
+        arrays: dict[str, Any] = {f"out{k}": x for k, x in enumerate(outputs)}
+        np.savez(archive, **arrays)
+        output.write(archive.getvalue())
+    say(f"{result.report}\n\nThe first call took {seconds} on {options.backend}.")
     for k, x in enumerate(outputs):
         wide = x.astype(np.float32 if x.dtype.kind == "V" else x.dtype)
         spread = f", from {float(wide.min()):.6g} to {float(wide.max()):.6g}" if x.size else ""
-        print(f"out{k}: {x.dtype}{list(x.shape)}{spread}")
-    if options.output:
-        archive = io.BytesIO()
-        np.savez(archive, allow_pickle=False, **{f"out{k}": x for k, x in enumerate(outputs)})
-        write_atomically(options.output, archive.getvalue())
+        say(f"out{k}: {x.dtype}{list(x.shape)}{spread}")
     if not options.check:
         return 0
     expected = as_tuple(eqsat.evaluate(program, *args))
     comparisons = [compare(a, b, options.tolerance) for a, b in zip(outputs, expected)]
     for k, (agrees, description) in enumerate(comparisons):
-        print(f"out{k} {'agrees with' if agrees else 'DIFFERS from'} the reference: {description}")
+        say(f"out{k} {'agrees with' if agrees else 'DIFFERS from'} the reference: {description}")
     if all(comparison.agrees for comparison in comparisons):
         return 0
-    print(blame(result, args, options.tolerance))
+    say(blame(result, args, options.tolerance))
     return 1

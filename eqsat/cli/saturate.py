@@ -5,17 +5,21 @@ import json
 import sys
 
 from eqsat.cli import common
+from eqsat.output import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_program_arguments(parser)
-    parser.add_argument("-o", "--output", metavar="EGRAPH.json", help="default: standard output")
+    parser.add_argument(
+        "-o", "--output", metavar="EGRAPH.json", default="-", help="default: standard output"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     from eqsat.selection.cost import cost_model
     from eqsat.selection.pricing import serialize
 
+    output = Output(options.output, "JSON")
     model, egraph = cost_model(options.cost), common.saturate(options)
     if egraph.stop_reason == "time_limit":
         print(
@@ -23,5 +27,5 @@ def run(options: argparse.Namespace) -> int:
             "To bring choices back, stop it with --node-limit instead",
             file=sys.stderr,
         )
-    common.write(options.output, json.dumps(serialize(egraph, model).to_json()) + "\n")
+    output.write(json.dumps(serialize(egraph, model).to_json()) + "\n")
     return 0

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from eqsat import plugins
 from eqsat.errors import Error
+from eqsat.files import has_suffix, is_file, split_around_files
 from eqsat.rewrite.rule import Rule
 
 Rules: TypeAlias = "str | os.PathLike[str] | Rule | ModuleType | Iterable[Rules]"
@@ -48,16 +49,36 @@ def find_rules(rules: Rules, in_use: Mapping[str, Rule]) -> list[Rule]:
     return list(_expand(rules, in_use))
 
 
+def rule_files(rules: Rules) -> list[str]:
+    """The files that `rules` names."""
+    if isinstance(rules, str | os.PathLike):
+        names = _names(rules) if isinstance(rules, str) else [os.fspath(rules)]
+        return [name for name in names if has_suffix(name, ".py")]
+    items: Iterable[Rules] = () if isinstance(rules, Rule | ModuleType) else rules
+    return [name for item in items for name in rule_files(item)]
+
+
+def _names(text: str) -> list[str]:
+    def is_rule_file(name: str) -> bool:
+        return has_suffix(name, ".py") and is_file(name)
+
+    def trimmed(name: str) -> str:
+        return name if is_rule_file(name) else name.strip()
+
+    pieces = split_around_files(text.split(","), ",", lambda name: is_rule_file(trimmed(name)))
+    return list(filter(None, map(trimmed, pieces)))
+
+
 def _expand(rules: Any, extra: Mapping[str, Rule] | None = None) -> Iterator[Rule]:
     if isinstance(rules, Rule):
         yield rules
     elif isinstance(rules, ModuleType):
         yield from _rules_in(vars(rules))
     elif isinstance(rules, os.PathLike):
-        yield from _named(os.fspath(rules), {})
+        yield from _named(os.fspath(rules), {}, os.fspath(rules))
     elif isinstance(rules, str):
-        for name in filter(None, map(str.strip, rules.split(","))):
-            yield from _named(name, extra or {})
+        for name in _names(rules):
+            yield from _named(name, extra or {}, rules)
     elif isinstance(rules, Iterable):
         for item in rules:
             yield from _expand(item, extra)
@@ -69,11 +90,11 @@ def _rules_in(names: Mapping[str, Any]) -> list[Rule]:
     return list(dict.fromkeys(value for value in names.values() if isinstance(value, Rule)))
 
 
-def _named(name: str, extra: Mapping[str, Rule]) -> list[Rule]:
+def _named(name: str, extra: Mapping[str, Rule], written: str) -> list[Rule]:
     if name == "none":
         return []
     sets = rule_sets()
-    if name.endswith(".py"):
+    if has_suffix(name, ".py"):
         found = _rules_in(plugins.run_file(name))
         if not found:
             raise Error(f"{name}: the file defines no rules")
@@ -88,4 +109,7 @@ def _named(name: str, extra: Mapping[str, Rule]) -> list[Rule]:
         return sets[name] if name in sets else [every[name]]
     close = get_close_matches(name, [*sets, *every], 3)
     hint = f"Did you mean {' or '.join(close)}?" if close else f"The sets are: {', '.join(sets)}"
-    raise Error(f"there is no rule or rule set called {name!r}. {hint}")
+    if is_file(name):
+        hint = "The name of a file of rules must end in .py"
+    nor = f", and no file {written!r}" * (has_suffix(written, ".py") and not is_file(written))
+    raise Error(f"there is no rule or rule set called {name!r}{nor}. {hint}")

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from eqsat import plugins
 from eqsat.errors import Error
+from eqsat.files import has_suffix, is_file, split_around_files
 from eqsat.planner.plan import Plan
 from eqsat.planner.work import Work
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from eqsat.selection.judge import Candidate
 
 T = TypeVar("T")
+_PLUS = re.compile(r"(?<![\d.][eE])\+")
 
 
 class CostModel:
@@ -84,32 +86,72 @@ def checked(price: Callable[[T], float], subject: T) -> float:
     return float(value)
 
 
-def cost_model(cost: str | CostModel) -> CostModel:
+def cost_model(cost: str | os.PathLike[str] | CostModel) -> CostModel:
     """A model from `NAME`, `NAME:ARGUMENT`, `FILE.py`, `PROFILE.toml` or a sum like `a + 2 * b`."""
-    if not isinstance(cost, str):
+    if not isinstance(cost, str | os.PathLike):
         return _instance(cost, cost)
-    if cost.endswith((".py", ".toml")) and Path(cost).is_file():
-        return _named(cost)
     terms = []
-    for term in re.split(r"(?<![\d.][eE])\+", cost):
-        weight, times, name = term.rpartition("*")
+    for weight, name, argument in _terms(cost):
         try:
-            factor = float(weight) if times else 1.0
+            factor = float(weight)
         except ValueError:
             factor = math.nan
         if not 0 <= factor < math.inf:
             raise Error(f"in the cost {cost!r}, write WEIGHT*NAME with a weight of 0 or more")
-        terms.append((factor, _named(name.strip())))
+        try:
+            terms.append((factor, _instance(plugins.find("costs", name, "cost"), name, *argument)))
+        except Error as error:
+            is_cut = os.fspath(cost) not in (name, *argument) and os.sep in os.fspath(cost)
+            if is_cut and name not in plugins.installed("costs") and not has_suffix(name, ".py"):
+                raise Error(f"there is no file {cost!r}, and {error}") from None
+            raise
     return terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else WeightedSum(tuple(terms))
 
 
-def _named(text: str) -> CostModel:
-    name, colon, argument = text.partition(":")
-    if colon and name in plugins.installed("costs"):
-        return _instance(plugins.find("costs", name, "cost"), text, argument)
-    if text.endswith(".toml"):
-        return _named(f"roofline:{text}")
-    return _instance(plugins.find("costs", text, "cost"), text)
+def cost_files(cost: str | os.PathLike[str] | CostModel) -> list[str]:
+    """The models' files that `cost` names, and their arguments, which may be files."""
+    if not isinstance(cost, str | os.PathLike):
+        return []
+    return [
+        word
+        for _, name, argument in _terms(cost)
+        for word in ([name] if has_suffix(name, ".py") else argument)
+    ]
+
+
+def _terms(cost: str | os.PathLike[str]) -> list[tuple[str, str, list[str]]]:
+    """The weight, the model and the arguments of each term. No file's name is cut."""
+    if not isinstance(cost, str):
+        return [("1", *_file_as_model(os.fspath(cost)))]
+
+    def names_file(text: str) -> bool:
+        weight, name, argument = _term(text)
+        return not _PLUS.search(weight) and any(map(_is_path, [name, *argument]))
+
+    return [_term(text) for text in split_around_files(_PLUS.split(cost), "+", names_file)]
+
+
+def _is_path(text: str) -> bool:
+    """A file that is called `flops+bytes` is more likely the output of a run with that cost."""
+    return (has_suffix(text, ".py", ".toml") or os.sep in text) and is_file(text)
+
+
+def _term(text: str) -> tuple[str, str, list[str]]:
+    weight, times, rest = text.partition("*")
+    for factor, spelled in [("1", text), *[(weight, rest)] * len(times)]:
+        for name in (spelled, spelled.strip()):
+            if _is_path(name):
+                return factor, *_file_as_model(name)
+        model, colon, argument = name.partition(":")
+        if colon and model in plugins.installed("costs"):
+            return factor, model, [argument]
+    if name not in plugins.installed("costs") and (has_suffix(name, ".toml") or is_file(name)):
+        return factor, *_file_as_model(name)
+    return factor, name, []
+
+
+def _file_as_model(path: str) -> tuple[str, list[str]]:
+    return (path, []) if has_suffix(path, ".py") else ("roofline", [path])
 
 
 def _instance(found: Any, label: object, *arguments: str) -> CostModel:

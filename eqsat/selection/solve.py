@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 
 from eqsat import plugins
@@ -20,11 +21,10 @@ def seconds_allowed(time_limit: float | None) -> float:
     return time_limit
 
 
-def find_extractor(extractor: str | Extractor) -> Extractor:
-    found: Extractor
-    found = (
-        plugins.find("extractors", extractor, "extractor")
-        if isinstance(extractor, str)
+def find_extractor(extractor: str | os.PathLike[str] | Extractor) -> Extractor:
+    found: Extractor = (
+        plugins.find("extractors", os.fspath(extractor), "extractor")
+        if isinstance(extractor, str | os.PathLike)
         else extractor
     )
     if not callable(found):
