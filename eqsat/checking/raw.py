@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from egglog import bindings
-
 from eqsat.errors import Error
 from eqsat.ir.program import Function, Program
 from eqsat.ir.tensor import Tensor
+from eqsat.rewrite.bindings import bindings
 from eqsat.rewrite.engine import Engine, Limits
 from eqsat.rewrite.patterns import ANY, OpPattern, Variable
 from eqsat.rewrite.queries import Table
