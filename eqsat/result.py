@@ -46,9 +46,12 @@ class Result:
         style = "width: 100%; height: 720px; border: 0"
         return f'<iframe style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
 
-    def compile(self, backend: str = "native", *, threads: int | None = None) -> Callable[..., Any]:
+    def compile(
+        self, backend: str = "native", *, threads: int | None = None, check_bounds: bool = False
+    ) -> Callable[..., Any]:
         """A function from arguments to one array, or to a tuple where there are several results.
 
-        `threads` applies to the native back end. It defaults to the CPUs that the process may use.
+        The options apply to the native back end. `threads` defaults to the CPUs that the process
+        may use. With `check_bounds`, each load and store is tested against its buffer, slowly.
         """
-        return backends.compile_program(self.program, self.plan, backend, threads)
+        return backends.compile_program(self.program, self.plan, backend, threads, check_bounds)

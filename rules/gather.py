@@ -98,7 +98,7 @@ def window_as_reshape(it: Window, x: Tensor, mapping: IndexMap) -> Tensor:
     return Transpose(Reshape(x, shape), inverse(nesting))
 
 
-@rule(Window(var("inner", Window), mapping))
+@rule(Window(var("inner", Window), mapping), budget=2)
 def window_of_window(it: Window, inner: Window, mapping: IndexMap) -> Tensor:
     """Two indexing maps are one."""
     require_in_bounds(mapping.index, inner.shape)

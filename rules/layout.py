@@ -34,27 +34,27 @@ def require_no_units(shape: Shape) -> None:
     require(1 not in shape, "it would bring back a unit dim")
 
 
-@rule(Transpose(Transpose(x, inner_order), order))
+@rule(Transpose(Transpose(x, inner_order), order), budget=2)
 def transpose_of_transpose(x: Tensor, inner_order: Axes, order: Axes) -> Tensor:
     """Two transposes are one, or none."""
     return Transpose(x, pick(inner_order, order))
 
 
-@rule(Generic(ANY, each(Transpose(x, order))))
+@rule(Generic(ANY, each(Transpose(x, order))), budget=1)
 def generic_of_transposes(it: Generic, x: tuple[Tensor, ...], order: tuple[Axes, ...]) -> Tensor:
     """Where all operands are transposed alike, transpose the result."""
     require_alike(order, "orders")
     return Transpose(Generic(it.body, x), order[0])
 
 
-@rule(Transpose(named("op", Generic(ANY, some(Transpose(ANY, inner_order)))), order))
+@rule(Transpose(named("op", Generic(ANY, some(Transpose(ANY, inner_order)))), order), budget=2)
 def transpose_of_generic(op: Generic, inner_order: Axes, order: Axes) -> Tensor:
     """Transpose the operands, where that undoes the transpose of one."""
     require(inner_order == inverse(order), "the transposes do not cancel")
     return Generic(op.body, tuple(Transpose(x, order) for x in op.xs))
 
 
-@rule(Generic(ANY, (Reshape(x, ANY),)))
+@rule(Generic(ANY, (Reshape(x, ANY),)), budget=1)
 def generic_of_reshapes(it: Generic, x: Tensor) -> Tensor:
     """Where all operands are reshaped alike, reshape the result."""
     require_no_units(x.shape)
@@ -68,7 +68,7 @@ def _(it: Generic, x: Tensor, y: Tensor) -> Tensor:
     return Reshape(Generic(it.body, (x, y)), it.shape)
 
 
-@rule(Reshape(named("op", Generic(ANY, some(Reshape(x, ANY)))), shape))
+@rule(Reshape(named("op", Generic(ANY, some(Reshape(x, ANY)))), shape), budget=2)
 def reshape_of_generic(op: Generic, x: Tensor, shape: Shape) -> Tensor:
     """Reshape the operands, where that undoes the reshape of one."""
     require(x.shape == shape, "the reshapes do not cancel")
@@ -76,7 +76,7 @@ def reshape_of_generic(op: Generic, x: Tensor, shape: Shape) -> Tensor:
     return Generic(op.body, tuple(Reshape(x, shape) for x in op.xs))
 
 
-@rule(Transpose(Reshape(Transpose(x, inner_order), shape), order))
+@rule(Transpose(Reshape(Transpose(x, inner_order), shape), order), budget=2)
 def transposes_across_reshape(x: Tensor, inner_order: Axes, shape: Shape, order: Axes) -> Tensor:
     """A reshape that only splits dims can go first, so that the transposes around it merge."""
     require_no_units(x.shape + shape)
@@ -86,13 +86,13 @@ def transposes_across_reshape(x: Tensor, inner_order: Axes, shape: Shape, order:
     return Transpose(Reshape(x, pick(shape, unpermuted)), pick(inverse(unpermuted), order))
 
 
-@rule(Transpose(Pad(x, value, padding), order))
+@rule(Transpose(Pad(x, value, padding), order), budget=2)
 def transpose_of_pad(x: Tensor, value: Tensor, padding: Padding, order: Axes) -> Tensor:
     """Transpose the source, then pad."""
     return Pad(Transpose(x, order), value, padding.along(order))
 
 
-@rule(Generic(ANY, each(Pad(x, value, padding))))
+@rule(Generic(ANY, each(Pad(x, value, padding))), budget=1)
 def generic_of_pads(
     it: Generic, x: tuple[Tensor, ...], value: tuple[Tensor, ...], padding: tuple[Padding, ...]
 ) -> Tensor:
@@ -102,13 +102,13 @@ def generic_of_pads(
     return Pad(Generic(it.body, x), Generic(it.body, value), padding[0])
 
 
-@rule(Transpose(var("op", Concat), order))
+@rule(Transpose(var("op", Concat), order), budget=2)
 def transpose_of_concat(op: Concat, order: Axes) -> Tensor:
     """Transpose each operand, then join them."""
     return Concat(tuple(Transpose(x, order) for x in op.xs), order.index(op.axis))
 
 
-@rule(Reshape(var("op", Concat), shape))
+@rule(Reshape(var("op", Concat), shape), budget=2)
 def reshape_of_concat(op: Concat, shape: Shape) -> Tensor:
     """Reshape each operand, where the joined dim is neither split nor merged."""
     require_no_units(shape)
@@ -118,7 +118,7 @@ def reshape_of_concat(op: Concat, shape: Shape) -> Tensor:
     return Concat(tuple(Reshape(x, replaced(shape, axis, x.shape[op.axis])) for x in op.xs), axis)
 
 
-@rule(any_of(*(Generic(ANY, (any_of(Concat),) * count) for count in (1, 2))))
+@rule(any_of(*(Generic(ANY, (any_of(Concat),) * count) for count in (1, 2))), budget=1)
 def generic_of_concats(it: Generic) -> Tensor:
     """Where all operands are joined alike, compute each part, then join them."""
     joins = [x for x in it.xs if isinstance(x, Concat)]
@@ -127,7 +127,15 @@ def generic_of_concats(it: Generic) -> Tensor:
     return Concat(tuple(Generic(it.body, part) for part in parts), joins[0].axis)
 
 
-@rule(Concat(some(var("inner", Concat)), ANY))
+@rule(
+    any_of(
+        *(
+            Concat(replaced((ANY,) * count, k, var("inner", Concat)), ANY)
+            for count in range(2, _WIDEST_CONCAT)
+            for k in range(count)
+        )
+    )
+)
 def concat_of_concat(it: Concat, inner: Concat) -> Tensor:
     """Nested concats along one axis are one."""
     require(inner.axis == it.axis, "the axes differ")
@@ -187,13 +195,13 @@ def inserts_as_concat(it: Insert, x: Tensor, y: Tensor, box: Box, inner_box: Box
     return Concat((first, second), axis)
 
 
-@rule(Transpose(Insert(x, dest, box), order))
+@rule(Transpose(Insert(x, dest, box), order), budget=2)
 def transpose_of_insert(x: Tensor, dest: Tensor, box: Box, order: Axes) -> Tensor:
     """Transpose both operands, then insert."""
     return Insert(Transpose(x, order), Transpose(dest, order), box.along(order))
 
 
-@rule(Reshape(Insert(x, dest, box), shape))
+@rule(Reshape(Insert(x, dest, box), shape), budget=2)
 def reshape_of_insert(x: Tensor, dest: Tensor, box: Box, shape: Shape) -> Tensor:
     """Reshape both operands, where the insert fills every dim that is split or merged."""
     require_no_units(shape)
@@ -203,7 +211,7 @@ def reshape_of_insert(x: Tensor, dest: Tensor, box: Box, shape: Shape) -> Tensor
     return Insert(Reshape(x, moved.shape), Reshape(dest, shape), moved)
 
 
-@rule(Generic(ANY, each(Insert(x, dest, box))))
+@rule(Generic(ANY, each(Insert(x, dest, box))), budget=1)
 def generic_of_inserts(
     it: Generic, x: tuple[Tensor, ...], dest: tuple[Tensor, ...], box: tuple[Box, ...]
 ) -> Tensor:

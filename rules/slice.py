@@ -8,13 +8,13 @@ from .unit_dims import reshape_of_reshape  # noqa: F401
 from .variables import box, dest, inner_box, mapping, order, shape, x
 
 
-@rule(Slice(var("op", Generic), box))
+@rule(Slice(var("op", Generic), box), budget=8)
 def slice_of_generic(op: Generic, box: Box) -> Tensor:
     """Slice every operand. `linalg.index` is an operand too, so it keeps its offset."""
     return Generic(op.body, tuple(Slice(x, box) for x in op.xs))
 
 
-@rule(Slice(var("op", Reduce), box))
+@rule(Slice(var("op", Reduce), box), budget=8)
 def slice_of_reduction(op: Reduce, box: Box) -> Tensor:
     """Reduce only the rows that are kept."""
     spans = dict(zip(op.kept_axes, box))
@@ -23,7 +23,7 @@ def slice_of_reduction(op: Reduce, box: Box) -> Tensor:
     return Reduce(op.body, op.axes, xs, inits, op.result)
 
 
-@rule(Slice(var("op", Contract), box))
+@rule(Slice(var("op", Contract), box), budget=8)
 def slice_of_contraction(op: Contract, box: Box) -> Tensor:
     """Contract only the rows and columns that are kept."""
     loops = Box([*box, *Box.whole(op.extents[op.rank :])])
@@ -31,13 +31,13 @@ def slice_of_contraction(op: Contract, box: Box) -> Tensor:
     return Contract(lhs, rhs, Slice(op.init, box), op.einsum)
 
 
-@rule(Slice(Slice(x, inner_box), box))
+@rule(Slice(Slice(x, inner_box), box), budget=4)
 def slice_of_slice(x: Tensor, inner_box: Box, box: Box) -> Tensor:
     """Two slices are one."""
     return Slice(x, inner_box.then(box))
 
 
-@rule(Slice(Insert(x, dest, inner_box), box))
+@rule(Slice(Insert(x, dest, inner_box), box), budget=4)
 def slice_of_insert(x: Tensor, dest: Tensor, inner_box: Box, box: Box) -> Tensor:
     """Slice both operands, and insert only where the boxes overlap."""
     if box == inner_box:
@@ -52,7 +52,7 @@ def slice_of_insert(x: Tensor, dest: Tensor, inner_box: Box, box: Box) -> Tensor
     return Insert(Slice(x, inside), Slice(dest, box), where)
 
 
-@rule(Slice(var("op", Concat), box))
+@rule(Slice(var("op", Concat), box), budget=1)
 def slice_of_concat(op: Concat, box: Box) -> Tensor:
     """Slice each operand, and leave out those that the slice misses."""
     require(0 not in box.shape, "the slice is empty")
@@ -79,7 +79,7 @@ def sliced_first(x: Tensor, shape: Shape, box: Box) -> Tensor:
     return Slice(Reshape(Slice(x, early), middle), late)
 
 
-@rule(Slice(Reshape(x, shape), box))
+@rule(Slice(Reshape(x, shape), box), budget=4)
 def slice_of_reshape(x: Tensor, shape: Shape, box: Box) -> Tensor:
     """Slice before an expand or collapse, in each group of dims where a box selects the same."""
     require(1 not in x.shape, "the source has unit dims, and no op gives it so")
@@ -100,13 +100,13 @@ def _(op: Tensor, shape: Shape, box: Box) -> Tensor:
     return sliced_first(op, shape, box)
 
 
-@rule(Slice(Transpose(x, order), box))
+@rule(Slice(Transpose(x, order), box), budget=4)
 def slice_of_transpose(x: Tensor, order: Axes, box: Box) -> Tensor:
     """Slice, then transpose only what is kept."""
     return Transpose(Slice(x, box.along(inverse(order))), order)
 
 
-@rule(Slice(Window(x, mapping), box))
+@rule(Slice(Window(x, mapping), box), budget=1)
 def slice_of_window(it: Slice, x: Tensor, mapping: IndexMap, box: Box) -> Tensor:
     """Read only the part of the source that the kept positions reach: a convolution's halo."""
     index = mapping.at(it.index_map.index)

@@ -51,3 +51,42 @@ func.func @main(%x: tensor<?x100xf64>, %acc: tensor<?xf64>) -> tensor<?x100xf64>
     x = wild_factors((3, 100), np.float64)
     running = eqsat.optimize(program).compile()(x, np.ones(3))
     np.testing.assert_array_equal(running, np.cumprod(x, 1))
+
+
+LONG_SUMS = {
+    "gram": ((1_000_000, 8), lambda a: a.T @ a),
+    "vector by matrix": ((500_000, 16), lambda a: a[:, 0] @ a),
+    "matrix by vector": ((4, 1_000_000), lambda a: a @ a[0]),
+    "rows": ((20, 300_000), lambda a: a @ a.T),
+    "two axes": ((100_000, 9, 11), lambda a: np.einsum("kil,kjl->ij", a[..., :10], a[..., 1:])),
+    "batch": ((2, 400_000, 12), lambda a: a.transpose(0, 2, 1) @ a),
+}
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_a_long_sum_of_products_is_accurate(name, backend):
+    shape, function = LONG_SUMS[name]
+    compiled = eqsat.jit(function, backend=backend)
+    # Equal terms all round the same way, which is the worst case.
+    for a in np.random.default_rng(0).random(shape, np.float32), np.full(shape, 0.3, np.float32):
+        np.testing.assert_allclose(compiled(a), function(a.astype(np.float64)), rtol=1e-5)
+
+
+GRAM = """
+func.func @main(%a: tensor<?x4xTYPE>, %out: tensor<4x4xf32>) -> tensor<4x4xf32> {
+  %gram = linalg.matmul indexing_maps = [
+      affine_map<(i, j, k) -> (k, i)>, affine_map<(i, j, k) -> (k, j)>,
+      affine_map<(i, j, k) -> (i, j)>]
+    ins(%a, %a : tensor<?x4xTYPE>, tensor<?x4xTYPE>) outs(%out : tensor<4x4xf32>) -> tensor<4x4xf32>
+  return %gram : tensor<4x4xf32>
+}"""
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("f32", np.float32), ("f16", np.float16)])
+def test_a_dynamic_sum_of_ones_goes_past_the_last_odd_f32(kind, dtype):
+    run = eqsat.optimize(eqsat.parse(GRAM.replace("TYPE", kind))).compile(check_bounds=True)
+    for rows in 0, 1, 2048, 2049, 20_000, 17_000_000:
+        assert (run(np.ones((rows, 4), dtype), np.full((4, 4), 2, np.float32)) == rows + 2).all()
+    zeros = run(np.zeros((0, 4), dtype), np.full((4, 4), -0.0, np.float32))
+    assert np.signbit(zeros).all()

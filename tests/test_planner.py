@@ -251,7 +251,7 @@ def test_tiles_for_every_vector_width_are_right(bits, monkeypatch):
 def test_unpickled_arrays_pass_the_native_check_and_swapped_ones_do_not():
     [x] = draw((5, 3))
     result = optimized(lambda x: x + x, [x])
-    body = NativeBody(close(result.program), result.plan, 1)
+    body = NativeBody(close(result.program), result.plan, 1, False)
     [doubled] = body.run({}, (pickle.loads(pickle.dumps(x)),))
     np.testing.assert_array_equal(doubled, 2 * x)
     swapped = x.astype(x.dtype.newbyteorder())

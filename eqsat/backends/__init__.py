@@ -12,6 +12,7 @@ from eqsat.backends.source.numpy_writer import NumpyWriter
 from eqsat.backends.source.standalone import standalone_module
 from eqsat.errors import Error, import_extra
 from eqsat.ir.calling import close, reference, require_runnable
+from eqsat.ir.foreign import require_no_foreign_ops
 from eqsat.ir.program import Program
 from eqsat.planner.plan import Plan
 
@@ -19,7 +20,7 @@ BACKENDS = ("native", "numpy", "jax", "reference")
 
 
 def compile_program(
-    program: Program, plan: Plan, backend: str, threads: int | None
+    program: Program, plan: Plan, backend: str, threads: int | None, check_bounds: bool = False
 ) -> Callable[..., Any]:
     if backend not in BACKENDS:
         raise Error(f"there is no back end called {backend!r}. Use one of: {', '.join(BACKENDS)}")
@@ -29,10 +30,11 @@ def compile_program(
         return reference(program)
     computation = close(program)
     require_runnable(computation)
+    require_no_foreign_ops(computation.results)
     if backend == "native":
         from eqsat.backends.native.driver import native_function
 
-        return native_function(computation, plan, threads or default_threads())
+        return native_function(computation, plan, threads or default_threads(), check_bounds)
     if backend == "jax":
         import_extra("jax", "jax")
         from eqsat.backends.jax_function import JaxFunction
@@ -44,6 +46,7 @@ def compile_program(
 def emit(program: Program, plan: Plan, language: str) -> str:
     """The source that a back end runs."""
     computation = close(program)
+    require_no_foreign_ops(computation.results)
     if language == "llvm":
         from eqsat.backends.native.module import Module
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
@@ -19,9 +20,11 @@ from eqsat.rewrite.store import Store
 
 def left_sides(rule: RawRule) -> list[tuple[OpPattern]]:
     """The first op that each `rewrite` or `rule` in the text matches."""
-    Engine([rule], Limits()).load([])
+    with closing(Store([rule])) as store:
+        store.load([])
+        commands = store.parse(rule.source)
     found: list[tuple[OpPattern]] = []
-    for command in Store().parse(rule.source):
+    for command in commands:
         candidates = (_pattern(expression) for expression in _matched(command))
         found += islice(((p,) for p in candidates if isinstance(p, OpPattern)), 1)
     if not found:

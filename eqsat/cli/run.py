@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--backend", choices=["native", "numpy", "jax", "reference"], default="native")
     add("--threads", metavar="N", type=int, help="default: every CPU that the process may use")
     add("--check", action="store_true", help="compare with the reference interpreter")
+    add("--check-bounds", action="store_true", help="test each load and store of native code")
     add("--tolerance", metavar="T", type=float, help="for --check, as a share of the largest value")
 
 
@@ -36,7 +37,9 @@ def run(options: argparse.Namespace) -> int:
     program, inputs = common.load(options), options.inputs
     args = draw_inputs(program.entry) if inputs is None else read_inputs(inputs, program)
     result = common.optimize(program, options)
-    function = result.compile(options.backend, threads=options.threads)
+    function = result.compile(
+        options.backend, threads=options.threads, check_bounds=options.check_bounds
+    )
     started = time.perf_counter()
     try:
         outputs = as_tuple(function(*args))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import index_arrays
 from eqsat.ir.tensor import Sizes, Tensor, concrete
 from eqsat.ir.types import Array, DType, TensorType
+
+_WIDEST = 32
+"""egglog's time and memory for an op grow with the square of its operand count."""
 
 
 class View(Tensor):
@@ -183,8 +187,7 @@ class Concat(Tensor):
     @property
     def starts(self) -> Shape:
         """Where each operand begins along the axis."""
-        lengths = [x.shape[self.axis] for x in self.xs]
-        return tuple(sizes.total(lengths[:k]) for k in range(len(lengths)))
+        return tuple(accumulate((x.shape[self.axis] for x in self.xs[:-1]), initial=0))
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         return np.concatenate(operands, self.axis)
@@ -239,6 +242,13 @@ def squeeze(x: Tensor, axes: Iterable[int]) -> Tensor:
 def place(x: Tensor, axes: Sequence[int], shape: Shape) -> Tensor:
     """Broadcast `x` to `shape`, with its axes becoming `axes`, which may be in any order."""
     return Broadcast(Transpose(x, inverse(axes)), Spread(shape, tuple(sorted(axes))))
+
+
+def concatenated(xs: Sequence[Tensor], axis: int) -> Tensor:
+    """A concat of any number of tensors, as a tree where they are many."""
+    while len(xs) > _WIDEST:
+        xs = [Concat(tuple(xs[k : k + _WIDEST]), axis) for k in range(0, len(xs), _WIDEST)]
+    return Concat(tuple(xs), axis)
 
 
 def _python_slices(box: Box, values: Sizes) -> tuple[slice, ...]:

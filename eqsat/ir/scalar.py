@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from eqsat.errors import IllTyped
 from eqsat.ir import primitives
 from eqsat.ir.graph import postorder
+from eqsat.ir.interning import Interned
 from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS, REORDERED, numpy_name
 from eqsat.ir.types import Array, DType
 
@@ -44,16 +44,13 @@ class Scalar:
         return np.array(self.detail, f"u{self.dtype.bytes}").view(self.dtype.numpy)[()]
 
 
-_interned: WeakValueDictionary[Hashable, Scalar] = WeakValueDictionary()
+_interned = Interned[Scalar]()
 
 
 def node(op: str, args: tuple[Scalar, ...], dtype: DType, detail: Hashable = None) -> Scalar:
     """Intern a node as it is, with no checks."""
     key = (op, args, dtype, detail)
-    found = _interned.get(key)
-    if found is None:
-        found = _interned[key] = Scalar(op, args, dtype, detail)
-    return found
+    return _interned.get(key) or _interned.add(key, Scalar(*key))
 
 
 def const(value: Any, dtype: DType) -> Scalar:

@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from eqsat.ir.interning import Interned
 
 Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -23,7 +25,9 @@ Interval: TypeAlias = tuple[float, float]
 NOMINAL_SIZE = 128
 """What a dynamic size counts as when a cost must be a number."""
 
-_MEMO = 1 << 16
+_MEMO = 1 << 13
+_LARGEST_DIVISOR = 1 << 40
+"""Nested divisions merge up to this, which keeps a long chain of them within 64 bits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,25 +103,20 @@ class Call:
 
     @cached_property
     def interval(self) -> Interval:
-        (a, b), (c, d) = interval(self.left), interval(self.right)
-        if self.kind == "min":
-            return min(a, c), min(b, d)
-        if self.kind == "max":
-            return max(a, c), max(b, d)
-        if self.kind == "mod":
-            return 0, max(d - 1, 0)
-        c, d = max(c, 1), max(d, 1)
-        return _floor(a, c if a < 0 else d), _floor(b, d if b < 0 else c)
+        return interval_of_call(self.kind, interval(self.left), interval(self.right))
 
 
-@cache
+_symbols, _calls = Interned[Symbol](), Interned[Call]()
+
+
 def _symbol(name: str, start: Size | None, stop: Size | None) -> Symbol:
-    return Symbol(name, start, stop)
+    key = name, start, stop
+    return _symbols.get(key) or _symbols.add(key, Symbol(*key))
 
 
-@cache
 def _call(kind: str, left: Size, right: Size) -> Call:
-    return Call(kind, left, right)
+    key = kind, left, right
+    return _calls.get(key) or _calls.add(key, Call(*key))
 
 
 class Expr:
@@ -158,14 +157,7 @@ class Expr:
 
     @cached_property
     def interval(self) -> Interval:
-        low: float = 0
-        high: float = 0
-        for atoms, coefficient in self.terms:
-            ends: Sequence[float] = [coefficient]
-            for atom in atoms:
-                ends = [x * y if x and y else 0 for x in ends for y in atom.interval]
-            low, high = low + min(ends), high + max(ends)
-        return low, high
+        return interval_of_sum(self.terms, lambda atom: atom.interval)
 
     def __add__(self, other: Size) -> Size:
         return self if other == 0 else _sum(self, other)
@@ -234,6 +226,31 @@ def loops(size: Size) -> frozenset[Symbol]:
 
 def interval(size: Size) -> Interval:
     return size.interval if isinstance(size, Expr) else (size, size)
+
+
+def interval_of_sum(
+    parts: Iterable[tuple[Monomial, int]], of_atom: Callable[[Atom], Interval]
+) -> Interval:
+    low: float = 0
+    high: float = 0
+    for atoms, coefficient in parts:
+        ends: Sequence[float] = [coefficient]
+        for atom in atoms:
+            ends = [x * y if x and y else 0 for x in (min(ends), max(ends)) for y in of_atom(atom)]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
+def interval_of_call(kind: str, left: Interval, right: Interval) -> Interval:
+    (a, b), (c, d) = left, right
+    if kind == "min":
+        return min(a, c), min(b, d)
+    if kind == "max":
+        return max(a, c), max(b, d)
+    if kind == "mod":
+        return 0, max(d - 1, 0)
+    c, d = max(c, 1), max(d, 1)
+    return _floor(a, c if a < 0 else d), _floor(b, d if b < 0 else c)
 
 
 def fits_in_64_bits(size: Size) -> bool:
@@ -413,11 +430,18 @@ def recombine(size: Size) -> Size:
     for atoms, _ in terms(size):
         for atom in atoms:
             if isinstance(atom, Call) and atom.kind == "mod":
-                whole = atom.left - atom.right * (atom.left // atom.right)
-                other = _replace_atom(size, atom, whole)
-                if len(calls(other)) < len(calls(size)):
+                quotient = atom.left // atom.right
+                other = _replace_atom(size, atom, atom.left - atom.right * quotient)
+                # A quotient that stayed would leave a small difference of ever larger terms.
+                stays = (_atoms(quotient) - _atoms(atom.left)) & _atoms(other)
+                is_shorter = len(calls(other)) < len(calls(size))
+                if is_shorter and not any(isinstance(a, Call) and loops(a.expr) for a in stays):
                     return recombine(other)
     return size
+
+
+def _atoms(size: Size) -> set[Atom]:
+    return {atom for atoms, _ in terms(size) for atom in atoms}
 
 
 def _collect(parts: Iterable[tuple[Monomial, int]]) -> Size:
@@ -481,7 +505,8 @@ def _divmod(size: Size, divisor: Size) -> tuple[Size, Size]:
     quotient, remainder = (_call(kind, rest, divisor).expr for kind in ("floordiv", "mod"))
     inner = as_atom(rest)
     if isinstance(inner, Call) and inner.kind == "floordiv":
-        quotient = inner.left // (inner.right * divisor)
+        if all(abs(c) < _LARGEST_DIVISOR for _, c in terms(inner.right * divisor)):
+            quotient = inner.left // (inner.right * divisor)
     elif isinstance(inner, Call) and inner.kind == "mod":
         times, spare = _split_multiples(inner.right, divisor)
         if spare == 0:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
-from weakref import WeakValueDictionary
 
-from eqsat.errors import IllTyped
+from eqsat.errors import Error, IllTyped
 from eqsat.ir import sizes
 from eqsat.ir.graph import postorder
+from eqsat.ir.interning import Interned
 from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.types import Array, DType, TensorType
 
@@ -37,7 +38,7 @@ def first_placeholder(fields: Iterable[Any]) -> Placeholder | None:
     return None
 
 
-_interned: WeakValueDictionary[Any, Tensor] = WeakValueDictionary()
+_interned: Interned[Tensor] = Interned()
 
 
 @dataclass_transform(eq_default=False)
@@ -64,8 +65,7 @@ class _Op(type):
         tensor.type = tensor.infer()
         if tensor.changes_nothing():
             return tensor.operands[0]
-        _interned[cls, args] = tensor
-        return tensor
+        return _interned.add((cls, args), tensor)
 
 
 def _operands(op: type[Tensor], fields: Sequence[Any]) -> Iterator[Tensor]:
@@ -97,11 +97,11 @@ class Tensor(metaclass=_Op):
         def fields(self) -> tuple[Any, ...]: ...
 
     def __init_subclass__(cls) -> None:
-        own = inspect.get_annotations(cls)
+        own = {name: _spelling(a) for name, a in inspect.get_annotations(cls).items()}
         kinds = {"Tensor": "one", "tuple[Tensor, ...]": "many"}
         cls.field_names += tuple(own)
         cls.field_kinds += tuple(kinds.get(text, "attribute") for text in own.values())
-        scope = vars(sys.modules[cls.__module__])
+        scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
         sorts = {name: _sort(text, scope) for name, text in own.items()}
         cls.field_sorts = {**cls.field_sorts, **sorts}
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
@@ -117,11 +117,13 @@ class Tensor(metaclass=_Op):
 
     def infer(self) -> TensorType:
         """The type rule. Raises `IllTyped`."""
-        raise NotImplementedError
+        raise Error(f"the op {self.__class__.__name__} must define infer(self)")
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         """The meaning, in numpy."""
-        raise NotImplementedError
+        raise Error(
+            f"the op {self.__class__.__name__} must define evaluate(self, sizes, *operands)"
+        )
 
     def changes_nothing(self) -> bool:
         return False
@@ -183,9 +185,16 @@ class Tensor(metaclass=_Op):
         return arithmetic("divf", self, other)
 
 
+def _spelling(annotation: object) -> str:
+    """An annotation as `from __future__ import annotations` leaves it."""
+    if isinstance(annotation, str):
+        return annotation
+    return re.sub(r"(\w+\.)+(?=\w)", "", inspect.formatannotation(annotation))
+
+
 def _sort(annotation: str, scope: Mapping[str, Any]) -> type:
     is_tuple = annotation in ("Shape", "Axes") or annotation.startswith("tuple")
-    return tuple if is_tuple else scope.get(annotation) or getattr(builtins, annotation)
+    return tuple if is_tuple else scope.get(annotation) or getattr(builtins, annotation, object)
 
 
 def arithmetic(op: str, *xs: Any) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 from eqsat.ir import dynamic, sizes
 from eqsat.ir.attributes import Box, IndexMap, Padding, Span, pick, replaced
 from eqsat.ir.compute import generic
-from eqsat.ir.movement import Concat, Insert, Pad, Reshape, Slice, Window, place
+from eqsat.ir.movement import Insert, Pad, Reshape, Slice, Window, concatenated, place
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import Empty, Fill, size_tensor
 from eqsat.ir.tensor import Tensor
@@ -107,7 +107,7 @@ def _reshape(scope: Scope, op: Any) -> Tensor:
 def _from_elements(scope: Scope, op: Any) -> Tensor:
     declared = bindings.port(op.result.type).type
     parts = tuple(Reshape(scope.tensors[value], (1,)) for value in op.operands)
-    return Reshape(Concat(parts, 0), declared.shape) if parts else Empty(declared)
+    return Reshape(concatenated(parts, 0), declared.shape) if parts else Empty(declared)
 
 
 def _concat(scope: Scope, op: Any) -> Tensor:
@@ -115,7 +115,7 @@ def _concat(scope: Scope, op: Any) -> Tensor:
     shape = [
         next((n for n in ns if isinstance(n, int)), ns[0]) for ns in zip(*(x.shape for x in xs))
     ]
-    return Concat(tuple(scope.coerce(x, replaced(shape, axis, x.shape[axis])) for x in xs), axis)
+    return concatenated([scope.coerce(x, replaced(shape, axis, x.shape[axis])) for x in xs], axis)
 
 
 def _box(scope: Scope, op: Any, first: int) -> tuple[Box, list[Tensor] | None]:

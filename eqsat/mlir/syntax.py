@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from eqsat.ir import sizes
 from eqsat.ir.scalar import Scalar
-from eqsat.ir.sizes import Shape, Size, Symbol
+from eqsat.ir.sizes import Call, Shape, Size, Symbol
 from eqsat.ir.sources import Constant, Empty, Fill, Unavailable
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
@@ -58,9 +58,12 @@ def is_map_expression(size: Size) -> bool:
     linalg also takes offsets, reversals and divisions there, but its tiling gets them wrong.
     """
     return isinstance(size, int) or all(
-        scale > 0 and len(atoms) == 1 and isinstance(atoms[0], Symbol) and atoms[0].stop is not None
-        for atoms, scale in size.terms
+        scale > 0 and len(atoms) == 1 and _is_linalg_loop(atoms[0]) for atoms, scale in size.terms
     )
+
+
+def _is_linalg_loop(atom: Symbol | Call) -> bool:
+    return isinstance(atom, Symbol) and atom.stop is not None and atom.name.startswith("d")
 
 
 def affine_map(rank: int, results: Sequence[Size]) -> str:

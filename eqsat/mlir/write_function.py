@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
+from itertools import accumulate, count
 
 from eqsat.errors import Error
 from eqsat.ir import scalar, sizes
@@ -58,6 +58,7 @@ class FunctionWriter:
         self.written: set[Tensor] = set()
         order = walk(function.roots)
         self.uses = Counter([*function.roots, *(y for x in order for y in set(x.operands))])
+        self.mentions = Counter([*function.roots, *(y for x in order for y in x.operands)])
         self.results_of: dict[Tensor, dict[int, Tensor]] = {}
         for x in order:
             if isinstance(x, OpaqueResult):
@@ -218,7 +219,20 @@ class FunctionWriter:
     def dependencies(self, x: Tensor) -> Sequence[Tensor]:
         if isinstance(x, _LINALG) and not _is_index_arithmetic(x):
             return operands_written_apart(x, self.single_use)
+        if isinstance(x, Concat):
+            return self.joined_by(x)
         return x.x.operands if self.is_rank_reducing(x) and isinstance(x, Reshape) else x.operands
+
+    def joined_by(self, x: Concat) -> list[Tensor]:
+        """The operands, with a tree of concats along one axis as one."""
+        parts, pending = [], list(reversed(x.xs))
+        while pending:
+            y = pending.pop()
+            if isinstance(y, Concat) and y.axis == x.axis and self.mentions[y] == 1:
+                pending += reversed(y.xs)
+            else:
+                parts.append(y)
+        return parts
 
     def is_rank_reducing(self, x: Tensor) -> bool:
         if not (isinstance(x, Reshape) and isinstance(x.x, Slice) and self.single_use(x.x)):
@@ -316,13 +330,14 @@ class FunctionWriter:
             case Insert():
                 return insert_slice(self.block, self.value(x.x), self.value(x.dest), x.box, x.shape)
             case Concat() if self.past_input:
-                whole = linalg.empty(x.type)
-                for y, start in zip(x.xs, x.starts):
+                whole, flat = linalg.empty(x.type), self.joined_by(x)
+                starts = accumulate((y.shape[x.axis] for y in flat), initial=0)
+                for y, start in zip(flat, starts):
                     box = Box.whole(y.shape).replace(x.axis, Span(start, y.shape[x.axis]))
                     whole = insert_slice(self.block, self.value(y), whole, box, x.shape)
                 return whole
             case Concat():
-                parts = [self.value(y) for y in x.xs]
+                parts = [self.value(y) for y in self.joined_by(x)]
                 names, types = (", ".join(column) for column in zip(*parts))
                 return self.block.typed(
                     f"tensor.concat dim({x.axis}) {names} : ({types}) ->", result

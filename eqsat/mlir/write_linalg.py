@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import omit, pick
 from eqsat.ir.compute import Contract, Generic, Reduce, typed_op
+from eqsat.ir.index_limits import is_tangled
 from eqsat.ir.movement import Broadcast, Gather, Reshape, Transpose, View, Window
 from eqsat.ir.scalar import Body
 from eqsat.ir.sizes import Shape
@@ -180,13 +181,21 @@ class LinalgWriter:
             case Iota():
                 return self.body.size(x.mapping.at(index)[0])
             case View():
-                return self.element(x.x, x.source_index(index), x)
+                return self.element(x.x, self.untangled(x.source_index(index), x.x.shape), x)
             case Gather():
                 return self.extract(
                     self.values(x.table), [self.element(i, index, x) for i in x.indices]
                 )
         assert isinstance(x, Generic)
         return self.call(x.body, [self.element(y, index, x) for y in x.xs])[0]
+
+    def untangled(self, index: Shape, shape: Shape) -> Shape:
+        """An index that has grown long, as names for its values."""
+        if not is_tangled(index):
+            return index
+        names = {f"at{len(self.body.symbols) + k}": self.body.size(i) for k, i in enumerate(index)}
+        self.body.symbols |= names
+        return tuple(sizes.loop(name, n).expr for name, n in zip(names, shape))
 
     def extract(self, table: Value, index: Sequence[str]) -> str:
         return self.body.emit(f"tensor.extract {table.name}{syntax.listed(index)} : {table.type}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from eqsat.ir.foreign import require_no_foreign_ops
 from eqsat.ir.program import GlobalVariable, Program
 from eqsat.ir.sources import Constant, Fill, Global
 from eqsat.ir.tensor import walk
@@ -12,6 +13,7 @@ from eqsat.mlir.write_function import FunctionWriter
 
 
 def write(program: Program) -> str:
+    require_no_foreign_ops(program.roots)
     variables = {v.name: v for v in program.globals}
     for x in walk(program.roots):
         if isinstance(x, Global) and x.rank < len(variables[x.name].port.type.shape):

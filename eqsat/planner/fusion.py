@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from eqsat.ir import scalar, sizes
-from eqsat.ir.attributes import pick, replaced
+from eqsat.ir.attributes import Box, pick, replaced
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.graph import postorder
-from eqsat.ir.movement import Broadcast, Concat, Gather, Insert, Pad, View, Window
+from eqsat.ir.index_limits import is_tangled
+from eqsat.ir.movement import Broadcast, Concat, Gather, Insert, Pad, Reshape, Slice, View, Window
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.sizes import Shape, Size, Symbol, estimate
@@ -20,11 +21,14 @@ from eqsat.ir.types import DType
 from eqsat.planner import nest as nests
 from eqsat.planner.loops import splits_to_affine
 from eqsat.planner.nest import Access, Buffer, Fold
+from eqsat.planner.pieces import Piece, many_pieces
 
 LAUNCH_WORK = 1 << 15
 """About as many scalar ops as run in the time that one more kernel takes."""
 _MAX_DEPTH = 200
 _MAX_COPIES = 16
+_MAX_BRANCHES = 16
+"""How many pads, concats and inserts an element may pass through, each of which tests it."""
 
 
 class Use(NamedTuple):
@@ -58,31 +62,44 @@ class Fusion:
             ):
                 self.after_contraction.add(x)
         self.own: dict[Tensor, list[Use | None]] = {}
+        self.pieces: dict[Tensor, list[Piece]] = {}
         depth: dict[Tensor, int] = Counter()
+        branches: dict[Tensor, int] = Counter()
         for x in reversed(self.order):
             if self.is_given(x) or not (self.uses[x] or x in buffers):
                 continue
+            if pieces := many_pieces(x, lambda y: self.is_private(y) and y not in also_store):
+                self.pieces[x] = pieces
+                buffers.setdefault(x, Buffer("temporary", x))
+                for piece in pieces:
+                    self.uses[piece.x].setdefault(self.whole(piece.x), [])
+                continue
+            branches[x] += isinstance(x, Pad | Concat | Insert)
             too_deep = depth[x] > _MAX_DEPTH and not isinstance(x, View) and bool(x.operands)
+            too_deep |= branches[x] > _MAX_BRANCHES
             if x not in buffers and (too_deep or x in also_store or not self.inlines(x)):
                 buffers[x] = Buffer("temporary", x)
             if x in buffers:
-                depth[x] = 0
+                depth[x] = branches[x] = 0
                 self.own[x] = self.request_operands(x, self.whole(x))
             else:
                 for use in self.uses[x]:
                     self.uses[x][use] = self.request_operands(x, use)
             for y in x.operands:
                 depth[y] = max(depth[y], depth[x] + 1)
+                branches[y] = max(branches[y], branches[x])
         self.values: dict[tuple[Tensor, Use], Scalar] = {}
 
-    def stored(self) -> Iterator[tuple[Buffer, Scalar]]:
-        """Each buffer to fill, in order, with its value at `sizes.positions` of its shape.
+    def stored(self) -> Iterator[tuple[Buffer, Scalar, Box | None]]:
+        """Each buffer to fill, in order, or a box of it, with its value at `sizes.positions`.
 
         The caller may set a buffer's layout before it asks for the next.
         """
         for x in self.order:
             if x in self.own:
-                yield self.buffers[x], self.compute(x, self.whole(x), self.own[x])
+                yield self.buffers[x], self.compute(x, self.whole(x), self.own[x]), None
+            for y, box in self.pieces.get(x, ()):
+                yield self.buffers[x], self.values[y, self.whole(y)], box
             for use, wanted in self.uses[x].items():
                 if x in self.buffers:
                     buffer = self.buffers[x]
@@ -95,12 +112,17 @@ class Fusion:
     def is_given(self, x: Tensor) -> bool:
         return x in self.buffers and self.buffers[x].role in ("argument", "constant")
 
+    def is_private(self, x: Tensor) -> bool:
+        return self.fanout[x] == 1 and x not in self.buffers
+
     @staticmethod
     def whole(x: Tensor) -> Use:
         return Use(x, sizes.positions(x.shape), (), estimate(x.type.size))
 
     def inlines(self, x: Tensor) -> bool:
         uses, size = self.uses[x], estimate(x.type.size)
+        if _tangles(x, uses):
+            return False
         if isinstance(x, View):
             return True
         if any(use.in_table for use in uses) or (len(uses) > _MAX_COPIES and x.operands):
@@ -233,6 +255,13 @@ def _operand_uses(x: Tensor, use: Use) -> Iterator[Use | None]:
             times = use.times * estimate(sizes.product(summed))
             yield from [use._replace(at=at, times=times, in_fold=True)] * len(x.xs)
             yield from [use] * len(x.inits)
+
+
+def _tangles(x: Tensor, uses: Collection[Use]) -> bool:
+    """Whether computing `x` in place would make its operands' indices grow out of bounds."""
+    if not isinstance(x, Slice | Reshape | Window | Pad | Insert | Concat):
+        return False  # The others pass an index on as it is.
+    return any(is_tangled(wanted.at) for use in uses for wanted in _operand_uses(x, use) if wanted)
 
 
 def _checked(ok: Scalar, value: Scalar, message: str, guards: Shape) -> Scalar:

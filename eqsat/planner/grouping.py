@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -35,14 +35,19 @@ class Group:
 
 def group(nests: Sequence[Nest]) -> list[Group]:
     """The groups, in an order that they can run in."""
-    groups: list[Group] = []
+    groups: dict[Group, int] = {}
+    writes = Counter(nest.store.buffer for nest in nests)
     writer: dict[Buffer, Group] = {}
     readers: dict[Buffer, list[Group]] = defaultdict(list)
     for nest in nests:
         needs = dict.fromkeys(writer[a.buffer] for a in nest.loads if a.buffer in writer)
+        if writes[buffer := nest.store.buffer] > 1:
+            writer[buffer] = _with_piece(writer.get(buffer), nest, needs)
+            groups.setdefault(writer[buffer], len(groups))
+            continue
         large = [a.buffer for a in nest.loads if sizes.loops(a.address) >= set(nest.loops)]
         siblings = [] if _matrix_product(nest) else [g for b in large for g in readers[b][-2:]]
-        for candidate in sorted({*needs, *siblings}, key=groups.index, reverse=True):
+        for candidate in sorted({*needs, *siblings}, key=groups.__getitem__, reverse=True):
             member = _aligned(nest, candidate.nests[0].loops[: candidate.shared])
             shared = _shared_loops(candidate, member)
             others = [g for g in needs if g is not candidate]
@@ -53,11 +58,28 @@ def group(nests: Sequence[Nest]) -> list[Group]:
                 break
         else:
             candidate = Group([nest], len(nest.loops), needs)
-            groups.append(candidate)
+            groups[candidate] = len(groups)
         writer[nest.store.buffer] = candidate
         for buffer in large if not _matrix_product(nest) else ():
             readers[buffer].append(candidate)
     return postorder(groups, lambda g: g.needs)
+
+
+def _with_piece(last: Group | None, nest: Nest, needs: dict[Group, None]) -> Group:
+    """The group for one of a buffer's many writes. Small ones run in turn, in one launch."""
+    if (
+        last
+        and len(last.nests) < _MAX_NESTS
+        and sum(map(_work, [*last.nests, nest])) <= LAUNCH_WORK
+    ):
+        last.nests.append(nest)
+        last.needs |= needs
+        return last
+    return Group([nest], 0, needs | ({last: None} if last else {}))
+
+
+def _work(nest: Nest) -> int:
+    return nest.points * max((points(fold.detail.loops) for fold in nest.folds), default=1)
 
 
 def row_offset(address: Size, producer: Nest, shared: Sequence[Symbol]) -> Size | None:
@@ -118,7 +140,7 @@ def _shared_loops(group: Group, nest: Nest) -> int:
         return 0
     members = [*group.nests, nest]
     producers = {member.store.buffer: member for member in group.nests}
-    work = [m.points * max((points(f.detail.loops) for f in m.folds), default=1) for m in members]
+    work = [_work(member) for member in members]
     for count in range(min(group.shared, len(nest.loops)), 0, -1):
         shared = nest.loops[:count]
         if shared != group.nests[0].loops[:count] or not all(_can_share(m, count) for m in members):

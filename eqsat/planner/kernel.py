@@ -76,6 +76,8 @@ def build_kernel(group: Group, needed_outside: Collection[Buffer]) -> Kernel:
             work = kernel_work(regions(members[0]), scratch)
             return Kernel(sweep.grid, pieces, {sweep.totals: sweep.totals.size}, work)
         grid = _own_grid(members[0])
+    elif not group.shared:
+        members, grid = [merge_loops(nest, 0) for nest in group.nests], ()
     else:
         shared = group.nests[0].loops[: group.shared]
         grid = _shared_grid(group.nests, shared)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from eqsat.ir import scalar, sizes
+from eqsat.ir.attributes import Box, Span
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.planner.loops import find_split, reach, tidy_folds
@@ -102,17 +103,21 @@ def crosswise_loads(nest: Nest) -> tuple[Symbol | None, list[Scalar]]:
     return None, []
 
 
-def arrange(buffer: Buffer, value: Scalar) -> Nest:
-    """The nest that fills `buffer`. A temporary is laid out in the order that it is written."""
-    at = sizes.positions(buffer.tensor.shape)
+def arrange(buffer: Buffer, value: Scalar, box: Box | None = None) -> Nest:
+    """The nest that fills `buffer`, or `box` of it.
+
+    A temporary that one nest fills is laid out in the order that it is written.
+    """
+    at = sizes.positions(box.shape if box else buffer.tensor.shape)
     loops = tuple(loop for i in at for loop in sizes.loops(i))
+    at = tuple(map(Span.at, box, at)) if box else at
     nest = Nest(loops, Access(buffer, buffer.address(at)), value)
     digits: dict[Symbol, Size] = {loop: loop.expr for loop in loops}
     while change := find_split(nest.expressions, nest.loops):
         [old], (high, low) = change[0], (loop for loop in change[1] if loop not in nest.loops)
         digits |= {high: digits[old] // low.extent, low: digits[old] % low.extent}
         nest = nest.substitute(*change)
-    is_free = buffer.role == "temporary"
+    is_free = buffer.role == "temporary" and not box
     vector = min(reversed(nest.loops), key=lambda v: _cycles(nest, v, is_free), default=None)
     if nest.folds and _cycles(nest, None, is_free) < _cycles(nest, vector, is_free):
         vector = None

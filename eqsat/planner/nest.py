@@ -91,6 +91,10 @@ class Nest:
     def folds(self) -> list[Scalar]:
         return [s for s in self.scalars if s.op == "fold"]
 
+    @property
+    def all_loops(self) -> list[Symbol]:
+        return [*self.loops, *(loop for fold in self.folds for loop in fold.detail.loops)]
+
     @cached_property
     def expressions(self) -> list[Size]:
         return [self.store.address, *expressions(self.scalars)]

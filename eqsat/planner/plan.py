@@ -8,7 +8,9 @@ from functools import cached_property
 
 from eqsat.ir import sizes
 from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.index_limits import exact_operands
 from eqsat.ir.movement import Broadcast, Concat, Gather, Insert, Pad, Reshape, View
+from eqsat.ir.sizes import Size
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Unavailable
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.planner.copies import with_copies
@@ -42,11 +44,19 @@ class Plan:
 
     @cached_property
     def is_static(self) -> bool:
-        nests = [nest for kernel in self.kernels for nest in kernel.nests]
-        loops = [
-            v for n in nests for v in (*n.loops, *(v for f in n.folds for v in f.detail.loops))
-        ]
+        loops = (v for kernel in self.kernels for nest in kernel.nests for v in nest.all_loops)
         return all(sizes.loops(v.extent) == sizes.symbols(v.extent) for v in loops)
+
+    @property
+    def exact_sizes(self) -> set[Size]:
+        """What must not wrap: loop bounds, tests, and the operands of divisions."""
+        found: set[Size] = set()
+        for nest in (nest for kernel in self.kernels for nest in kernel.nests):
+            tested = [n for loop in nest.all_loops for n in loop.range]
+            tested += [guard for access in nest.loads for guard in access.guards]
+            tested += [test for s in nest.scalars if s.op == "holds" for test in s.detail]
+            found |= {*tested, *exact_operands(tested + nest.expressions)}
+        return found
 
     @cached_property
     def arena(self) -> Arena:
@@ -103,9 +113,9 @@ def make_plan(roots: Sequence[Tensor], also_store: Collection[Tensor] = ()) -> P
         if buffers.setdefault(x, results[-1]) is not results[-1] and not is_external(x):
             copies.append(results[-1])
     nests: list[Nest] = []
-    for buffer, value in Fusion([b.tensor for b in results], buffers, also_store).stored():
+    for buffer, value, box in Fusion([b.tensor for b in results], buffers, also_store).stored():
         if buffer.size != 0:
-            for nest in split_reductions(arrange(buffer, value)):
+            for nest in split_reductions(arrange(buffer, value, box)):
                 nests += with_copies(nest)
     for buffer in copies:
         source, at = buffers[buffer.tensor], sizes.positions(buffer.tensor.shape)

@@ -20,6 +20,8 @@ _LONG_FOLD = 1 << 13
 _WORTH_THREADS = 1 << 16
 _PARTS = 64
 _SHORT_RUN = 64
+_DOT_PART = 512
+"""Each lane of a product sums a part in one chain, which must be short to be accurate."""
 
 
 def split_reductions(nest: Nest) -> list[Nest]:
@@ -39,12 +41,14 @@ def split_reductions(nest: Nest) -> list[Nest]:
         length = -(-extent(outer) // _PARTS)
         if not isinstance(outer.extent, int):
             length = max(1, _LONG_FOLD // max(1, points(inner + lanes)))
-        part, value = in_parts(fold, "part", length, inner)
-        order = (part, *kept, *lanes)
-        access = nests.temporary(order, fold.dtype)
         vector = (
             lanes[0].name if lanes else nest.vector if nest.vector in nests.names(kept) else None
         )
+        if vector and combiner == "dot":
+            length = min(length, max(1, _DOT_PART // max(1, points(inner))))
+        part, value = in_parts(fold, "part", length, inner)
+        order = (part, *kept, *lanes)
+        access = nests.temporary(order, fold.dtype)
         partials.append(numbered(Nest(order, access, value, vector)))
         rest = Fold((part, *lanes), combining_op(fold))
         return scalar.node("fold", (fold.args[0], nests.load(access)), fold.dtype, rest)

@@ -16,7 +16,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import count
 from types import FrameType
@@ -37,6 +37,8 @@ from eqsat.rewrite.store import Store
 _THIN_FRONT = 50
 """A front is thin until it has added one node for this many that the e-graph holds."""
 _IDLE_ITERATIONS = 8
+_SPARE_OPS = 64
+"""A budget counts this many more ops than there are, so that a small program can saturate."""
 _BATCHES = 16
 """Matches that may pass the node limit are applied in batches of this fraction of the limit."""
 _HALT = "halt"
@@ -99,14 +101,13 @@ class Engine:
 
     def saturate(self, program: Program, numerics: str) -> EGraph:
         order = walk(program.roots)
-        self.load(order)
-        with self.answering():
-            stop_reason = self.run()
-        self.store.egglog.run_program(*self.merge)
-        dropped = {copy for batch in self.held.values() for copy in batch.values()}
-        classes, original, firings = freeze(
-            self.store.egglog, self.store.tables, self.store.heads, self.recipes, dropped, order
-        )
+        with closing(self.store):
+            self.load(order)
+            with self.answering():
+                stop_reason = self.run()
+            self.store.egglog.run_program(*self.merge)
+            dropped = {copy for batch in self.held.values() for copy in batch.values()}
+            classes, original, firings = freeze(self.store, self.recipes, dropped, order)
         seconds = time.monotonic() - self.started
         return EGraph(
             program, classes, original, firings, stop_reason, numerics, seconds,
@@ -115,10 +116,11 @@ class Engine:
 
     def source_for(self, order: list[Tensor]) -> list[str]:
         """The egglog that one round of every rule on these tensors needs."""
-        self.load(order)
-        self.compile_rules()
-        with self.answering():
-            self.match(self.schedule(self.rules))
+        with closing(self.store):
+            self.load(order)
+            self.compile_rules()
+            with self.answering():
+                self.match(self.schedule(self.rules))
         return self.store.source
 
     @contextmanager
@@ -182,22 +184,28 @@ class Engine:
         return self.schedules[key]
 
     def iterate(self) -> str:
-        tidying = [rule for rule in self.rules if rule.tidies]
-        exploring = [rule for rule in self.rules if not rule.tidies]
         raw = self.store.parse("(run-schedule (run))") if self.raw else []
         merged_at: int | None = None  # The size at the last merge, while the front is thin.
         while True:
             before, since = self.size_bound, len(self.growth) - _IDLE_ITERATIONS
+            # Budgets are looked at between iterations, so the order of matches does not matter.
+            rules = [rule for rule in self.rules if self.has_budget_left(rule)]
+            tidying = [rule for rule in rules if rule.tidies]
+            exploring = [rule for rule in rules if not rule.tidies]
             awake = [r for r in exploring if merged_at is None or self.last_fired[r.name] >= since]
             found = self.step(self.schedule(tidying)) or self.step(self.schedule(awake) + raw)
             if not found and merged_at is None:
-                return "saturated"
+                return "saturated" if len(rules) == len(self.rules) else "rule_budget"
             self.check_time()
             merged_at = before if merged_at is None else merged_at
             if not found or (self.size_bound - merged_at) * _THIN_FRONT > self.size_bound:
                 self.store.egglog.run_program(*self.merge)
                 merged_at = None
                 self.check_size()
+
+    def has_budget_left(self, rule: Rule) -> bool:
+        ops = self.growth[0] + _SPARE_OPS
+        return rule.budget is None or self.statistics[rule.name].fired < rule.budget * ops
 
     def step(self, match: list[Any]) -> bool:
         """One iteration. Whether it found anything new."""

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from eqsat.errors import Error
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import ENode, Firing
-from eqsat.rewrite.queries import Table, head_of
+from eqsat.rewrite.queries import head_of
+from eqsat.rewrite.store import Store
 
 Row = tuple[int, tuple[int, ...]]
 """A head's number, and the numbers of the values that are its operands."""
@@ -32,18 +33,16 @@ class Recipe(NamedTuple):
 
 
 def freeze(
-    egglog: Any,
-    tables: Iterable[Table],
-    heads: Sequence[Tensor],
+    store: Store,
     recipes: Sequence[Recipe],
     dropped: Collection[int],
     inputs: Sequence[Tensor],
 ) -> tuple[tuple[tuple[ENode, ...], ...], dict[Tensor, ENode], tuple[Firing, ...]]:
-    functions = egglog.freeze().functions
+    functions, heads = store.egglog.freeze().functions, store.heads
 
     @cache
     def numbered(value: Any) -> int:
-        text = egglog.value_to_string(value)
+        text = store.egglog.value_to_string(value)
         if not text.isdecimal() or int(text) >= max(len(heads), len(recipes)):
             raise Error(f"a raw rule made up the head {text!r}. It may reuse only those it matched")
         return int(text)
@@ -52,7 +51,7 @@ def freeze(
         found = ((row.inputs, row.output) for row in functions[name].rows)
         return [(numbered(first), rest, out) for (first, *rest), out in found]
 
-    nodes = [row for table in tables for row in rows(table.name)]
+    nodes = [row for table in store.tables for row in rows(table.name)]
     number, order = _number_classes(nodes, heads)
     classes: list[list[ENode]] = [[] for _ in number]
     lookup: dict[Row, int] = {}

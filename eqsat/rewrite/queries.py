@@ -162,6 +162,8 @@ def _operand_lists(
     pattern: Any, length: int, tables: list[Table], suffix: str
 ) -> list[Sequence[Tree | str]]:
     if isinstance(pattern, Some):
+        if length > _MOST_VALUES:
+            return []
         inner = _trees(pattern.inner, tables, suffix)
         return [
             ["_"] * k + [tree] + ["_"] * (length - k - 1) for k in range(length) for tree in inner

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from eqsat.errors import Error
+from eqsat.ir.index_limits import is_tangled
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.plugins import author_line, describe_exception
@@ -51,6 +52,7 @@ class Rule:
     tidies: bool
     cases: list[Case] = field(default_factory=list)
     set: str = ""
+    budget: float | None = None
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}>"
@@ -112,6 +114,7 @@ class Rule:
         if outside and (stray := outside.difference(walk(matched))):
             raise Error(f"{case.place}: rule {self.name} made up the tensor {stray.pop()!r}")
         require(results != tuple(matched), "it changes nothing")
+        require(not _tangled(results) or _tangled(matched), "an index would grow too long")
         return results
 
 
@@ -124,22 +127,29 @@ class RawRule(Rule):
 
 
 def rule(
-    *pattern: Tensor, numerics: Numerics = "strict", tidies: bool = False
+    *pattern: Tensor,
+    numerics: Numerics = "strict",
+    tidies: bool = False,
+    budget: float | None = None,
 ) -> Callable[[Rewrite], Rule]:
     """Declare that what matches `pattern` equals what the function returns.
 
     The function takes, by name, any of the pattern's variables, and `it` for the matched tensor.
     A rule that `tidies` gives a plainer spelling of the same work: it runs before the others, and
-    they then match only its result.
+    they then match only its result. One with a `budget` stops once it has fired that many times
+    for each op of the program.
     """
     if pattern and inspect.isfunction(pattern[0]):
         raise Error("write @rule(PATTERN), with the pattern that the function rewrites")
 
     def declare(function: Rewrite) -> Rule:
         doc = (inspect.getdoc(function) or "").partition("\n")[0]
-        declared = Rule(function.__name__, doc, numerics, tidies).also(*pattern)(function)
+        declared = Rule(function.__name__, doc, numerics, tidies, budget=budget)
+        place = declared.also(*pattern)(function).cases[0].place
         if numerics not in ("strict", "fast"):
-            raise Error(f"{declared.cases[0].place}: numerics is strict or fast, not {numerics!r}")
+            raise Error(f"{place}: numerics is strict or fast, not {numerics!r}")
+        if budget is not None and not (isinstance(budget, int | float) and budget > 0):
+            raise Error(f"{place}: a budget is a number above 0, not {budget!r}")
         return declared
 
     return declare
@@ -151,6 +161,10 @@ def raw_rule(name: str, doc: str, source: str, numerics: Numerics = "strict") ->
     return RawRule(
         name, doc, numerics, False, source=source, place=f"{caller.filename}:{caller.lineno}"
     )
+
+
+def _tangled(roots: Sequence[Tensor]) -> bool:
+    return any(is_tangled(tuple(x.mentioned_sizes())) for x in walk(roots))
 
 
 def _is_op_pattern(pattern: object) -> bool:

@@ -44,6 +44,10 @@ class Store:
         self.forms: dict[str, str] = {}
         self.declare(_PRELUDE)
 
+    def close(self) -> None:
+        """Free the e-graph now. The collector might do it on another thread, which egglog bans."""
+        del self.egglog
+
     def load(self, order: list[Tensor]) -> None:
         number = {x: k for k, x in enumerate(order)}
         for x in order:

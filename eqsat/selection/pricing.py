@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from eqsat.ir import sizes
 from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.foreign import is_foreign, why_unusable
 from eqsat.ir.movement import Broadcast, Gather, Reshape, View, Window
 from eqsat.ir.sizes import estimate
 from eqsat.ir.sources import Empty, Fill, Iota
@@ -82,11 +84,13 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
             for mode, modes, work in _ways(head, operands)
         ]
 
-    held = _holdings(egraph)
+    held, left_out = _holdings(egraph), _foreign_nodes(egraph)
     nodes: list[Node] = []
     enodes: list[ENode | None] = []
     for eclass, members in enumerate(egraph.classes):
         for enode in members:
+            if enode in left_out:
+                continue
             operands = tuple([held[child] for child in enode.children])
             for mode, modes, own, tie in options(enode.head, operands):
                 children = tuple([2 * child + m for child, m in zip(enode.children, modes)])
@@ -96,6 +100,20 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
         enodes.append(None)
     roots = tuple(2 * root + STORED for root in egraph.roots)
     return Priced(Problem(nodes, 2 * len(egraph.classes), roots), enodes)
+
+
+def _foreign_nodes(egraph: EGraph) -> set[ENode]:
+    """The ops of users' own classes that rules made. No program that has one could run."""
+    nodes = {node for members in egraph.classes for node in members if is_foreign(node.head)}
+    nodes.difference_update(egraph.original.values())
+    if not nodes:
+        return nodes
+    # An op that some rule matches may be only a step on the way.
+    rewritten = {type(node.head) for firing in egraph.firings for node in firing.matched}
+    for op, head in {type(node.head): node.head for node in nodes}.items():
+        if op not in rewritten:
+            warnings.warn(f"{why_unusable(head)}. It is left out", stacklevel=1)
+    return nodes
 
 
 def _holdings(egraph: EGraph) -> list[_Held]:

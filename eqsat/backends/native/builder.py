@@ -173,9 +173,12 @@ class Builder:
 
     def variable(self, initial: Value) -> Value:
         """A mutable cell, which LLVM turns into a register."""
-        cell = initial._replace(name=f"%v{next(self._numbers)}")
+        self.write(cell := self.stack_space(initial), initial)
+        return cell
+
+    def stack_space(self, like: Value) -> Value:
+        cell = like._replace(name=f"%v{next(self._numbers)}")
         self.entry.append(f"{cell.name} = alloca {cell.type}")
-        self.write(cell, initial)
         return cell
 
     def read(self, cell: Value) -> Value:
@@ -194,13 +197,14 @@ class Builder:
         self.lines += [f"br label %{then or f'end{label}'}", f"end{label}:"]
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Value, stop: Value, step: int | Value = 1) -> Iterator[Value]:
         counter, head = self.variable(start), f"loop{next(self._numbers)}"
         self.lines += [f"br label %{head}", f"{head}:"]
         index = self.read(counter)
         with self.when(self.fresh(f"icmp slt {index}, {stop.name}", "i1"), head):
             yield index
-            self.write(counter, self.binary("add nsw", index, i64(step)))
+            stride = i64(step) if isinstance(step, int) else step
+            self.write(counter, self.binary("add nsw", index, stride))
 
     def size(self, size: Size, names: Mapping[str, Value]) -> Value:
         """Evaluate a size. A symbol whose value is a vector makes the result one."""

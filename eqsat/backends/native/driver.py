@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Callable, Sequence
 from ctypes import addressof
 from typing import Any
 
 import numpy as np
 
+from eqsat.backends.native import workspace
 from eqsat.backends.native.jit import Library
 from eqsat.backends.native.module import Module, Packed, Slot
-from eqsat.backends.native.panels import aligned_array
 from eqsat.backends.native.runtime import runtime
 from eqsat.backends.native.tiles import default_threads
 from eqsat.ir import sizes
 from eqsat.ir.calling import Computation, Executable
+from eqsat.ir.index_limits import OverflowCheck
 from eqsat.ir.interpreter import compute
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.sizes import Size, Symbol
@@ -26,16 +28,15 @@ from eqsat.planner.memory import aligned, place_temporaries
 from eqsat.planner.nest import Buffer
 from eqsat.planner.plan import Plan
 
-_HEADER = 3
+_SCRATCH, _HEADER = 1, 3
 _LARGEST = 1 << 48
-_BYTE = np.dtype(np.uint8)
 _REFUSED = -1
 
 
-class _Workspace:
-    """The memory of one call at one set of sizes. Calls that overlap each have their own."""
+class _Call:
+    """What the runtime is told of a call at one set of sizes. Calls that overlap have one each."""
 
-    def __init__(self, body: NativeBody, values: Sizes, spare: Array | None = None) -> None:
+    def __init__(self, body: NativeBody, values: Sizes) -> None:
         def number(size: Size) -> int:
             return max(0, int(sizes.evaluate(size, values)))
 
@@ -44,25 +45,24 @@ class _Workspace:
         scratch = aligned(
             max((number(n) for launch in launches for n in launch.scratch_bytes), default=0)
         )
-        size = arena.size + scratch * body.threads
+        self.workspace_bytes = size = arena.size + scratch * body.threads
         self.results = [
             (concrete(x.shape, values), x.dtype.numpy) for x in body.computation.results
         ]
         largest = max([size, *(number(b.size) * b.dtype.bytes for b in body.plan.results)])
         if largest > _LARGEST:
             raise MemoryError(f"{largest:,} bytes")
-        self.memory = (
-            spare if spare is not None and len(spare) >= size else aligned_array([size], _BYTE)
-        )
-        base = self.memory.ctypes.data
-        self.frame = (ctypes.c_int64 * (_HEADER + len(body.slots)))(0, base + arena.size, scratch)
+        body.overflow.check(values)
+        self.frame = (ctypes.c_int64 * (_HEADER + len(body.slots)))(0, 0, scratch)
+        self.offsets, self.workspace_address = {_SCRATCH: arena.size}, 0
+        """For each place in the frame that points into the workspace, how far."""
         for slot, k in body.slots.items():
             if isinstance(slot, Symbol):
                 self.frame[k] = values[slot.name]
             elif slot in body.constants:
                 self.frame[k] = body.constants[slot].ctypes.data
             elif isinstance(slot, Buffer) and slot in arena.offsets:
-                self.frame[k] = base + arena.offsets[slot]
+                self.offsets[k] = arena.offsets[slot]
         steps = [
             (body.library.address(launch.function), table.ctypes.data, number(launch.cells))
             for launch, table in zip(launches, body.tables)
@@ -75,13 +75,18 @@ class _Workspace:
         for buffer, (shape, dtype), words in zip(body.arrays, arrays, self.shapes):
             place = addressof(self.frame) + 8 * body.slots[buffer]
             call += [place, id(dtype.type), len(shape), addressof(words)]
-        self.call = _words(call)
+        self.words = _words(call)
         self.integers = [
             (k, values[x.name], np.array(values[x.name], x.dtype.numpy))
             for k, x in enumerate(parameters)
             if isinstance(x, Parameter) and x.name in values
         ]
         """The integer arguments, on which the sizes may depend: position, value and array."""
+
+    def move_to(self, address: int) -> None:
+        for k, offset in self.offsets.items():
+            self.frame[k] = address + offset
+        self.workspace_address = address
 
     def with_integers(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """`args` with each integer as an array, or none at all if one is not what it was."""
@@ -101,10 +106,13 @@ def _words(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
 
 
 class NativeBody:
-    def __init__(self, computation: Computation, plan: Plan, threads: int) -> None:
+    def __init__(
+        self, computation: Computation, plan: Plan, threads: int, check_bounds: bool
+    ) -> None:
         self.computation, self.plan, self.threads = computation, plan, threads
-        self.module = module = Module(plan)
-        self.library = Library(*module.parts(default_threads()))
+        self.module = module = Module(plan, check_bounds)
+        self.overflow = OverflowCheck(plan.exact_sizes)
+        self.library = Library(module.parts(default_threads()), module.kernels.values())
         self.runtime = runtime()
         self.arrays = [plan.inputs.get(x) or Buffer("argument", x) for x in computation.parameters]
         self.arrays += plan.results
@@ -115,7 +123,9 @@ class NativeBody:
             np.array([self.slots[s] for s in launch.slots], np.int64) for launch in module.launches
         ]
         self.constants = self._constants()
-        self.idle: list[_Workspace] = []
+        self.idle: list[_Call] = []
+        # The shared memory may have grown for this function alone.
+        weakref.finalize(self, workspace.idle.clear)
 
     def _constants(self) -> dict[Slot, Array]:
         sources = {
@@ -146,26 +156,31 @@ class NativeBody:
         Without `values`, the sizes are those of an earlier call.
         """
         try:
-            space = self.idle.pop()
+            call = self.idle.pop()
         except IndexError:
             if values is None:
                 return None
-            space = _Workspace(self, values)
-        if values is not None and space.values != values:
-            space = _Workspace(self, values, space.memory)
-        if values is None and space.integers:
-            args = space.with_integers(args)
-        results = [np.empty(shape, dtype) for shape, dtype in space.results]
-        runtime = self.runtime
-        code = runtime.run_on_arrays(runtime.pool(self.threads), space.call, (*args, *results))
-        self.idle.append(space)
+            call = _Call(self, values)
+        if values is not None and call.values != values:
+            call = _Call(self, values)
+        if values is None and call.integers:
+            args = call.with_integers(args)
+        results = [np.empty(shape, dtype) for shape, dtype in call.results]
+        runtime, memory = self.runtime, workspace.take(call.workspace_bytes)
+        if memory.address != call.workspace_address:
+            call.move_to(memory.address)
+        code = runtime.run_on_arrays(runtime.pool(self.threads), call.words, (*args, *results))
+        workspace.idle.append(memory)
+        self.idle.append(call)
         if code > 0:
             raise ProgramError(list(self.module.codes)[code - 1])
         return None if code == _REFUSED else results
 
 
-def native_function(computation: Computation, plan: Plan, threads: int) -> Callable[..., Any]:
-    body = NativeBody(computation, plan, threads)
+def native_function(
+    computation: Computation, plan: Plan, threads: int, check_bounds: bool
+) -> Callable[..., Any]:
+    body = NativeBody(computation, plan, threads, check_bounds)
     general, function = Executable(computation, body), computation.function
     ports, count = function.inputs + function.outputs, len(function.outputs)
     if computation.state or any(port.unsigned for port in ports):

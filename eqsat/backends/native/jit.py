@@ -6,14 +6,17 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from importlib.resources import files
 
 from llvmlite import binding
 
 from eqsat import cache
 from eqsat.backends.native import machine_code
 from eqsat.backends.native.tiles import host
+from eqsat.errors import Error
 
 _lock = threading.Lock()
 
@@ -54,14 +57,32 @@ def _objects(parts: Sequence[str]) -> list[bytes]:
 class Library:
     """Loaded code, which lives as long as this object. The parts are modules that stand alone."""
 
-    def __init__(self, *parts: str) -> None:
+    def __init__(self, parts: Sequence[str], exports: Iterable[str]) -> None:
         objects = _objects(parts)
+        if any(b"__extendhfsf2" in code or b"__truncsfhf2" in code for code in objects):
+            objects += _objects([files(__package__).joinpath("half_floats.ll").read_text()])
+        builder = binding.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
+        for name in exports:
+            builder.export_symbol(name)
         with _lock:
             machine = machine_code.target_machine(host().cpu, host().features)
-            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
-            for code in objects:
-                self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
+            linker = binding.create_lljit_compiler(machine)
+            try:  # Every symbol is resolved now. LLVM names a missing one on standard error.
+                self._code = builder.link(linker, "code")
+            except RuntimeError as error:
+                raise Error(
+                    f"native code for this CPU ({host().cpu}) cannot be linked: {error}. "
+                    "Use the numpy back end"
+                ) from None
+        # The code must go before its linker. At exit both stay, for threads that still run.
+        weakref.finalize(self, _unload, self._code, linker).atexit = False
 
     def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
+        return int(self._code[name])
+
+
+def _unload(code: binding.ResourceTracker, linker: binding.LLJIT) -> None:
+    code.close()
+    linker.close()

@@ -17,7 +17,12 @@ def target_machine(cpu: str, features: str) -> binding.TargetMachine:
 
 
 def object_code(text: str, cpu: str, features: str) -> bytes:
-    machine, module = target_machine(cpu, features), binding.parse_assembly(text)
+    # The global context would keep every constant and type for good.
+    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+        return _optimized(module, target_machine(cpu, features))
+
+
+def _optimized(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # The code is vectorized and unrolled already. Fewer passes than -O1 would not do: llvmlite
@@ -26,7 +31,11 @@ def object_code(text: str, cpu: str, features: str) -> bytes:
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    # llvmlite's own clean-up is hidden by a base class that does nothing, which leaks 90 kB.
+    binding.NewPassManager._dispose(passes)
+    passes.detach()
     return bytes(machine.emit_object(module))
 
 

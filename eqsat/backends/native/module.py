@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from eqsat.backends.native.builder import Builder, Value, i64
@@ -11,7 +11,7 @@ from eqsat.backends.native.nests import PANEL, NestFunction
 from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.tiles import host, panel_sizes
 from eqsat.ir import sizes
-from eqsat.ir.sizes import Size, Symbol
+from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.sources import Empty
 from eqsat.planner.kernel import Grid, Kernel
 from eqsat.planner.memory import ALIGNMENT
@@ -47,7 +47,8 @@ class Module:
     It finds its k-th slot at `frame[slots[k]]`, and leaves an assert's code in `frame[0]`.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, check_bounds: bool = False) -> None:
+        self.check_bounds = check_bounds
         self.declarations: dict[str, None] = {}
         self.codes: dict[str, int] = {}
         self.nests: dict[str, str] = {}
@@ -101,7 +102,9 @@ class Module:
         nest = nest.with_buffers(stand_ins)
         key = (nest.loops, nest.store, nest.value, nest.vector, grid)
         if key not in self.emitted:
-            self.emitted[key] = NestFunction(nest, grid, self.declarations, self.codes)
+            self.emitted[key] = NestFunction(
+                nest, grid, self.declarations, self.codes, self.check_bounds
+            )
         function, actual = self.emitted[key], {new: old for old, new in stand_ins.items()}
 
         def slot(argument: Buffer | Panels | Symbol | str) -> Slot | str:
@@ -120,6 +123,9 @@ class Module:
         values: dict[Slot | str, Value] = {}
         own = [kernel.cells, *kernel.scratch.values(), *(loop.extent for loop, _ in kernel.grid)]
         wanted = [a for _, arguments in functions for a in arguments]
+        panels = panel_sizes(kernel.nests)
+        capacities = {a: _bytes(a, kernel, panels) for a in wanted if self.is_checked(a)}
+        own += capacities.values()
         wanted += sorted({s for size in own for s in sizes.symbols(size)}, key=str)
         for slot in dict.fromkeys(wanted):
             if not isinstance(slot, str) and slot not in kernel.scratch:
@@ -145,7 +151,8 @@ class Module:
                 )
                 ranges[:0] = [start, b.binary("add", start, i64(block))]
             for name, arguments in functions:
-                args = ", ".join(map(str, [*(values[a] for a in arguments), *ranges]))
+                limits = (b.size(capacities[a], names) for a in arguments if a in capacities)
+                args = ", ".join(map(str, [*(values[a] for a in arguments), *ranges, *limits]))
                 code = b.fresh(f"call i64 @{name}({args})", "i64")
                 with b.when(b.binary("icmp ne", code, i64(0))):
                     b.fresh(f"cmpxchg {frame}, i64 0, {code} monotonic monotonic", "i64")
@@ -153,6 +160,16 @@ class Module:
         text = f"(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch) #0 {{\n{b.body}\n}}"
         name = self.kernels.setdefault(text, f"kernel{len(self.kernels)}")
         self.callees[name] = [nest for nest, _ in functions]
-        return Launch(
-            name, slots, kernel.cells, [used + n for n in (0, *panel_sizes(kernel.nests))]
-        )
+        return Launch(name, slots, kernel.cells, [used + n for n in (0, *panels)])
+
+    def is_checked(self, argument: Slot | str) -> bool:
+        return self.check_bounds and not isinstance(argument, Symbol)
+
+
+def _bytes(pointer: Slot | str, kernel: Kernel, panels: Shape) -> Size:
+    """How much memory lies behind an argument of a nest."""
+    if isinstance(pointer, Buffer):
+        return kernel.scratch.get(pointer, pointer.size) * pointer.dtype.bytes
+    if isinstance(pointer, Packed):
+        return pointer.panels.constant_bytes
+    return reduce(sizes.maximum, panels, 0)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
 
+from eqsat.backends.native.bounds import size_of
 from eqsat.backends.native.builder import Builder, Value, i64
 from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.points import Point, PointEmitter
@@ -26,25 +27,27 @@ PANEL = "panel"
 class NestFunction:
     """A function of its `arguments`, and then the start and stop of each grid loop.
 
+    In the checked mode, the size in bytes of each argument that is a pointer comes last.
     It returns 0, or the code of the first assert that failed.
     """
 
     def __init__(
-        self, nest: Nest, grid: Grid, declarations: dict[str, None], codes: dict[str, int]
+        self,
+        nest: Nest,
+        grid: Grid,
+        declarations: dict[str, None],
+        codes: dict[str, int],
+        check_bounds: bool,
     ) -> None:
         self.b = b = Builder(declarations)
         self.nest = nest = replace(nest, value=tabulate(nest.value))
         self.tile = choose_tile(nest)
         self.panels: Panels | None = None
         self.arguments: dict[Buffer | Panels | Symbol | str, Value] = {}
-        self.emitter = PointEmitter(b, self.argument, codes)
+        self.emitter = PointEmitter(b, self.argument, codes, check_bounds)
         self.grid = {loop.name: (loop, block) for loop, block in grid}
         starts = {cell_start(loop).name: Value(f"%{loop.name}.start", "i64") for loop, _ in grid}
-        bounds = [
-            n
-            for v in (*nest.loops, *(v for f in nest.folds for v in f.detail.loops))
-            for n in v.range
-        ]
+        bounds = [n for loop in nest.all_loops for n in loop.range]
         used = {
             s for size in nest.expressions + bounds for s in sizes.symbols(size) if s.stop is None
         }
@@ -59,6 +62,8 @@ class NestFunction:
             f"{v.type}{' noalias' * (v.element == 'ptr')} {v.name}" for v in self.arguments.values()
         ]
         parameters += [f"i64 %{name}.{end}" for name in self.grid for end in ("start", "stop")]
+        pointers = [v for v in self.arguments.values() if v.element == "ptr" and check_bounds]
+        parameters += [str(size_of(pointer)) for pointer in pointers]
         self.text = f"({', '.join(parameters)}) #0 {{\n{b.body}\n}}"
 
     def argument(self, key: Buffer | Panels | Symbol | str) -> Value:
@@ -152,16 +157,17 @@ class NestFunction:
         assert tile.fold
         is_constant = tile.packs_ahead
         if panels and is_constant:
-            panel = panels.find_constant(b, self.argument(panels), columns[0])
+            panel = panels.find_constant(b, base := self.argument(panels), columns[0])
         elif panels:
-            panels.pack(self.emitter, panel := self.argument(PANEL), columns)
+            panel = base = self.argument(PANEL)
+            panels.pack(self.emitter, panel, columns)
         blocks = (self.grid.get(v.name, (v, extent(v)))[1] for v in tile.rows)
         usual_rows = math.prod(min(block, extent(v)) for block, v in zip(blocks, tile.rows))
 
         def preload(at: Sequence[Point]) -> list[Point]:
             if panels and is_constant and usual_rows > tile.height:
                 panels.prefetch_next(b, panel, at[0].names, top, usual_rows)
-            return [panels.read(b, panel, p) if panels else p for p in at]
+            return [panels.read(self.emitter, base, panel, p) if panels else p for p in at]
 
         self.emitter.preloads[tile.fold] = preload
         ranges = [(start, b.length(start, stop)) for start, stop in map(self.bounds, tile.rows)]

@@ -35,6 +35,12 @@ class Panels:
         self.outer = outer
         self.element = memory_type(self.factor.dtype)
 
+    @property
+    def constant_bytes(self) -> Size:
+        """The size of what `pack_constant` gives."""
+        count = sizes.ceildiv(self.column.extent, self.tile.span) * self.tile.panel_size
+        return count * sizes.product(v.extent for v in self.outer) * self.factor.dtype.bytes
+
     def pack_constant(self, source: Array) -> Array:
         """Every panel at once, from the buffer that the factor loads."""
         address, span, axis = self.factor.detail.address, self.tile.span, len(self.outer)
@@ -78,18 +84,18 @@ class Panels:
                 with b.loop(start, end, lanes) as step:
                     for p in columns:
                         for row in emitter.square(p.at({last.name: step}), last, [self.factor]):
-                            self._store(b, panel, row, row.given[self.factor])
+                            self._store(emitter, panel, row, row.given[self.factor])
                 start = end
             with b.loop(start, stop) as step:
                 at = [p.at({last.name: step}) for p in columns]
                 for p, value in zip(at, emitter.values(self.factor, at)):
-                    self._store(b, panel, p, b.splat(value, lanes))
+                    self._store(emitter, panel, p, b.splat(value, lanes))
 
-    def read(self, b: Builder, panel: Value, p: Point) -> Point:
-        """`p` with the factor's value given."""
-        vector = Value("", self.element, self.tile.lanes)
-        text = f"load {vector.type}, {self._address(b, panel, p)}, align 1"
-        return replace(p, given={self.factor: b.pure(text, self.element, vector.lanes)})
+    def read(self, emitter: PointEmitter, base: Value, panel: Value, p: Point) -> Point:
+        """`p` with the factor's value given, from a panel within the buffer at `base`."""
+        address = self._address(emitter.b, panel, p)
+        value = emitter.read(base, address, self.factor.dtype, self.tile.lanes)
+        return replace(p, given={self.factor: value})
 
     def prefetch_next(
         self, b: Builder, panel: Value, names: Mapping[str, Value], top: Value, rows: int
@@ -105,8 +111,8 @@ class Panels:
         flags = [number(n, "i32") for n in (0, 2, 1)]  # for reading, into L2, of data
         b.call("llvm.prefetch.p0", None, [ahead, *flags])
 
-    def _store(self, b: Builder, panel: Value, p: Point, value: Value) -> None:
-        b.do(f"store {value}, {self._address(b, panel, p)}, align 1")
+    def _store(self, emitter: PointEmitter, panel: Value, p: Point, value: Value) -> None:
+        emitter.write(panel, self._address(emitter.b, panel, p), self.factor.dtype, value)
 
     def _address(self, b: Builder, panel: Value, p: Point) -> Value:
         step = b.size(_flat(self.depth) * self.tile.span, p.names)

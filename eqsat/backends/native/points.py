@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from eqsat.backends.native import arithmetic
+from eqsat.backends.native.bounds import OUT_OF_BOUNDS, contained
 from eqsat.backends.native.builder import (
     Builder,
     Value,
@@ -18,6 +19,7 @@ from eqsat.backends.native.builder import (
     register_type,
 )
 from eqsat.backends.native.functions import expand
+from eqsat.backends.native.long_sums import LONGEST_CHAIN, BlockedSum
 from eqsat.backends.native.tiles import host
 from eqsat.ir import scalar, sizes
 from eqsat.ir.compute import typed_op
@@ -53,9 +55,13 @@ Preload = Callable[[Sequence[Point]], list[Point]]
 
 class PointEmitter:
     def __init__(
-        self, b: Builder, pointer: Callable[[Buffer], Value], codes: dict[str, int]
+        self,
+        b: Builder,
+        pointer: Callable[[Buffer], Value],
+        codes: dict[str, int],
+        check_bounds: bool,
     ) -> None:
-        self.b, self.pointer, self.codes = b, pointer, codes
+        self.b, self.pointer, self.codes, self.check_bounds = b, pointer, codes, check_bounds
         self.failure = b.variable(i64(0))
         self.nowhere = b.variable(Value("zeroinitializer", "i64", 16))._replace(
             element="ptr", lanes=1
@@ -112,7 +118,7 @@ class PointEmitter:
             case "fold":
                 return b.known[self.key(s, p)]
             case "assert":
-                self.fail_unless(args[0], s.detail, p)
+                self.fail_unless(args[0], s.detail, p.mask)
                 return args[1]
         generic = tuple(
             a if a.op == "const" else scalar.arg(k, a.dtype) for k, a in enumerate(s.args)
@@ -135,15 +141,25 @@ class PointEmitter:
             )
         return found
 
-    def fail_unless(self, ok: Value, message: str, p: Point) -> None:
+    def fail_unless(self, ok: Value, message: str, mask: Value | None) -> None:
         b = self.b
-        bad = b.both(b.binary("xor", ok, Value("true", "i1")), p.mask)
+        bad = b.both(b.binary("xor", ok, Value("true", "i1")), mask)
         assert bad
         if bad.lanes > 1:
             bad = b.call(f"llvm.vector.reduce.or.{bad.suffix}", Value("", "i1"), [bad])
         code, so_far = self.codes.setdefault(message, len(self.codes) + 1), b.read(self.failure)
         first = b.binary("and", bad, b.binary("icmp eq", so_far, i64(0)))
         b.write(self.failure, b.select(first, i64(code), so_far))
+
+    def allowed(
+        self, base: Value, pointer: Value, dtype: DType, lanes: int, mask: Value | None = None
+    ) -> Value | None:
+        """The mask for an access. In the checked mode, a lane outside the buffer fails instead."""
+        if not self.check_bounds:
+            return mask
+        inside = contained(self.b, base, pointer, dtype.bytes, lanes)
+        self.fail_unless(inside, OUT_OF_BOUNDS, mask)
+        return self.b.both(inside, mask)
 
     def address(self, access: Access, p: Point) -> tuple[Value, bool]:
         """A pointer, or a vector of them; and whether the lanes are at consecutive elements."""
@@ -178,7 +194,15 @@ class PointEmitter:
         mask = b.both(mask, p.mask) if lanes > 1 else mask
         if mask and mask.lanes > lanes:
             pointer, lanes = b.splat(pointer, mask.lanes), mask.lanes
-        elif mask and mask.lanes == pointer.lanes == 1:
+        value = self.read(self.pointer(access.buffer), pointer, dtype, lanes, mask)
+        return b.binary("icmp ne", value, number(0, "i8")) if dtype is DType.i1 else value
+
+    def read(
+        self, base: Value, pointer: Value, dtype: DType, lanes: int, mask: Value | None = None
+    ) -> Value:
+        """Every load comes here. `base` is the buffer that `pointer` is meant to be in."""
+        b, mask = self.b, self.allowed(base, pointer, dtype, lanes, mask)
+        if mask and mask.lanes == pointer.lanes == 1:
             pointer, mask = b.select(mask, pointer, self.nowhere), None
         value = Value("zeroinitializer", memory_type(dtype), lanes)
         key = ("load", pointer, lanes, mask)
@@ -194,31 +218,39 @@ class PointEmitter:
                 b.known[key] = b.call(
                     name, value, [pointer, number(dtype.bytes, "i32"), active, value]
                 )
-        return (
-            b.binary("icmp ne", b.known[key], number(0, "i8"))
-            if dtype is DType.i1
-            else b.known[key]
-        )
+        return b.known[key]
 
     def store(self, access: Access, value: Value, p: Point) -> None:
         b, dtype = self.b, access.buffer.dtype
         pointer, _ = self.address(access, p)
         value = b.splat(b.cast("zext", value, memory_type(dtype)), p.lanes)
-        if p.mask is None and pointer.lanes == 1:
+        self.write(self.pointer(access.buffer), pointer, dtype, value, p.mask)
+
+    def write(
+        self, base: Value, pointer: Value, dtype: DType, value: Value, mask: Value | None = None
+    ) -> None:
+        """Every store comes here."""
+        b, mask = self.b, self.allowed(base, pointer, dtype, value.lanes, mask)
+        if mask and value.lanes == 1:
+            pointer, mask = b.select(mask, pointer, self.nowhere), None
+        if mask is None and pointer.lanes == 1:
             b.do(f"store {value}, {pointer}, align 1")
         else:
             kind = "store" if pointer.lanes == 1 else "scatter"
             name = f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}"
-            active = b.splat(p.mask or Value("true", "i1"), p.lanes)
+            active = b.splat(mask or Value("true", "i1"), value.lanes)
             b.call(name, None, [value, pointer, number(dtype.bytes, "i32"), active])
 
     @contextmanager
-    def loops(self, loops: Sequence[Symbol], p: Point) -> Iterator[dict[str, Value]]:
+    def loops(
+        self, loops: Sequence[Symbol], p: Point, blocked: BlockedSum | None = None
+    ) -> Iterator[dict[str, Value]]:
         names: dict[str, Value] = {}
         with ExitStack() as stack:
             for loop in loops:
                 start, stop = (self.b.size(n, self.lane_names(p, n)) for n in loop.range)
-                names[loop.name] = stack.enter_context(self.b.loop(start, stop))
+                maker = blocked if blocked and loop is loops[-1] else self.b
+                names[loop.name] = stack.enter_context(maker.loop(start, stop))
             yield names
 
     def across(
@@ -285,9 +317,14 @@ class PointEmitter:
         cells = [
             b.variable(b.splat(self.widened(x, dtype), p.lanes)) for x, p in zip(starts[0], at)
         ]
-        with self.loops(loops, at[0]) as names:
+        steps, blocked = sizes.product(v.extent for v in loops), None
+        if fold in self.preloads and dtype is DType.f32 and not sizes.at_most(steps, LONGEST_CHAIN):
+            blocked = BlockedSum(b, cells, b.size(steps, at[0].names))
+        with self.loops(loops, at[0], blocked) as names:
             inner = [p.at(names) for p in at]
             self.accumulate(fold, cells, dtype, self.preloads.get(fold, list)(inner))
+        if blocked:
+            blocked.finish()
         return [b.cast("fptrunc", b.read(cell), register_type(fold.dtype)) for cell in cells]
 
     def fold_in_order(

@@ -10,9 +10,10 @@ from functools import cache
 from importlib.resources import files
 
 from eqsat.backends.native.jit import Library
-from eqsat.lifetime import immortal
+from eqsat.lifetime import Lock, immortal
 
 _POOL_BYTES = 1024
+_starting = Lock()
 
 
 class Runtime:
@@ -25,7 +26,8 @@ class Runtime:
         text = text.replace("PAUSE", "call void @llvm.x86.sse2.pause()" * is_x86)
         text = text.replace("HEAD", str(object.__basicsize__))
         text = text.replace("SWAPPED", str(ord(">" if sys.byteorder == "little" else "<")))
-        library = immortal(Library(text.replace("ITEMS", str(tuple.__basicsize__))))
+        text = text.replace("ITEMS", str(tuple.__basicsize__))
+        library = immortal(Library([text], ["start_pool", "run_on_arrays"]))
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         self._start_pool = ctypes.CFUNCTYPE(None, pointer, word)(library.address("start_pool"))
         # It releases the GIL itself, and a signal handler's exception comes out of it.
@@ -36,10 +38,17 @@ class Runtime:
 
     def pool(self, threads: int) -> int:
         if threads not in self._pools:
-            address = ctypes.addressof(immortal((ctypes.c_int64 * (_POOL_BYTES // 8))()))
-            self._start_pool(address, threads)
-            self._pools[threads] = address
+            with _starting:
+                if threads not in self._pools:
+                    address = ctypes.addressof(immortal((ctypes.c_int64 * (_POOL_BYTES // 8))()))
+                    self._start_pool(address, threads)
+                    self._pools[threads] = address
         return self._pools[threads]
 
 
-runtime = cache(Runtime)
+_runtime = cache(Runtime)
+
+
+def runtime() -> Runtime:
+    with _starting:
+        return _runtime()

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from eqsat.backends.source.text import tuple_of
 from eqsat.backends.source.writer import Writer
 from eqsat.ir import sizes
-from eqsat.ir.attributes import Box, Span
+from eqsat.ir.attributes import Box, IndexMap, Span
 from eqsat.ir.compute import Contract, Generic
-from eqsat.ir.movement import Concat, Insert, Pad, Window
+from eqsat.ir.movement import Concat, Insert, Pad
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import numpy_name
 from eqsat.ir.sources import Fill
@@ -40,14 +40,14 @@ class NumpyWriter(Writer):
         is_own = is_fresh and name not in self.constants and self.computation.results.count(x) == 1
         return f'np.require({name}, None, "CWE")' if is_own else f'np.array({name}, order="C")'
 
-    def window(self, x: Window, source: str) -> str:
-        if not all(map(sizes.is_affine, x.mapping.index)):
-            return super().window(x, source)
-        loops = [sizes.loop(f"d{k}", n) for k, n in enumerate(x.shape)]
-        steps = (self.sizes.shape(sizes.stride(i, d) or 0 for d in loops) for i in x.mapping.index)
-        starts = map(self.sizes.size, x.mapping.at((0,) * x.rank))
+    def window(self, mapping: IndexMap, source: str) -> str:
+        if not all(map(sizes.is_affine, mapping.index)):
+            return super().window(mapping, source)
+        loops = [sizes.loop(f"d{k}", n) for k, n in enumerate(mapping.shape)]
+        steps = (self.sizes.shape(sizes.stride(i, d) or 0 for d in loops) for i in mapping.index)
+        starts = map(self.sizes.size, mapping.at((0,) * len(mapping.shape)))
         indices = map(tuple_of, zip(starts, steps))
-        return f"strided({', '.join([source, self.sizes.shape(x.shape), *indices])})"
+        return f"strided({', '.join([source, self.sizes.shape(mapping.shape), *indices])})"
 
     def pad(self, x: Pad, source: str, value: str) -> str:
         where = self.sizes.slices(Box(map(Span, x.padding.low, x.x.shape)), x.shape)

@@ -22,6 +22,7 @@ from eqsat.ir.movement import (
     Reshape,
     Slice,
     Transpose,
+    View,
     Window,
 )
 from eqsat.ir.scalar import Scalar
@@ -93,16 +94,16 @@ class Writer:
     def result(self, x: Tensor, name: str) -> str:
         return name
 
-    def window(self, x: Window, source: str) -> str:
+    def window(self, mapping: IndexMap, source: str) -> str:
         """Where no two axes share a loop, each is indexed alone, by a small array."""
-        loops = [sorted(int(s.name[1:]) for s in sizes.loops(i)) for i in x.mapping.index]
+        loops = [sorted(int(s.name[1:]) for s in sizes.loops(i)) for i in mapping.index]
         order = [axis for used in loops for axis in used]
-        indices = self._indices(x.mapping)
+        indices = self._indices(mapping)
         if len(set(order)) == len(order):
             pairs = (f"({i}, {tuple(used)})" for i, used in zip(indices, loops))
-            return f"take_each({source}, {self.sizes.shape(x.shape)}, {', '.join(pairs)})"
+            return f"take_each({source}, {self.sizes.shape(mapping.shape)}, {', '.join(pairs)})"
         arrays = (f"np.asarray({i})" for i in indices)
-        return self._spread(f"gather({source}, {', '.join(arrays)})", x.shape)
+        return self._spread(f"gather({source}, {', '.join(arrays)})", mapping.shape)
 
     def pad(self, x: Pad, source: str, value: str) -> str:
         raise NotImplementedError
@@ -142,7 +143,9 @@ class Writer:
                 index = (":" if k in x.spread.source_axes else "None" for k in range(x.rank))
                 return self._spread(f"{args[0]}[{', '.join(index)}]", x.shape)
             case Window():
-                return self.window(x, args[0])
+                return self.window(x.mapping, args[0])
+            case View():  # A user's own.
+                return self.window(x.index_map, args[0])
             case Pad():
                 return self.pad(x, *args)
             case Insert():
