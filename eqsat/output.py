@@ -126,7 +126,11 @@ def _replaced_file(path: str | os.PathLike[str]) -> Path | None:
     except FileNotFoundError:
         if is_open:
             raise OSError(errno.EBADF, os.strerror(errno.EBADF)) from None
-        return Path(path).resolve()
+        target = Path(path).resolve()
+        if not target.parent.is_dir():
+            folder = target.parent if os.path.islink(path) else Path(path).parent
+            raise Error(f"cannot write {path}: there is no folder {folder}") from None
+        return target
     # A rename would ignore the file's own permissions, and so does `access` for root.
     if not is_open and not (mode & 0o222 and os.access(path, os.W_OK)):
         raise Error(f"cannot write {path}: it is read-only")
@@ -135,8 +139,6 @@ def _replaced_file(path: str | os.PathLike[str]) -> Path | None:
 
 @contextmanager
 def _draft_beside(target: Path) -> Iterator[Path]:
-    if not target.parent.is_dir():
-        raise OSError(errno.ENOENT, f"there is no folder {target.parent}")
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         yield draft

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -30,7 +31,7 @@ class Workers(Executor):
     def _call(self, function: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
         thread = get_ident()
         if thread not in self._pools:
-            self._pools[thread] = ProcessPoolExecutor(1, self._context)
+            self._pools[thread] = ProcessPoolExecutor(1, self._context, _end_quietly_on_interrupt)
         try:
             return self._pools[thread].submit(function, *args, **keywords).result()
         except BrokenProcessPool:
@@ -41,3 +42,8 @@ class Workers(Executor):
         self._threads.shutdown(wait, cancel_futures=cancel_futures)
         for pool in list(self._pools.values()):
             pool.shutdown(wait)
+
+
+def _end_quietly_on_interrupt() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)

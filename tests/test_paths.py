@@ -71,6 +71,12 @@ def test_a_plot_needs_times_and_a_file_of_its_own(capsys):
     assert "cannot both go to" in capsys.readouterr().err
 
 
+def test_a_benchmark_does_not_save_over_the_spec_that_it_reads(capsys):
+    Path("p.json").write_text("{}")
+    assert main(["bench", "p.mlir", "-o", "p.json"]) == 2
+    assert "the arguments of p.mlir are read from it" in capsys.readouterr().err
+
+
 def test_a_plot_shows_names_as_they_are():
     pytest.importorskip("matplotlib")
     shutil.copy(STORED / "profile.toml", name := "_a$^$.toml")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import time
 from functools import partial
@@ -62,6 +63,11 @@ def run(options: argparse.Namespace) -> int:
     if options.show and not options.files:
         raise Error("--show needs the JSON files that `eqsat bench -o` saved")
     output = common.optional_output(options.output, "JSON")
+    if output and not options.show:
+        for file in filter(Path.is_file, options.files):
+            spec = options.inputs or file.with_suffix(".json")
+            if spec.is_file() and os.path.realpath(spec) == os.path.realpath(output.path):
+                raise Error(f"cannot write {output.path}: the arguments of {file} are read from it")
     image = None if options.plot is None else Plot(options.plot)
     report = streams.for_report(output, image.output if image else None)
     results = read_results(options.files) if options.show else _measure(options)
