@@ -96,6 +96,10 @@ def dead_accumulators(it: Reduce) -> Tensor:
     steps = it.body(*map(element, it.xs), *running)
     live = reduction(steps, running, it.inits, it.xs[0].shape, it.axes, it.result)
     require(len(live.operands) < len(it.operands), "nothing in it is dead")
+    assert isinstance(live, Reduce)
+    rounds_each_step = it.dtype.is_float and it.dtype.bits < 32 and not it.body.combiner
+    is_sum = live.body.combiner and live.body.combiner[0] == "addf"
+    require(not (rounds_each_step and is_sum), "alone, the narrow sum would be widened")
     return live
 
 

@@ -7,18 +7,20 @@ import planted_faults
 import pytest
 from egglog import bindings
 
-from eqsat.checking import check_rule
+from eqsat.checking import check_rule, evaluate
 from eqsat.checking.checker import searches
 from eqsat.checking.equality import Equation
 from eqsat.cli import main
 from eqsat.dsl import (
     ANY,
+    Body,
     Box,
     Broadcast,
     Contract,
     DType,
     Einsum,
     Parameter,
+    Reduce,
     Slice,
     Spread,
     Tensor,
@@ -31,9 +33,11 @@ from eqsat.dsl import (
     reduce,
     require,
     rule,
+    scalar,
     var,
 )
 from eqsat.rewrite.library import select_rules
+from eqsat.rewrite.rule import Declined
 
 x, y, z, box = var("x", Tensor), var("y", Tensor), var("z", Tensor), var("box", Box)
 
@@ -170,6 +174,18 @@ def test_an_empty_sum_excuses_only_what_its_terms_would():
     assert difference(total(empty / fill(0, DType.f32, (2, 0))), sums / zeros) is None
     assert "is nan" in difference(total(empty * rows(s)), sums * s * s / s)
     assert "is -1.0" in difference(total(empty / rows(s)), sums + s)
+
+
+def test_a_narrow_sum_that_runs_in_order_is_not_widened():
+    """Beside a maximum it rounds at each step, so in bf16 a sum of ones stops at 256."""
+    term, peak, total = (scalar.arg(k, DType.bf16) for k in range(3))
+    steps = (scalar.apply("maximumf", term, peak), scalar.apply("addf", total, term))
+    ones, zero = fill(1, DType.bf16, (1000,)), fill(0, DType.bf16, ())
+    both = Reduce(Body((DType.bf16,) * 3, steps), (0,), (ones,), (zero, zero), 1)
+    assert evaluate([both], {}) == [256]
+    [pruning] = select_rules("dead_accumulators")
+    with pytest.raises(Declined, match="would be widened"):
+        pruning.apply(pruning.cases[0], [both])
 
 
 def test_an_error_may_vanish():
