@@ -3,6 +3,7 @@
 import inspect
 import math
 import pickle
+import queue
 import runpy
 from collections import namedtuple
 from pathlib import Path
@@ -95,7 +96,8 @@ def test_arguments_are_never_modified():
         return x + y
 
     x = X.copy()
-    assert (shifted(x, X) == 2 * X - 1).all() and (x == X).all()
+    with pytest.warns(UserWarning, match="does not return it"):
+        assert (shifted(x, X) == 2 * X - 1).all() and (x == X).all()
     with pytest.raises(eqsat.Error, match="shares memory"):
         shifted(x, x)
     with pytest.raises(eqsat.Error, match="Return the array"):
@@ -128,7 +130,7 @@ def unknown_layout(x):
 
 
 def traced_scatter(x):
-    x[x.argmax()] = 0  # here
+    x[x.argmax(0)] = 0  # here
 
 
 def lossy_update(x):
@@ -144,7 +146,7 @@ def lossy_update(x):
         (plain_element_write, "np.zeros_like"),
         (plain_accumulator, "np.zeros_like"),
         (unknown_layout, ".copy()"),
-        (traced_scatter, "np.arange(n) == index"),
+        (traced_scatter, "one index at a time"),
         (lossy_update, "cannot cast float64 to int64"),
         (lambda x: np.asarray(x), "Drop the conversion"),  # here
         (lambda x: np.array([x[0, 0], x[1, 1]]), "np.stack"),  # here
@@ -185,10 +187,10 @@ def test_the_functions_own_errors_pass_through():
 
 
 def test_a_value_kept_from_another_trace_is_refused():
-    kept = []
-    eqsat.jit(lambda x: kept.append(x) or x)(X)
+    hidden = queue.SimpleQueue()
+    eqsat.jit(lambda x: hidden.put(x) or x)(X)
     with pytest.raises(eqsat.Error, match="earlier call"):
-        eqsat.jit(lambda x: x + kept[0])(X)
+        eqsat.jit(lambda x: x + hidden.get())(X)
 
 
 @pytest.mark.parametrize(

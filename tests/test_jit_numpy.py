@@ -2,13 +2,18 @@
 # ruff: noqa: E501
 
 import itertools
+import numbers
+from collections.abc import Iterable, Sized
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy_functions import checks
 
 import eqsat
 from eqsat.frontends.tracing.formulas import FORMULAS
+from eqsat.ir.sources import Constant
+from eqsat.ir.tensor import walk
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(4, 6)).astype(np.float32)
@@ -127,6 +132,7 @@ np.dot(c, c.mT), x.dot(2), np.inner(x, c), np.outer(i, x), np.vdot(x, u), np.ten
 np.einsum("ij,kj", x, x), np.einsum("...j,ij->i...", c, x), np.einsum("ii", x[:, :4]), np.einsum("ji", x)
 np.einsum("bij,ij,i,bk->kj", c, x, i, c[:, 0]), np.einsum("ij,ij->j", x, x[:1]), np.einsum("ii->i", x[:, :4])
 *(f(x[0], v, m) for f in (np.convolve, np.correlate) for v in (i, c[0].ravel()) for m in ("full", "same", "valid")),
+(x > 0) ** 2, (x > 0)[0, 0] ** 2, (x > 0) ** 3, np.nanstd(x, 0, ddof=4), np.pad(u, 1, constant_values=-1), (-abs(x)).astype("u8")
 np.zeros_like(x), np.ones_like(x, int, shape=3), np.full_like(u, x[0] > 0), np.zeros((2, 3), like=x), x + [u[0]]
 """.strip().splitlines()
 
@@ -169,6 +175,15 @@ np.fill_diagonal(y, np.inf); y[3].fill(2); np.copyto(y[0], 1, where=x[1] > 0)
 a, b = np.split(y, 2); a += b; b[:] = 0
 y[0], y[1] = y[1], y[0]
 x -= x.max(); x[0] = 0; y = x
+z = y[i[0]]; z += 1; y[2, 0] = 5; y[i[1], 1:] = z[1:]; y[:, i[0]] *= 2; y[i[0], i[1]] = 7
+z = y[i[0, ...]]; z += 1; y[i[1, ...]] = 0
+w = np.zeros(6); z = np.asarray(w, like=x); w[1] = 2; y += z; w[2] = 3
+w = np.zeros((2, 3)).ravel(); z = np.asarray(w, like=x); z[1:] = x[0, 1:]
+z = np.ones((2, 6), "f4", like=x); np.sum(np.full_like(c, 3e4, "f2"), 1, out=y[:3]); z += 1
+z = np.zeros((4, 4), "i4", like=x); np.einsum("ij,kj", u.astype("i1"), u.astype("i1"), out=z)
+np.mean(np.full_like(x, 3e4, "f2"), 0, out=y[0]); np.cumsum(u[0], out=y[1]); np.ptp(u.astype("i1"), 0, out=y[2])
+z = u.copy(); z[0, :2] = [255, x.max()]; y[[3, 0, 0, -1], [1, 2, 2, 5]] = i; y[[3, 1]] = x[:2]
+z = np.tile(c, (5, 9, 2)); k = np.arange(12); z[k, k * 3, k * 7 % 12] = x[:2].ravel(); z[k % 5, 3, k] = 1
 w = np.zeros(6); w[0] = 1; y += w; w[1] = 2; y += w
 """.strip().splitlines()
 
@@ -187,13 +202,69 @@ def test_writes_reach_the_views_that_they_reach_in_numpy(source, compiled):
         (lambda x: np.einsum("ii", x[:1]), "unequal axes"),
         (lambda x: np.concatenate([x, x], dtype=int), "cannot cast float32 to int64"),
         (lambda x: np.select([x], [x]), "conditions of bools"),
+        (lambda x: x.astype("u1").__setitem__((0, slice(2)), [300, 1]), "300 out of bounds"),
+        (lambda x: x.astype("u1").__setitem__((0, slice(2)), [-1, x.max()]), "-1 out of bounds"),
+        (lambda x: x.sum(0, out=x.copy()), "does not fit"),
     ],
 )
 def test_what_numpy_refuses_gives_no_answer(function, message):
-    with pytest.raises((TypeError, ValueError)):
+    with pytest.raises((TypeError, ValueError, OverflowError)):
         function(X)
     with pytest.raises(eqsat.Error, match=message):
         eqsat.jit(function).trace(X)
+
+
+@pytest.mark.parametrize("value", [np.float32(1), np.float64(1), np.uint8(1), np.array(1.0), X])
+def test_a_stand_in_answers_questions_about_its_kind_as_numpy_does(value):
+    def answers(x):
+        kinds = [np.ndarray, np.floating, np.integer, float, numbers.Number, Sized, Iterable]
+        names = ["__len__", "__iter__", "__setitem__", "dot", "tobytes", "keys"]
+        found = [isinstance(x, kind) for kind in kinds] + [hasattr(x, name) for name in names]
+        return np.array([*found, np.isscalar(x), np.iterable(x)])
+
+    check(answers, value)
+
+
+def test_a_write_by_a_traced_index_that_is_out_of_range_fails():
+    def cleared(x, i):
+        x[i] = 0
+        return x
+
+    with pytest.raises(eqsat.Error, match="out of"):
+        eqsat.jit(cleared)(X, np.int64(4))
+
+
+def test_a_plain_array_that_is_read_after_a_write_to_its_view_is_refused():
+    def stale(x):
+        buffer = np.zeros(6)
+        np.asarray(buffer[1:], like=x)[0] = x.max()
+        return buffer.sum()
+
+    with pytest.raises(eqsat.Error, match="still in use"):
+        eqsat.jit(stale).trace(X)
+
+
+@pytest.mark.parametrize(("count", "most"), [(5, 5), (1000, 100_000)])
+def test_a_write_by_known_indices_keeps_no_constant_of_the_arrays_size(count, most):
+    u, indices = np.zeros(1_000_000, np.float32), rng.integers(0, 1_000_000, count)
+
+    def written(u, v):
+        u[indices] = v
+        return u
+
+    v = np.arange(count, dtype=np.float32)
+    nodes = walk(eqsat.jit(written).trace(u, v).roots)
+    assert sum(x.type.size for x in nodes if isinstance(x, Constant)) <= most
+    check(written, u, v, compiled=True)
+
+
+@pytest.mark.parametrize("first", [0, 50])
+def test_generated_functions(first):
+    verdicts = {
+        k: checks.check(checks.build(k), compiled=not k % 25) for k in range(first, first + 50)
+    }
+    assert {k: why for k, (verdict, why) in verdicts.items() if verdict == "wrong"} == {}
+    assert sum(verdict == "refused" for verdict, _ in verdicts.values()) <= 6
 
 
 def test_an_average_takes_a_numpy_integer_for_its_axis():

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from eqsat.frontends.tracing.borrowed import borrow
 from eqsat.frontends.tracing.operands import (
     common_type,
     holds_traced,
     is_weak,
     lift,
+    mutable,
     operand,
     tensor_of,
 )
@@ -20,16 +23,15 @@ from eqsat.frontends.tracing.traced import TRACERS, Traced, traces
 from eqsat.frontends.tracing.ufuncs import where as select
 
 
-def _mutable(x: Traced) -> Traced:
-    x.is_scalar = False
-    return x
-
-
 @traces(np.full)
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Traced:
+def _full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
+) -> Traced:
+    np.empty(0, order=order, device=device)  # numpy checks them.
     dtype = lift(fill_value).dtype if dtype is None else dtype
-    tensor = tensor_of(fill_value, dtype, np.broadcast_shapes(shape))
-    return _mutable(Traced(tensor, dtype, contiguous=True))
+    value = fill_value if is_weak(fill_value) else lift(fill_value)
+    tensor = tensor_of(value, dtype, np.broadcast_shapes(shape))
+    return mutable(Traced(tensor, dtype, contiguous=order == "C"))
 
 
 @traces(np.full_like)
@@ -41,8 +43,10 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     return made
 
 
-def _filled(value: int, shape: Any, dtype: Any = None) -> Traced:
-    return _full(shape, value, np.dtype(dtype))
+def _filled(
+    value: int, shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None
+) -> Traced:
+    return _full(shape, value, np.dtype(dtype), order, device=device)
 
 
 def _filled_like(value: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
@@ -73,31 +77,37 @@ def _astype(x: Traced, dtype: Any, *, copy: bool = True) -> Traced:
 
 @traces(np.array)
 def _array(object: Any, dtype: Any = None) -> Traced:
-    x = lift(object if holds_traced(object) else np.asanyarray(object, dtype))
-    return _mutable(_astype(x, x.dtype if dtype is None else dtype))
+    if not holds_traced(object):
+        return mutable(lift(np.asanyarray(object, dtype)))
+    x = lift(object)
+    dtype = x.dtype if dtype is None else dtype
+    return mutable(Traced(tensor_of(object, dtype), dtype, contiguous=x.contiguous))
 
 
 @traces(np.asarray, np.asanyarray)
 def _asarray(a: Any, dtype: Any = None) -> Traced:
     if isinstance(a, Traced) and not a.is_scalar:
         return _astype(a, a.dtype if dtype is None else dtype, copy=False)
-    return _array(a, dtype)
+    return _array(a, dtype) if holds_traced(a) else borrow(a, dtype)
 
 
 @traces(np.copy)
 def _copy(a: Traced, order: str = "K") -> Traced:
-    return _mutable(a.copy("C" if a.contiguous and order == "K" else order))
+    return mutable(a.copy("C" if a.contiguous and order == "K" else order))
 
 
 @traces(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not isinstance(dst, Traced):
         raise Refused(PLAIN_WRITE)
+    if where is not True and lift(where).dtype != bool and np.ndim(where):
+        raise Refused(f"where= takes bools, not {lift(where).dtype}")
     src = operand(src)
     source = common_type(dst, src) if is_weak(src) else src.dtype
     if not np.can_cast(source, dst.dtype, casting):
         raise Refused(f"cannot cast {source} to {dst.dtype} with casting rule {casting!r}")
-    dst[...] = src if where is True else select(where, _array(src, dst.dtype), dst)
+    new = src if where is True else select(where, _array(src, dst.dtype), dst)
+    TRACERS[operator.setitem](dst, ..., new)
 
 
 @traces(np.real)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -18,17 +18,19 @@ from eqsat.frontends.tracing.operands import (
     each,
     holds_traced,
     lift,
+    mutable,
     position,
     stand_in,
     tensor_of,
     window,
 )
 from eqsat.frontends.tracing.refusals import DATA_SHAPE, Refused
+from eqsat.frontends.tracing.scatter import FEW, scatter
 from eqsat.frontends.tracing.traced import Traced, traces
 from eqsat.frontends.tracing.ufuncs import where
 from eqsat.frontends.tracing.views import reshaped_view
-from eqsat.ir.attributes import Box, Span, replaced
-from eqsat.ir.compute import generic
+from eqsat.ir.attributes import Box, Span, omit, pick, replaced
+from eqsat.ir.compute import elementwise, generic
 from eqsat.ir.movement import Gather, Insert, Reshape, Slice, place
 from eqsat.ir.scalar import apply, const, convert
 from eqsat.ir.sizes import Shape
@@ -42,28 +44,28 @@ def _getitem(x: Traced, key: Any) -> Traced:
     items = _items(key)
     if any(_is_mask(item) and isinstance(item, Traced) for item in items):
         raise Refused(f"x[mask]: {DATA_SHAPE}")
-    if any(map(_is_array, items)):
+    if not all(map(_is_basic, items)):
         return _gathered(x, items)
-    view = _sliced(x, items)
+    view = _view(x, items)
     is_element = not view.shape and not any(item is ... for item in items)
-    return Traced(view.tensor, x.dtype) if is_element else view
+    return Traced(view.tensor, x.dtype) if is_element else mutable(view)
 
 
 @traces(operator.setitem)
 def _setitem(x: Traced, key: Any, value: Any) -> None:
     items = _items(key)
     arrays = [item for item in items if _is_array(item)]
-    if not arrays:
-        view = _sliced(x, items)
+    if all(_is_basic(item) or not (item.ndim or _is_mask(item)) for item in items):
+        view = _view(x, items)
         view.assign(_assigned(value, x, view.shape))
-    elif len(arrays) == 1 and _is_mask(arrays[0]) and np.size(value) == 1:
+    elif len(arrays) == 1 and _is_wide_mask(arrays[0]) and math.prod(lift(value).shape) == 1:
         _fill_masked(x, items, _assigned(value, x, ()))
     elif not holds_traced(arrays):
         _scatter(x, items, value)
     else:
         raise Refused(
-            "only a scalar can be assigned through a traced mask, and nothing through traced "
-            "indices. Write np.where(mask, new, x), or np.where(np.arange(n) == index, new, x)"
+            "only a scalar can be assigned through a traced mask, and nothing through an array of "
+            "traced indices. Write np.where(mask, new, x), or assign by one index at a time"
         )
 
 
@@ -114,11 +116,50 @@ def _is_mask(item: Any) -> bool:
     return _is_array(item) and item.dtype == BOOL
 
 
+def _is_wide_mask(item: Any) -> bool:
+    """Whether a pass over the whole mask is the way to apply it."""
+    return _is_mask(item) and (isinstance(item, Traced) or not item.ndim or item.sum() > FEW)
+
+
+def _is_basic(item: Any) -> bool:
+    """Whether indexing by it gives a view. An integer does, and a 0-d array does not."""
+    return not _is_array(item) or (isinstance(item, np.integer) and isinstance(item, Traced))
+
+
 def _spelled_out(items: Sequence[Any], rank: int) -> list[Any]:
     """`items` with a slice for every axis that they leave out."""
     used = sum(i.ndim if _is_mask(i) else i is not None and i is not ... for i in items)
     at = next((k for k, item in enumerate(items) if item is ...), len(items))
     return [*items[:at], *[slice(None)] * (rank - used), *items[at + 1 :]]
+
+
+def _view(x: Traced, items: tuple[Any, ...]) -> Traced:
+    """Basic indexing, in which the integers may be traced."""
+    if not holds_traced(items):
+        return _sliced(x, tuple(item[()] if _is_array(item) else item for item in items))
+    _check_indices(x, items)
+    kept = [
+        i for i in _spelled_out(items, x.ndim) if i is None or type(i) is slice or holds_traced(i)
+    ]
+    view = _view(x, tuple(slice(None) if holds_traced(item) else item for item in items))
+    for axis, item in reversed(list(enumerate(kept))):
+        if holds_traced(item):
+            view = view.view_through(_row(view.shape, axis, item))
+    return view
+
+
+def _row(shape: tuple[int, ...], axis: int, index: Traced) -> Lens:
+    at, row = _from_the_start(index, shape[axis]), omit(shape, [axis])
+    indices = [iota(row, k) for k in range(len(row))]
+    indices.insert(axis, broadcast(at, row))
+
+    def write(new: Tensor, base: Tensor) -> Tensor:
+        checked = Gather(iota((shape[axis],), 0), (at,))
+        is_hit = elementwise("cmpi.eq", iota(shape, axis), broadcast(checked, shape))
+        spread = place(new, omit(range(len(shape)), [axis]), shape)
+        return elementwise("select", is_hit, spread, base)
+
+    return Lens(lambda base: Gather(base, tuple(indices)), write)
 
 
 def _sliced(x: Traced, items: tuple[Any, ...]) -> Traced:
@@ -141,8 +182,19 @@ def _sliced(x: Traced, items: tuple[Any, ...]) -> Traced:
     return reshaped_view(x.view_through(lens), shape)
 
 
-def _gathered(x: Traced, items: tuple[Any, ...]) -> Traced:
-    """Advanced indexing. Where any index is an array, the integers count as arrays too."""
+class _Selection(NamedTuple):
+    """Advanced indexing, in which the integers count as arrays too."""
+
+    view: Traced
+    """The array under the slices alone."""
+    arrays: dict[int, Any]
+    """The index for each other axis."""
+    shape: tuple[int, ...]
+    common_axes: range
+    """The axes of `shape` that the indices broadcast to."""
+
+
+def _selection(x: Traced, items: tuple[Any, ...]) -> _Selection:
     if any(_is_mask(item) and not item.ndim for item in items):
         raise Refused("indexing by a lone bool cannot be traced. Index by None to add an axis")
     _check_indices(x, items)
@@ -153,16 +205,21 @@ def _gathered(x: Traced, items: tuple[Any, ...]) -> Traced:
         for item in _spelled_out(items, x.ndim)
         for part in (np.nonzero(item) if _is_mask(item) else [item])
     ]
-    arrays = {k: lift(i) for k, i in enumerate(spelled) if i is not None and type(i) is not slice}
+    arrays = {k: i for k, i in enumerate(spelled) if i is not None and type(i) is not slice}
     x = _sliced(x, tuple(slice(None) if k in arrays else i for k, i in enumerate(spelled)))
-    common = np.broadcast_shapes(*(index.shape for index in arrays.values()))
+    common = np.broadcast_shapes(*map(np.shape, arrays.values()))
     first = min(arrays) if adjacent else 0
     kept = [n for axis, n in enumerate(x.shape) if axis not in arrays]
     shape = (*kept[:first], *common, *kept[first:])
-    common_axes = range(first, first + len(common))
+    return _Selection(x, arrays, shape, range(first, first + len(common)))
+
+
+def _gathered(x: Traced, items: tuple[Any, ...]) -> Traced:
+    x, arrays, shape, common_axes = _selection(x, items)
+    common = pick(shape, common_axes)
     kept_axes = (axis for axis in range(len(shape)) if axis not in common_axes)
     indices = tuple(
-        place(broadcast(_from_the_start(arrays[axis], n), common), common_axes, shape)
+        place(broadcast(_from_the_start(lift(arrays[axis]), n), common), common_axes, shape)
         if axis in arrays
         else iota(shape, next(kept_axes))
         for axis, n in enumerate(x.shape)
@@ -203,10 +260,10 @@ def _fill_masked(x: Traced, items: tuple[Any, ...], value: Tensor) -> None:
 
 
 def _scatter(x: Traced, items: tuple[Any, ...], value: Any) -> None:
-    """The indices are known, so numpy can say which new element lands at each position."""
-    source = np.full(x.shape, -1)
-    shape = source[items].shape
-    new = Traced(_assigned(value, x, shape), x.dtype).reshape(-1)
-    source[items] = np.arange(math.prod(shape)).reshape(shape)
+    view, arrays, shape, common_axes = _selection(x, items)
+    new: Any = Traced(_assigned(value, x, shape), x.dtype)
     if new.size:
-        x.assign(where(source >= 0, new[np.maximum(source, 0)], x).tensor)
+        common = pick(shape, common_axes)
+        points = {k: np.broadcast_to(i, common).astype(INT64).ravel() for k, i in arrays.items()}
+        new = np.moveaxis(new, common_axes, range(len(common)))
+        scatter(view, points, new.reshape(-1, *omit(shape, common_axes)))

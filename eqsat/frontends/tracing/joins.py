@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from eqsat.frontends.tracing.operands import BOOL, common_type, lift, tensor_of
+from eqsat.frontends.tracing.operands import BOOL, common_type, holds_traced, lift, tensor_of
 from eqsat.frontends.tracing.refusals import DATA_SHAPE, Refused
 from eqsat.frontends.tracing.traced import Traced, traces
 from eqsat.ir.attributes import Padding, omit, replaced
-from eqsat.ir.movement import Concat, Pad
+from eqsat.ir.movement import Pad, concatenated
 
 
 def along(x: Any, axis: int, index: Any) -> Any:
@@ -19,23 +19,26 @@ def along(x: Any, axis: int, index: Any) -> Any:
 
 
 @traces(np.concatenate)
-def _concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Traced:
+def _concatenate(
+    arrays: Any, axis: int | None = 0, *, dtype: Any = None, into: Any = None
+) -> Traced:
     xs = [lift(x).reshape(-1) if axis is None else lift(x) for x in arrays]
     axis = normalize_axis_index(axis or 0, xs[0].ndim)
     if len({(x.ndim, omit(x.shape, [axis])) for x in xs}) > 1:
         raise Refused(f"cannot join shapes {[x.shape for x in xs]} along axis {axis}")
-    dtype = common_type(*xs) if dtype is None else dtype
+    if dtype is None:
+        dtype = common_type(*xs) if into is None else into
     for x in xs:
         if not np.can_cast(x.dtype, dtype, "same_kind"):
             raise Refused(f"cannot cast {x.dtype} to {np.dtype(dtype)} in a join. Use astype")
     pieces = [x for x in xs if x.shape[axis]] or xs[:1]
-    return Traced(Concat(tuple(tensor_of(x, dtype) for x in pieces), axis), dtype)
+    return Traced(concatenated([tensor_of(x, dtype) for x in pieces], axis), dtype)
 
 
 @traces(np.stack)
-def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Traced:
+def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None, into: Any = None) -> Traced:
     xs: list[Any] = [lift(x) for x in arrays]
-    return _concatenate([np.expand_dims(x, axis) for x in xs], axis, dtype=dtype)
+    return _concatenate([np.expand_dims(x, axis) for x in xs], axis, dtype=dtype, into=into)
 
 
 @traces(np.hstack)
@@ -115,11 +118,15 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
         )
     if not array.ndim:
         return np.copy(array)
-    if mode == "constant" and not np.ndim(constant_values):
-        padding = Padding(*map(tuple, widths.T.tolist()))
-        border = tensor_of(constant_values, array.dtype)
-        return Traced(Pad(array.tensor, border, padding), array.dtype)
+    if not holds_traced(constant_values) and mode == "constant":  # numpy casts them its own way.
+        ends = np.broadcast_to(constant_values, widths.shape)
+        cast = np.array([np.pad(np.zeros(0, array.dtype), 1, constant_values=x) for x in ends])
+        constant_values = cast if np.ndim(constant_values) else cast[0, 0]
     values: Any = lift(constant_values)
+    if mode == "constant" and not values.ndim:
+        padding = Padding(*map(tuple, widths.T.tolist()))
+        border = tensor_of(values, array.dtype)
+        return Traced(Pad(array.tensor, border, padding), array.dtype)
     before: Any
     after: Any
     for axis, (low, high) in enumerate(widths.tolist()):

@@ -38,6 +38,7 @@ class Memory:
                 "this traced value was kept from an earlier call of a jit function. Return it from "
                 "that function instead of storing it"
             )
+        self._aliases[0].refresh()
         if self._in_doubt:
             raise Refused(
                 "a write may or may not have changed this array: whether reshape and ravel give a "
@@ -63,6 +64,17 @@ class Memory:
             if lens.write is None:
                 raise Refused("this view is read-only. Write to a .copy() of it")
             value = lens.write(value, base)
+        for alias in self._aliases:
+            alias.before_write()
+        self._replace(value)
+
+    def refresh(self) -> None:
+        """Take in the writes that were made outside the trace."""
+
+    def before_write(self) -> None:
+        """Object here, where a write cannot reach all that it would in numpy."""
+
+    def _replace(self, value: Tensor) -> None:
         self._tensor = value
         for alias in self._aliases:
             alias._in_doubt, alias.last_write = alias is not self, value

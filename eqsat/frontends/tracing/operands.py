@@ -34,7 +34,7 @@ def holds_traced(x: Any) -> bool:
 
 def plain(x: Any, dtype: Any = None) -> Array:
     """`x` as a base-class array, unless it is one whose operators mean something else."""
-    if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+    if issubclass(type(x), np.ndarray) and type(x) not in (np.ndarray, np.memmap):
         raise Refused(f"a {type(x).__name__} cannot be traced. Convert it with np.asarray")
     array = np.asarray(x, dtype)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -51,6 +51,12 @@ def lift(x: Any) -> Traced:
     if array.size and bits.min() == bits.max():
         return Traced(fill(array.flat[0], dtype, array.shape), array.dtype)
     return Traced(constant(array.copy().view(dtype.numpy), dtype), array.dtype)
+
+
+def mutable(x: Traced) -> Traced:
+    """A new value as an array, even where it has no axes."""
+    x.is_scalar = False
+    return x
 
 
 def operand(x: Any) -> Any:
@@ -75,13 +81,21 @@ def converted(x: Scalar, source: NumpyType, to: NumpyType) -> Scalar:
     if x.dtype.is_float and not target.is_float:
         if to.itemsize < 4 or to == np.uint32:  # numpy wraps these, by way of a wider integer.
             x = scalar.convert(x, DType.i32 if to.itemsize < 4 else DType.i64)
+        elif to == np.uint64:  # And it wraps a negative number.
+            negative = apply("cmpf.olt", x, const(0, x.dtype))
+            unsigned = scalar.convert(x, target, unsigned=True)
+            return apply("select", negative, scalar.convert(x, target), unsigned)
         return scalar.convert(x, target, unsigned=to.kind == "u")
     return scalar.convert(x, target, unsigned=source.kind == "u")
 
 
 def tensor_of(x: Any, dtype: Any, shape: Shape | None = None) -> Tensor:
     """`x` cast to `dtype`, and then broadcast to `shape`."""
-    x = lift(np.asarray(x, dtype) if is_weak(x) else x)
+    if isinstance(x, list | tuple) and holds_traced(x):
+        x = [Traced(tensor_of(item, dtype), dtype) for item in x]
+    elif is_weak(x) or isinstance(x, list | tuple | range):  # numpy checks that each number fits.
+        x = np.asarray(x, dtype)
+    x = lift(x)
     tensor = generic(converted(each(x.tensor), x.dtype, np.dtype(dtype)), x.shape)
     return tensor if shape is None else broadcast(tensor, shape)
 

@@ -104,7 +104,9 @@ def _labels(term: str, rank: int) -> Labels:
 
 
 @traces(np.einsum)
-def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False) -> Any:
+def _einsum(
+    subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = False, into: Any = None
+) -> Any:
     if not isinstance(subscripts, str):
         raise Refused("np.einsum is traced only with its subscripts in a string, as in 'ij,jk'")
     left, arrow, right = subscripts.replace(" ", "").partition("->")
@@ -121,10 +123,18 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     out = _labels(right, len(right.replace("...", "")) + sum(isinstance(k, int) for k in uses))
     if len(set(out) & set(uses)) != len(out):
         raise Refused(f"each output subscript of {subscripts!r} must be an input's, and used once")
+    if dtype is None and into is not None:
+        narrow, dtype = common_type(*xs), common_type(*xs, into)
+        if optimize and narrow != dtype and narrow != np.float32:
+            raise Refused(
+                "with optimize=, only some steps of np.einsum work in the type of out=. Give dtype="
+            )
     result = _contract(xs, inputs, out, dtype)
     if len(xs) > 1 or len(out) < len(uses) or result.dtype != xs[0].dtype:
         return result
     # With nothing to sum, numpy gives a view.
+    if len(out) == xs[0].ndim:
+        return np.transpose(xs[0], tuple(map(inputs[0].index, out)))
     extents = dict(zip(inputs[0], xs[0].shape))
 
     def read(x: Tensor) -> Tensor:
@@ -211,5 +221,5 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
 
 @traces(np.convolve)
 def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    longer, shorter = sorted((lift(a), lift(v)), key=len, reverse=True)
+    longer, shorter = sorted((lift(a), lift(v)), key=lambda x: x.size, reverse=True)
     return _correlate(longer, shorter[::-1], mode)

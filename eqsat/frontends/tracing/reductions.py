@@ -31,8 +31,10 @@ def _shaped(result: Any, a: Traced, axes: Axes, keepdims: bool) -> Any:
     return result.reshape(kept) if keepdims else result
 
 
-def _combiner(ufunc: np.ufunc, a: Traced, dtype: Any) -> tuple[str, NumpyType]:
+def _combiner(ufunc: np.ufunc, a: Traced, dtype: Any, into: Any) -> tuple[str, NumpyType]:
     """The scalar op that a ufunc reduces with, and the type that it works in."""
+    if dtype is None and into is not None:
+        dtype = ufunc.resolve_dtypes((into, a.dtype, None), reduction=True, casting="unsafe")[0]
     dtype = ufunc.reduce(np.zeros(1, a.dtype), dtype=dtype).dtype
     op = formula_for(ufunc, dtype)
     if not isinstance(op, str) or op not in ASSOCIATIVE:
@@ -40,7 +42,21 @@ def _combiner(ufunc: np.ufunc, a: Traced, dtype: Any) -> tuple[str, NumpyType]:
             f"np.{ufunc.__name__} cannot be traced along an axis, since the order matters. "
             "Write a Python loop over the axis"
         )
+    wraps = into is not None and into.kind in "iu" and not np.can_cast(dtype, into)
+    if wraps and op.startswith(("max", "min")):
+        raise Refused(f"out= of {into} cannot hold each {dtype} on the way. Use astype afterwards")
     return op, dtype
+
+
+def _stored(total: Any, into: Any) -> Any:
+    """`total` as `out=` holds it. Integers wrap alike whenever they are cast, but floats do not."""
+    if into is None:
+        return total
+    if not np.can_cast(total.dtype, into, "same_kind") and total.dtype.kind + into.kind != "iu":
+        raise Refused(
+            f"cannot keep a total of {total.dtype} in out= of {into}. Use astype afterwards"
+        )
+    return total.astype(into)
 
 
 @traces(np.ufunc.reduce)
@@ -53,9 +69,10 @@ def _reduce(
     keepdims: bool = False,
     initial: Any = None,
     where: Any = True,
+    into: Any = None,
 ) -> Any:
     a = lift(a)
-    axes, (op, dtype) = _axes(axis, a), _combiner(ufunc, a, dtype)
+    axes, (op, dtype) = _axes(axis, a), _combiner(ufunc, a, dtype, into)
     element_type, shape = DType.of(dtype), omit(a.shape, axes)
     nothing = Traced(fill(0 if op == "addf" else neutral(op, element_type), element_type), dtype)
     may_be_empty = where is not True or 0 in pick(a.shape, axes)
@@ -64,9 +81,9 @@ def _reduce(
     terms = a.astype(dtype) if where is True else select(where, a.astype(dtype), nothing)
     init = tensor_of(nothing if initial is None else initial, dtype, shape)
     if not axes:
-        return ufunc(Traced(init, dtype), terms)
+        return _stored(ufunc(Traced(init, dtype), terms), into)
     total = reduce(op, tensor_of(terms, dtype, a.shape), axes, init)
-    return _shaped(Traced(total, dtype), a, axes, keepdims)
+    return _shaped(_stored(Traced(total, dtype), into), a, axes, keepdims)
 
 
 def _total(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
@@ -90,8 +107,10 @@ for _functions, _ufunc in [
 
 
 @traces(np.ptp)
-def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False, into: Any = None) -> Any:
+    return _extreme(np.maximum, a, axis, keepdims=keepdims, into=into) - a.min(
+        axis, keepdims=keepdims
+    )
 
 
 @traces(np.count_nonzero)
@@ -100,25 +119,44 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 @traces(np.trace)
-def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
-    return a.diagonal(offset, axis1, axis2).sum(-1, dtype)
+def _trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, *, into: Any = None
+) -> Any:
+    return _total(np.add, a.diagonal(offset, axis1, axis2), -1, dtype, into=into)
 
 
-def _average(a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any, ddof: float = 0) -> Any:
-    result = np.zeros(1, a.dtype).mean(dtype=dtype).dtype
-    working = np.float32 if result == np.float16 else result
-    total = _total(np.add, a, axis, working, keepdims=keepdims, where=where)
+def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
-        return (total / max(math.prod(pick(a.shape, _axes(axis, a))) - ddof, 0)).astype(result)
-    count = np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims)
-    return (total / np.maximum(count - ddof, 0)).astype(result)
+        return math.prod(pick(a.shape, _axes(axis, a)))
+    return np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims)
+
+
+def _average(
+    a: Any, axis: Any, dtype: Any, keepdims: bool, where: Any, ddof: float = 0, into: Any = None
+) -> Any:
+    result = np.zeros(1, a.dtype).mean(dtype=dtype).dtype
+    if into is not None and dtype is None:
+        result = np.promote_types(result, into)
+    working = np.float32 if result == np.float16 else result
+    total = _total(np.add, a, axis, working, keepdims=keepdims, where=where, into=into)
+    count = _count(a, axis, keepdims, where) - ddof
+    count = max(count, 0) if where is True else np.maximum(count, 0)
+    if total.dtype == np.float16:  # It may not hold the count.
+        total = total.astype(np.float32)
+    return (total / count).astype(result if into is None else into)
 
 
 @traces(np.mean)
 def _mean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    where: Any = True,
+    into: Any = None,
 ) -> Any:
-    return _average(lift(a), axis, dtype, keepdims, where)
+    return _average(lift(a), axis, dtype, keepdims, where, into=into)
 
 
 @traces(np.var)
@@ -130,25 +168,46 @@ def _var(
     ddof: float = 0,
     keepdims: bool = False,
     where: Any = True,
+    into: Any = None,
 ) -> Any:
     deviation = a - _average(lift(a), axis, dtype, True, where)
-    return _average(deviation * deviation, axis, dtype, keepdims, where, ddof)
+    return _average(deviation * deviation, axis, dtype, keepdims, where, ddof, into)
 
 
 @traces(np.std)
 def _std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return np.sqrt(_var(a, axis, dtype, **options))
+    return _root(_var(a, axis, dtype, **options))
+
+
+def _root(variance: Any) -> Any:
+    return np.sqrt(variance).astype(variance.dtype)
 
 
 def _skipping_nan(
     function: Any, a: Any, axis: Any = None, dtype: Any = None, **options: Any
 ) -> Any:
     where = options.pop("where", True) & ~np.isnan(a)
-    return function(a, axis, dtype, where=where, **options)
+    return TRACERS[function](a, axis, dtype, where=where, **options)
 
 
-for _name in ("sum", "prod", "mean", "var", "std"):
+for _name in ("sum", "prod", "mean"):
     TRACERS[getattr(np, f"nan{_name}")] = partial(_skipping_nan, getattr(np, _name))
+
+
+@traces(np.nanvar)
+def _nanvar(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    """With no degrees of freedom left it is NaN, where `var` divides by zero."""
+    variance = _skipping_nan(np.var, a, axis, dtype, **options)
+    if a.dtype.kind != "f":
+        return variance
+    where = options.get("where", True) & ~np.isnan(a)
+    count = _count(a, axis, options.get("keepdims", False), where)
+    return select(count > options.get("ddof", 0), variance, np.nan)[()]
+
+
+@traces(np.nanstd)
+def _nanstd(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return _root(_nanvar(a, axis, dtype, **options))
 
 
 @traces(np.average)
@@ -194,13 +253,19 @@ TRACERS[np.argmin] = partial(_first_extreme, np.min)
 
 
 @traces(np.ufunc.accumulate)
-def _accumulate(ufunc: np.ufunc, a: Traced, axis: int = 0, dtype: Any = None) -> Traced:
-    op, dtype = _combiner(ufunc, a, dtype)
-    return Traced(scan(op, tensor_of(a, dtype), normalize_axis_index(axis, a.ndim)), dtype)
+def _accumulate(
+    ufunc: np.ufunc, a: Any, axis: int = 0, dtype: Any = None, *, into: Any = None
+) -> Any:
+    a = lift(a)
+    op, dtype = _combiner(ufunc, a, dtype, into)
+    running = scan(op, tensor_of(a, dtype), normalize_axis_index(axis, a.ndim))
+    return _stored(Traced(running, dtype), into)
 
 
-def _running(ufunc: np.ufunc, a: Traced, axis: int | None = None, dtype: Any = None) -> Traced:
-    return _accumulate(ufunc, a.reshape(-1) if axis is None else a, axis or 0, dtype)
+def _running(
+    ufunc: np.ufunc, a: Any, axis: int | None = None, dtype: Any = None, *, into: Any = None
+) -> Any:
+    return _accumulate(ufunc, np.ravel(a) if axis is None else a, axis or 0, dtype, into=into)
 
 
 TRACERS.update({np.cumsum: partial(_running, np.add), np.cumprod: partial(_running, np.multiply)})

@@ -50,7 +50,7 @@ DATA_SHAPE = (
 
 def conversion(otherwise: str) -> Refused:
     """numpy converts a value to store it or index by it, so ask what the user's code was doing."""
-    frame = next((f for f, _ in traceback.walk_stack(sys._getframe()) if _is_users(f)), None)
+    frame = next((f for f, _ in traceback.walk_stack(sys._getframe()) if is_users(f)), None)
     doing = dis.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
     if doing in ("STORE_SUBSCR", "STORE_SLICE"):
         return Refused(PLAIN_WRITE)
@@ -66,10 +66,10 @@ def at_users_line() -> Iterator[None]:
         frames = [
             (f, n) for f, n in traceback.walk_tb(error.__traceback__) if _package(f) != "numpy"
         ]
-        users = [(frame, line) for frame, line in frames if _is_users(frame)]
+        users = [(frame, line) for frame, line in frames if is_users(frame)]
         # numpy wraps what a conversion raises.
         cause = error.__cause__ if isinstance(error.__cause__, Refused) else error
-        if not users or (_is_users(frames[-1][0]) and not isinstance(cause, Refused)):
+        if not users or (is_users(frames[-1][0]) and not isinstance(cause, Refused)):
             raise
         file, line = users[-1][0].f_code.co_filename, users[-1][1]
         text = f"{file}:{line}: {cause}\n    {linecache.getline(file, line).strip()}"
@@ -80,5 +80,5 @@ def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     return _package(frame) not in ("eqsat", "numpy", "contextlib")

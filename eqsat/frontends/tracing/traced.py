@@ -6,7 +6,7 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -39,19 +39,35 @@ def traces(*functions: Any) -> Callable[[F], F]:
 
 
 class Traced(NDArrayOperatorsMixin):
-    """An array whose elements are not known yet."""
+    """An array or a scalar whose elements are not known yet.
 
-    __slots__ = ("_last", "_path", "contiguous", "dtype", "is_scalar", "memory")
+    Each is a `_TracedArray` or a `_TracedScalar`, which differ in their protocols as numpy's do.
+    """
+
+    __slots__ = ("_last", "_path", "contiguous", "dtype", "memory")
 
     def __init__(self, tensor: Tensor, dtype: Any, *, contiguous: bool = False) -> None:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.contiguous = contiguous or tensor.rank <= 1
         """numpy is sure to hold it in row-major order, whatever the layout of the arguments."""
         self.is_scalar = not tensor.rank
-        """numpy would give an immutable scalar here, and not a 0-d array."""
         self.memory = Memory(tensor)
         self._path: tuple[Lens, ...] = ()
         self._last = tensor, tensor
+
+    @property
+    def is_scalar(self) -> bool:
+        """numpy would give an immutable scalar here, and not a 0-d array."""
+        return type(self) is _TracedScalar
+
+    @is_scalar.setter
+    def is_scalar(self, value: bool) -> None:
+        vars(object)["__class__"].__set__(self, _TracedScalar if value else _TracedArray)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks this too, and so answers as it would in numpy."""
+        return self.dtype.type if self.is_scalar else np.ndarray
 
     @property
     def tensor(self) -> Tensor:
@@ -78,44 +94,48 @@ class Traced(NDArrayOperatorsMixin):
         outs = options.pop("out", ())
         if len(outs) > 1:
             raise Refused(f"np.{ufunc.__name__} cannot be traced with out=. Assign its results")
-        if method == "__call__" and outs and "where" in options:
-            mask = options.pop("where")
-            result = ufunc(*inputs, **options)
-            TRACERS[np.copyto](outs[0], result, where=mask)
-            return outs[0]
-        if method == "__call__" and ufunc in TRACERS:
+        out, is_call = outs[0] if outs else None, method == "__call__"
+        mask = options.pop("where", True) if is_call and outs else True
+        if is_call and ufunc in TRACERS:
             result = _call(ufunc, ufunc.__name__, inputs, options)
         else:
             name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
-            result = _call(getattr(np.ufunc, method), name, (ufunc, *inputs), options)
-        return _deliver(result, outs[0] if outs else None)
+            result = _call(getattr(np.ufunc, method), name, (ufunc, *inputs), options, out)
+        if is_call and isinstance(out, Traced) and not ufunc.signature:
+            result = np.broadcast_to(result, np.broadcast_shapes(result.shape, out.shape))
+        return _deliver(result, out, options.get("casting", "same_kind"), mask)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         options = dict(options)
         out = options.pop("out", None)
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
-        return _deliver(_call(function, name, args, options), out)
+        result = _deliver(_call(function, name, args, options, out), out)
+        if out is not None and function.__name__ in _METHODS and args and np.isscalar(args[0]):
+            return result[()]  # numpy calls the scalar's method, which gives no 0-d array.
+        return result
 
     def __getattr__(self, name: str) -> Any:
-        if name in _METHODS:
+        if name in _METHODS and hasattr(self.__class__, name):
             return partial(getattr(np, name), self)
         advice = refusals.DATA_SHAPE if name in _DATA_SHAPED else "Use it outside the jit function"
-        raise NoSuchAttribute(f"a traced array has no .{name}. {advice[0].upper()}{advice[1:]}")
+        message = f"a traced array has no .{name}. {advice[0].upper()}{advice[1:]}"
+        # `hasattr` must not deny what numpy has.
+        member = None if name.startswith("_") else getattr(self.__class__, name, None)
+        if callable(member):
+            return partial(_refuse, message)
+        raise NoSuchAttribute(message) if member is None else Refused(message)
+
+    def __pow__(self, exponent: Any) -> Any:
+        """numpy's operator takes short cuts, such as `square`, which have their own types."""
+        power = np.power(self, exponent)
+        if self.dtype != bool or isinstance(exponent, Traced) or np.ndim(exponent):
+            return power
+        base = np.True_ if self.is_scalar else np.ones(1, bool)
+        return power.astype((base**exponent).dtype)
 
     def __getitem__(self, key: Any) -> Traced:
         result: Traced = TRACERS[operator.getitem](self, key)
         return result
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        TRACERS[operator.setitem](self, key, value)
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("len() of unsized object")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Traced]:
-        return (self[k] for k in range(len(self)))
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
@@ -155,6 +175,14 @@ class Traced(NDArrayOperatorsMixin):
         return self.dtype.itemsize
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
     def T(self) -> Any:
         return self.transpose()
 
@@ -190,26 +218,84 @@ class Traced(NDArrayOperatorsMixin):
         return self.copy().ravel(order)
 
     def fill(self, value: Any) -> None:
-        self[...] = value
+        if np.ndim(value):
+            raise Refused("fill takes a scalar")
+        TRACERS[operator.setitem](self, ..., value)
 
 
-def _call(function: Any, name: str, args: Any, options: dict[str, Any]) -> Any:
+class _TracedArray(Traced):
+    __slots__ = ()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        TRACERS[operator.setitem](self, key, value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Traced]:
+        return (self[k] for k in range(len(self)))
+
+
+class _TracedScalar(Traced):
+    __slots__ = ()
+    __iter__ = None  # Or Python would iterate by `__getitem__`.
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__iter__":
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+]:
+    # On a scalar, an in-place operator only rebinds.
+    setattr(_TracedScalar, f"__i{_name}__", getattr(Traced, f"__{_name}__"))
+
+
+def _refuse(message: str, *args: Any, **options: Any) -> NoReturn:
+    raise Refused(message)
+
+
+def _call(function: Any, name: str, args: Any, options: dict[str, Any], out: Any = None) -> Any:
+    """A tracer that takes `into` is told the dtype of `out`, which numpy then works in."""
     if function not in TRACERS:
         if name in _DATA_SHAPED:
             raise Refused(f"np.{name}: {refusals.DATA_SHAPE}")
         raise Refused(f"np.{name} cannot be traced. Call it outside the jit function")
+    signature = _signature_of(function)
+    if isinstance(out, Traced) and not signature.parameters.keys().isdisjoint(["into", "options"]):
+        options = {**options, "into": out.dtype}
     try:
-        inspect.signature(TRACERS[function]).bind(*args, **options)
+        signature.bind(*args, **options)
     except TypeError as error:
         raise Refused(f"np.{name} cannot be traced with these arguments: {error}") from None
     return TRACERS[function](*args, **options)
 
 
-def _deliver(result: Any, out: Any) -> Any:
-    """Honour `out=`. An in-place operator comes this way too, and on a scalar it only rebinds."""
-    if out is None or (isinstance(out, Traced) and out.is_scalar):
+@cache
+def _signature_of(function: Any) -> inspect.Signature:
+    return inspect.signature(TRACERS[function])
+
+
+def _deliver(result: Any, out: Any, casting: str = "same_kind", where: Any = True) -> Any:
+    """Honour `out=`. An in-place operator comes this way too."""
+    if out is None:
         return result
-    if isinstance(out, Traced) and np.broadcast_shapes(result.shape, out.shape) != out.shape:
+    if isinstance(out, Traced) and result.shape != out.shape:
         raise Refused(f"a result of shape {result.shape} does not fit an output of {out.shape}")
-    TRACERS[np.copyto](out, result)
+    TRACERS[np.copyto](out, result, casting, where)
     return out

@@ -14,6 +14,7 @@ from eqsat.frontends.tracing.operands import (
     common_type,
     is_weak,
     lift,
+    mutable,
     operand,
     pointwise,
     position,
@@ -70,9 +71,13 @@ def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 @traces(np.where)
-def where(condition: Any, x: Any = None, y: Any = None) -> Traced:
+def _where(condition: Any, x: Any = None, y: Any = None) -> Traced:
     if x is None or y is None:
         raise Refused(f"np.where(mask): {DATA_SHAPE}")
+    return mutable(where(condition, x, y))
+
+
+def where(condition: Any, x: Any, y: Any) -> Traced:
     x, y = operand(x), operand(y)
     dtype = common_type(x, y)
     return pointwise(partial(apply, "select"), [condition, x, y], [BOOL, dtype, dtype], dtype)
@@ -87,7 +92,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         if lift(condition).dtype != BOOL:
             raise Refused(f"np.select takes conditions of bools, not {lift(condition).dtype}")
         result = where(condition, choice, result)
-    return result
+    return mutable(result)
 
 
 @traces(np.clip)
@@ -103,20 +108,23 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 
 @traces(np.round, np.around)
-def _round(a: Any, decimals: int = 0) -> Any:
+def _round(a: Any, decimals: int = 0, *, into: Any = None) -> Any:
     if a.dtype.kind in "iu" and decimals >= 0:
-        return a.copy("K")
+        return a.copy("K")[()]
     if not decimals:
         return np.rint(a)
     scale = 10.0 ** abs(decimals)
-    rounded = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
-    return rounded.astype(a.dtype)
+    scaled = a * scale if decimals > 0 else a / scale
+    if into is not None and into.kind == "f":
+        scaled = scaled.astype(into)
+    rounded = np.rint(scaled) / scale if decimals > 0 else np.rint(scaled) * scale
+    return rounded.astype(a.dtype if into is None or into.kind != "f" else into)
 
 
 @traces(np.nan_to_num)
 def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if x.dtype.kind != "f":
-        return x.copy("K")
+        return x.copy("K")[()]
     largest, number = np.finfo(x.dtype).max, x.dtype.type
     finite = where(x == np.inf, largest if posinf is None else number(posinf), x)
     finite = where(x == -np.inf, -largest if neginf is None else number(neginf), finite)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from eqsat.frontends.tracing.borrowed import borrow
 from eqsat.frontends.tracing.memory import Lens
 from eqsat.frontends.tracing.operands import broadcast, lift, stand_in, window
 from eqsat.frontends.tracing.refusals import Refused
@@ -64,7 +65,7 @@ def _expand_dims(a: Traced, axis: Any) -> Traced:
 
 
 def _at_least(function: Any, *arys: Any) -> Any:
-    views = tuple(reshaped_view(x, function(stand_in(x)).shape) for x in map(lift, arys))
+    views = tuple(reshaped_view(x, function(stand_in(x)).shape) for x in map(borrow, arys))
     return views[0] if len(views) == 1 else views
 
 
@@ -100,7 +101,7 @@ TRACERS.update(
 @traces(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Traced:
     dims = np.broadcast_shapes(shape)
-    return lift(array).view_through(Lens(lambda x: broadcast(x, dims)))
+    return borrow(array).view_through(Lens(lambda x: broadcast(x, dims)))
 
 
 @traces(np.broadcast_arrays)

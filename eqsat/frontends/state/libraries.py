@@ -1,0 +1,127 @@
+"""What is known of code that is not the user's, and so is not read."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import io
+import logging
+import os
+import pickle
+import random
+import secrets
+import site
+import sys
+import sysconfig
+import time
+import uuid
+import warnings
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import asdict, astuple
+from operator import attrgetter, methodcaller
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_FOLDERS = tuple(
+    os.path.join(folder, "")
+    for folder in (
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+    )
+)
+
+_PARTS: dict[Any, tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"),
+    BuiltinMethodType | MethodWrapperType: ("__self__",),
+    classmethod | staticmethod: ("__func__",),
+    property: ("fget", "fset"),
+    functools.partial | functools.partialmethod: ("func", "args", "keywords"),
+    slice: ("start", "stop", "step"),
+}
+_SUMMARIES: dict[Any, Callable[[Any], Any]] = {
+    set: frozenset,
+    bytearray | array: bytes,
+    ContextVar: lambda variable: variable.get(None),
+}
+
+RANDOM = np.random.RandomState | np.random.Generator | np.random.BitGenerator | random.Random
+RANDOM |= np.random.SeedSequence
+READ_ANY_ATTRIBUTE = (getattr, hasattr, vars, attrgetter, methodcaller, asdict, astuple)
+SEEDED_BY_THE_SYSTEM = (
+    np.random.default_rng,
+    np.random.RandomState,
+    np.random.PCG64,
+    np.random.SeedSequence,
+    random.Random,
+)
+"""When they are given no seed."""
+_CALENDARS = (datetime.datetime, datetime.date)
+_RECORDS = (dict, list, set, deque, io.IOBase, logging.Logger)
+_CHANGING = (
+    time.time,
+    time.time_ns,
+    time.perf_counter,
+    time.perf_counter_ns,
+    time.monotonic,
+    time.monotonic_ns,
+    os.urandom,
+    uuid.uuid4,
+    secrets.randbits,
+    random.SystemRandom,
+)
+
+
+def package_of(x: Any) -> str:
+    """That of a function, class or module. A wrapper takes on the `__module__` of what it wraps."""
+    if isinstance(x, FunctionType):
+        return str(x.__globals__.get("__name__")).partition(".")[0]
+    return str(x.__name__ if isinstance(x, ModuleType) else x.__module__).partition(".")[0]
+
+
+@functools.cache
+def is_library(package: str) -> bool:
+    module = sys.modules.get(package)
+    place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+    is_builtin = package in ("eqsat", *sys.builtin_module_names)
+    return is_builtin or (package != "__main__" and place.startswith(_FOLDERS))
+
+
+def parts_of(x: Any) -> list[Any]:
+    """What a wrapper, such as a bound method, holds for good."""
+    names = next((names for kind, names in _PARTS.items() if isinstance(x, kind)), ())
+    return [getattr(x, name) for name in names]
+
+
+def summary_of(x: Any) -> Callable[[Any], Any] | None:
+    if isinstance(x, RANDOM):
+        return None if isinstance(x, random.SystemRandom) else pickle.dumps
+    return next((summary for kind, summary in _SUMMARIES.items() if isinstance(x, kind)), None)
+
+
+def never_repeats(x: Any) -> bool:
+    """Whether each use of `x` may give another value, with no state to tell by."""
+    if isinstance(x, BuiltinMethodType) and is_among(x.__self__, _CALENDARS):
+        return x.__name__ in ("now", "utcnow", "today")
+    is_output = isinstance(x, io.IOBase) and (x.closed or not x.readable())
+    return is_among(x, _CHANGING) or (
+        isinstance(x, Iterator | random.SystemRandom) and not is_output
+    )
+
+
+def is_opaque(x: Any) -> bool:
+    """Whether its attributes are mere bookkeeping, as a jit function's or a mock's are."""
+    return package_of(type(x)) in ("eqsat", "unittest") or isinstance(x, RANDOM)
+
+
+def only_records(x: Any) -> bool:
+    return x is logging or x is warnings or isinstance(x, _RECORDS)
+
+
+def is_among(x: Any, things: tuple[Any, ...]) -> bool:
+    return any(x is thing for thing in things)

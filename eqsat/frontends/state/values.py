@@ -1,0 +1,75 @@
+"""When two Python values are sure to give the same trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from decimal import Decimal
+from types import MemberDescriptorType, MethodType
+from typing import Any
+
+import numpy as np
+
+MISSING: Any = object()
+"""The value of a variable, attribute or item that is not there."""
+
+EXACT = frozenset([int, bool, str, bytes, type(None), type(...)])
+"""Equal values of one of these types cannot be told apart."""
+ATOMS = EXACT | {float, complex, range, object}
+
+
+def same(a: Any, b: Any) -> bool:
+    """Stricter than `==`, for which 2 is 2.0 and 0.0 is -0.0, and kinder to NaN."""
+    if a is b:
+        return True
+    kind = type(a)
+    if kind is not type(b):
+        return False
+    if kind in EXACT:
+        return bool(a == b)
+    if isinstance(a, np.generic):
+        return bool(a.dtype == b.dtype and a.tobytes() == b.tobytes())
+    if kind in (float, complex, range, slice, Decimal):
+        return repr(a) == repr(b)
+    if kind is MethodType:
+        return a.__func__ is b.__func__ and same(a.__self__, b.__self__)
+    if isinstance(a, tuple | frozenset) and not (len(a) == len(b) and all(map(same, a, b))):
+        return False
+    if kind is tuple:
+        return True
+    if not compares_by_value(a):
+        return False
+    try:
+        return same(tuple(_fields(a)), tuple(_fields(b))) and bool(a == b)
+    except (RecursionError, ValueError):  # A cycle, or arrays among the fields.
+        return False
+
+
+def compares_by_value(x: Any) -> bool:
+    """Whether another object can take the place of `x` as the key of a dict."""
+    kind: Any = type(x)
+    return kind.__hash__ is not None and kind.__eq__ is not object.__eq__
+
+
+def own_attributes(x: Any) -> dict[str, Any] | None:
+    """`vars(x)`, past any `__getattr__`."""
+    kind: Any = type(x)
+    try:
+        found = kind.__getattribute__(x, "__dict__")
+    except AttributeError:
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def slots_of(kind: type) -> list[str]:
+    return [
+        name
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType
+    ]
+
+
+def _fields(x: Any) -> Iterator[Any]:
+    yield from (own_attributes(x) or {}).items()
+    yield from (getattr(x, name, MISSING) for name in slots_of(type(x)))

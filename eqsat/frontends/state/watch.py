@@ -1,0 +1,119 @@
+"""The Python state around one trace: a snapshot before it, and guards and stores after it."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from eqsat.frontends.state import libraries
+from eqsat.frontends.state.bearing import Bearing
+from eqsat.frontends.state.guards import Guards
+from eqsat.frontends.state.holders import Elements, Holder, Items, Summary
+from eqsat.frontends.state.reach import Reach, Snapshot
+from eqsat.frontends.state.stores import Store, hides_traced
+from eqsat.frontends.state.values import compares_by_value
+
+
+class Slot(NamedTuple):
+    holder: Holder
+    key: Hashable
+
+
+class Reads(NamedTuple):
+    """What a trace depends on."""
+
+    guards: Guards
+    carried: list[Slot]
+    """Where it both read and left an array. The next trace takes that as an input."""
+    arrays: list[Any]
+    """Those that it captured."""
+    expiry: str
+    """Why the trace holds for one call only, if it does."""
+
+
+class Watch:
+    def __init__(self, function: Callable[..., Any], objects: Sequence[Any]) -> None:
+        self._roots, snapshot = [function, *objects], Snapshot()
+        self._everything = Reach(snapshot, _package_of(function))
+        self._everything.explore(self._roots)
+        self._holders = list(snapshot.holders.values())
+        self._watched = {id(holder.owner) for holder in self._holders}
+        self._changes: dict[Holder, dict[Any, Any]] = {}
+        self.stores: dict[Holder, tuple[Store, list[Any]]] = {}
+
+    def find(self, slots: Iterable[Slot]) -> list[Slot]:
+        """Those of an earlier trace's slots that are still within reach."""
+        present = {(type(holder), id(holder.owner)): holder for holder in self._holders}
+        found = ((present.get((type(holder), id(holder.owner))), key) for holder, key in slots)
+        return [Slot(holder, key) for holder, key in found if holder and key in holder.before]
+
+    def hides_traced(self, value: Any) -> bool:
+        return hides_traced(value, self._watched)
+
+    def take_back(self) -> None:
+        """Move the writes to each holder that was given a traced value into `stores`."""
+        for holder in self._holders:
+            changes = self._changes[holder] = holder.changes()
+            if isinstance(holder, Summary):
+                continue
+            traced = {key: x for key, x in changes.items() if self.hides_traced(x)}
+            if traced:
+                # Other changes to a module may well be another thread's.
+                is_module = "__builtins__" in holder.before
+                self.stores[holder] = Store.of(holder, traced if is_module else changes)
+                self.stores[holder][0].undo(holder)
+
+    def restore_arrays(self) -> None:
+        for holder, changes in self._changes.items():
+            if changes and isinstance(holder, Elements):
+                holder.restore()
+
+    def reads(self, inputs: Sequence[Slot]) -> Reads:
+        kept: set[str] = set()
+        for holder, (store, _) in self.stores.items():
+            kept |= {*map(str, store.keys), *self._everything.names[id(holder.owner)], ""}
+        free = defaultdict(set)
+        for holder, key in inputs:
+            free[holder].add(key)
+        read = Bearing(self._everything, kept, free)
+        read.explore(self._roots)
+        carried = list(inputs)
+        for holder, (store, values) in self.stores.items():
+            if isinstance(holder, Items) and store.how != "append":
+                read.whole.add(holder)  # Its items may have moved.
+            carried += [
+                Slot(holder, key)
+                for key, value in zip(store.keys, values)
+                if self.hides_traced(value) and (holder in read.whole or key in read.keys[holder])
+            ]
+        arrays = [holder.owner for holder in read.whole if isinstance(holder, Elements)]
+        return Reads(Guards(read, free), list(dict.fromkeys(carried)), arrays, self._expiry(read))
+
+    def _expiry(self, read: Reach) -> str:
+        for x in read.unrepeatable:
+            return f"uses {getattr(x, '__name__', f'a {type(x).__name__}')}, which does not repeat"
+        for holder, changes in self._changes.items():
+            kind, stored = type(holder.owner).__name__, self.stores.get(holder)
+            if changes and isinstance(holder.owner, libraries.RANDOM):
+                return "draws random numbers"
+            if stored and compares_by_value(holder.owner):
+                return f"writes to a {kind}, which an equal one could stand for"
+            if stored and stored[0].how != "set":
+                continue
+            for key in changes.keys() - (stored[0].keys if stored else ()):
+                if holder in read.whole or key in read.keys.get(holder, ()):
+                    names = self._everything.names[id(holder.owner)]
+                    is_named = isinstance(key, str) and key != "cell_contents"
+                    what = key if is_named else min(names, default=f"a {kind}")
+                    return f"both reads and changes {what}"
+        return ""
+
+
+def _package_of(function: Any) -> str:
+    """The function's own package is read as the user's code, even where it is installed."""
+    while isinstance(function, functools.partial) or hasattr(function, "__wrapped__"):
+        function = getattr(function, "__wrapped__", None) or function.func
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    return "" if package in ("numpy", "eqsat") else package
