@@ -26,6 +26,7 @@ from eqsat.dsl import (
     Tensor,
     TensorType,
     Transpose,
+    cast,
     elementwise,
     fill,
     named,
@@ -122,6 +123,18 @@ def as_float(x):
 
 def widened(x):
     return elementwise("extsi", x, to=DType.i64)
+
+
+def test_rounding_near_a_pole_is_no_fault_when_fast_but_a_jump_at_a_tie_is():
+    a, b = (Parameter(name, TensorType((1,), DType.f64)) for name in "ab")
+    inputs = {a: np.array([0.8067915207631107]), b: np.array([0.8067])}
+    near_pole, narrow = cast(a / (a - b), DType.f32), [cast(t, DType.f32) for t in (a, b)]
+    narrowed = narrow[0] / (narrow[0] - narrow[1])
+    assert Equation([near_pole], [narrowed], "fast").difference(inputs, {}) is None
+    wrong = narrowed * fill(1.01, DType.f32, (1,))
+    assert Equation([near_pole], [wrong], "fast").difference(inputs, {})
+    above = elementwise("floor", a) + fill(1, DType.f64, (1,))
+    assert Equation([elementwise("ceil", a)], [above], "fast").difference({a: np.array([30.0])}, {})
 
 
 def on_i32(x):

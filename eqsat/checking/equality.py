@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +19,7 @@ from eqsat.ir.sources import Global
 from eqsat.ir.tensor import Sizes, Tensor, concrete, walk
 from eqsat.ir.types import Array, DType
 
+_NUDGES = 16
 _LARGE = 2048
 """Past this, f16 values or converted integers may overflow when computed in another order."""
 
@@ -68,13 +70,16 @@ class Equation:
             actual = evaluate(self.after, inputs, sizes)
         except (ProgramError, ValueError, IndexError, KeyError) as error:
             return f"the result fails where the pattern does not: {error}"
-        for old, new in zip(expected, actual):
+        for root, old, new in zip(self.before, expected, actual):
             if old.shape != new.shape:
                 return f"the result has shape {new.shape}, not {old.shape}"
             with np.errstate(all="ignore"):
                 wrong = _different_bits(old, new)
                 if wrong.any() and DType.of(old.dtype).is_float and terms:
                     wrong &= self._beyond_rounding(old, new, terms)
+                    if self.fast and wrong.any():
+                        error = abs(old.astype(np.float64) - new.astype(np.float64))
+                        wrong &= ~(error <= self._magnified_rounding(root, old, inputs, sizes))
                     if self.fast and wrong.any() and self._hides_non_finite(inputs, sizes):
                         wrong &= np.isfinite(new.astype(np.float64))
             if wrong.any():
@@ -99,6 +104,29 @@ class Equation:
     def _converted(self) -> list[Tensor]:
         """The floats that the left side's bodies make of integers, which may be of any size."""
         return [step for x in walk(self.before) for step in _steps_from_integers(x)]
+
+    def _magnified_rounding(
+        self, root: Tensor, value: Array, inputs: Mapping[Tensor, Array], sizes: Sizes
+    ) -> Array:
+        """How far each element moves when the floats are rounded, as in `1 / (x - y)` near a pole.
+
+        A jump at a tie is no rounding error. It is large, or it happens in one direction only.
+        """
+        unit = max(float(dtype.finfo.eps) for dtype in self.float_types)
+        exact, rng = value.astype(np.float64), np.random.default_rng(0)
+        floats = {x: a for x, a in inputs.items() if x.dtype.is_float}
+
+        def movement(steps: Mapping[Tensor, Array], sign: int) -> Array:
+            near = {x: np.asarray(a + sign * steps[x] * a, a.dtype) for x, a in floats.items()}
+            return abs(evaluate([root], {**inputs, **near}, sizes)[0].astype(np.float64) - exact)
+
+        most: Array = np.zeros_like(exact)
+        for _ in range(_NUDGES):
+            steps = {x: rng.choice([-unit, unit], a.shape) for x, a in floats.items()}
+            with suppress(ProgramError):
+                moved = np.minimum(movement(steps, 1), movement(steps, -1))
+                most = np.where((most < moved) & (moved < abs(exact) / 4), moved, most)
+        return most
 
     def _hides_non_finite(self, inputs: Mapping[Tensor, Array], sizes: Sizes) -> bool:
         order = walk(self.before)
