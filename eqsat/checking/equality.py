@@ -78,8 +78,8 @@ class Equation:
                 if wrong.any() and DType.of(old.dtype).is_float and terms:
                     wrong &= self._beyond_rounding(old, new, terms)
                     if self.fast and wrong.any():
-                        error = abs(old.astype(np.float64) - new.astype(np.float64))
-                        wrong &= ~(error <= self._magnified_rounding(root, old, inputs, sizes))
+                        gap = abs(old.astype(np.float64) - new.astype(np.float64))
+                        wrong &= ~(gap <= self._magnified_rounding(root, old, inputs, sizes))
                     if self.fast and wrong.any() and self._hides_non_finite(inputs, sizes):
                         wrong &= np.isfinite(new.astype(np.float64))
             if wrong.any():
