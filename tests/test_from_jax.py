@@ -65,3 +65,19 @@ def test_an_index_out_of_bounds_does_what_it_does_in_jax(mode, kind):
 def test_a_callback_is_an_error():
     with pytest.raises(eqsat.Error, match="JAX cannot trace"):
         eqsat.from_jax(lambda x: jax.pure_callback(np.sin, x, x), draw(2))
+
+
+def test_unsigned_and_boolean_factors_keep_their_values():
+    def f(u, s, mask):
+        wide = {"preferred_element_type": jnp.int32}
+        return (
+            jax.lax.dot(u, u.T, **wide),
+            jax.lax.dot(u, s.T, **wide),
+            jax.lax.dot(mask, mask.T, **wide),
+            jax.lax.dot(u, u.T, preferred_element_type=jnp.float32),
+            u.astype(jnp.int32) @ s.T.astype(jnp.int32),
+            jax.lax.conv(u[None, None], u[None, None, :, :2], (1, 1), "SAME", **wide),
+        )
+
+    u = np.uint8([[3, 130, 250], [127, 128, 255]])
+    check(f, u, u.view(np.int8), u > 127)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-from iree.compiler import ir
-from iree.compiler.passmanager import PassManager
+from iree.compiler.tools.binaries import find_tool
 
 from eqsat.errors import Error
-from eqsat.mlir import bindings
+from eqsat.mlir import bindings, passes, stablehlo_repairs
 
 _TORCH = "torch-backend-to-linalg-on-tensors-backend-pipeline"
 _STABLEHLO = "iree-stablehlo-input-transformation-pipeline"
@@ -23,47 +23,39 @@ _PIPELINES = {
 }
 
 
-def lower(module: Any, op_names: Collection[str], source: str) -> dict[str, Any]:
-    """Lower `module` in place.
+def lower(
+    modules: Sequence[Any], op_names: Counter[str], source: str
+) -> tuple[Any, dict[str, Any]]:
+    """The outermost of these nested modules, with the innermost lowered.
 
-    The pipelines drop the signedness of integers, so this gives each function's former type.
+    The pipelines drop the signedness of integers, so this also gives each function's former type.
     """
     dialects = {name.partition(".")[0] for name in op_names}
     pipelines = {_PIPELINES[d]: d for d in _PIPELINES if d in dialects}
     if not pipelines:
-        return {}
+        return modules[0], {}
     signatures = {
         op.attributes["sym_name"].value: op.attributes["function_type"].value
-        for op in module.regions[0].blocks[0].operations
+        for op in modules[-1].regions[0].blocks[0].operations
         if op.operation.name == "func.func"
     }
-    if "stablehlo.gather" in op_names:
-        for op in [op for op in bindings.descendants(module) if op.name == "stablehlo.gather"]:
-            _clamp_rows(op)
-    for pipeline, dialect in pipelines.items():
-        try:
-            PassManager.parse(f"builtin.module({pipeline})", module.context).run(module)
-        except ir.MLIRError as error:
-            problem = bindings.describe(error, source)
-            raise Error(f"{problem}\n(while lowering {dialect} to linalg)") from None
-    return signatures
-
-
-def _clamp_rows(gather: Any) -> None:
-    """StableHLO clamps a gather's indices, but IREE forgets to where it gathers whole rows."""
-    table, indices = (operand.type for operand in gather.operands)
-    picks_rows = "start_index_map = [0]" in str(gather.attributes["dimension_numbers"])
-    integer = re.fullmatch(r"(u?)i(\d+)", str(indices.element_type))
-    if not picks_rows or not integer or table.shape[0] < 1:
-        return
-    largest = (1 << int(integer[2]) - (not integer[1])) - 1
-    last = min(table.shape[0] - gather.attributes["slice_sizes"][0], largest)
-    with gather.location, ir.InsertionPoint(gather):
-        kind = f"tensor<{indices.element_type}>"
-        values = (ir.Attribute.parse(f"dense<{n}> : {kind}") for n in (0, last))
-        low, high = (
-            ir.Operation.create("stablehlo.constant", [x.type], attributes={"value": x}).result
-            for x in values
+    if "stablehlo" in dialects:
+        stablehlo_repairs.repair(modules[-1])
+    nested = "builtin.module(" * len(modules) + ",".join(pipelines) + ")" * len(modules)
+    try:
+        lowered = passes.run(
+            find_tool("iree-opt"), modules[0], nested, op_names.total(), "--emit-bytecode"
         )
-        operands = [low, gather.operands[1], high]
-        gather.operands[1] = ir.Operation.create("stablehlo.clamp", [indices], operands).result
+    except passes.Failed as failure:
+        problems = "\n".join(_describe(where, said, source) for where, said in failure.args)
+        names = " and ".join(pipelines.values())
+        raise Error(f"{problems}\n(while lowering {names} to linalg)") from None
+    return bindings.parse_module(lowered, source), signatures
+
+
+def _describe(where: str, said: str, source: str) -> str:
+    said = said.partition(": %")[0]  # The op as it then stood means nothing to its author.
+    if named := re.match(r'loc\(.*?"(.*?)".*?\): (.*)', said):
+        return f"{source}: {named[1]}: {named[2][:2000]}"
+    position = re.fullmatch(r"-(:[1-9]\d*:\d+)", where)
+    return f"{source}{position[1] if position else ''}: {said[:2000]}"

@@ -45,9 +45,9 @@ def read(module: Any, source: str, function: str | None = None) -> Program:
             f"{source}: this dump is past dispatch formation (it has {late}). Dump an earlier "
             "phase, with iree-compile --compile-to=global-optimization"
         )
-    modules = _path_to_functions(module.operation) or [module.operation]
-    former_types = lower(modules[-1], names, source)
-    return _ModuleReader(modules, source, Constants(module), former_types).read(function)
+    root, former_types = lower(_nested_modules(module.operation), names, source)
+    reader = _ModuleReader(_nested_modules(root.operation), source, Constants(root), former_types)
+    return reader.read(function)
 
 
 def _op_names(root: Any, source: str) -> Counter[str]:
@@ -65,6 +65,10 @@ def _children(module: Any) -> list[Any]:
 
 def _has_body(op: Any) -> bool:
     return op.name in _FUNCTIONS and len(op.regions[0].blocks) > 0
+
+
+def _nested_modules(root: Any) -> list[Any]:
+    return _path_to_functions(root) or [root]
 
 
 def _path_to_functions(module: Any) -> list[Any]:
