@@ -8,12 +8,14 @@ import torch
 from torch.nn import functional
 
 from eqsat.errors import import_extra
+from eqsat.frontends.torch_corrections import corrections
 
 
 def decompositions() -> dict[Any, Any]:
     table = import_extra("torch_mlir.extras.fx_decomp_util", "torch").get_decomposition_table()
     return {
         **table,
+        **corrections(),
         # nn.MultiheadAttention and nn.TransformerEncoderLayer take these shortcuts in inference.
         torch.ops.aten._native_multi_head_attention.default: _attention,
         torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,

@@ -3,15 +3,53 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import _disable_current_modes
 
 from eqsat.errors import Error, import_extra
 from eqsat.ir.program import Program
 from eqsat.loading import parse
+from eqsat.mlir import passes
+
+_PIPELINE = (
+    "builtin.module(func.func(torch-match-quantized-custom-ops),"
+    "torchdynamo-export-to-torch-backend-pipeline,"
+    "torch-backend-to-linalg-on-tensors-backend-pipeline)"
+)
+
+
+def refusal(cause: str) -> Error:
+    return Error(
+        f"{cause}. Put the code that uses it in a function under torch.compiler.disable, which "
+        "PyTorch runs by itself"
+    )
+
+
+def arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """An ATen op's arguments by name, with the defaults."""
+    declared = op._schema.arguments
+    defaults = {x.name: x.default_value for x in declared}
+    return {**defaults, **{x.name: value for x, value in zip(declared, args)}, **kwargs}
+
+
+def fingerprint(module: Any) -> Hashable:
+    """It is equal for graphs that compute the same."""
+    inputs = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+    layouts = [
+        (x.dtype, x.shape, x.stride(), x.storage_offset()) if torch.is_tensor(x) else x
+        for x in inputs
+    ]
+    constants = [getattr(module, node.target) for node in module.graph.find_nodes(op="get_attr")]
+    with _disable_current_modes():
+        values = [
+            (x.dtype, x.shape, x.tolist()) if torch.is_tensor(x) else id(x) for x in constants
+        ]
+    return module.code, str(layouts), str(values), torch.get_default_dtype()
 
 
 def at_these_sizes(module: Any, args: Sequence[Any]) -> Any:
@@ -22,7 +60,8 @@ def at_these_sizes(module: Any, args: Sequence[Any]) -> Any:
         return module(*(next(given) if torch.is_tensor(x) else x for x in args))
 
     tensors = [x.detach() for x in args if torch.is_tensor(x)]
-    return make_fx(fixed, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+    with torch._dynamo.convert_frame.compile_lock:  # Tracing changes PyTorch's global state.
+        return make_fx(fixed, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
 
 
 def at_any_size(module: Any) -> Any:
@@ -63,12 +102,18 @@ def read_graph(module: Any) -> tuple[Program, list[Any]]:
     returned = list(output.args[0])
     output.args = (tuple(x for x in returned if isinstance(x, torch.fx.Node)),)
     try:
-        lowered = importer.stateless_fx_import(module, output_type="linalg-on-tensors")
+        raw = importer.stateless_fx_import(module, output_type="raw")
     except Exception as error:  # torch-mlir has no error type of its own.
-        raw = str(importer.stateless_fx_import(module, output_type="raw"))
-        unknown = sorted(set(re.findall(r'torch\.operator "([^"]+)"', raw)))
-        raise Error(
-            f"torch-mlir cannot lower {', '.join(unknown) or 'this graph'}. Put the code that "
-            "uses it in a function under torch.compiler.disable, which PyTorch runs by itself"
-        ) from error
-    return parse(str(lowered), source="<torch.compile>"), returned
+        raise refusal(f"torch-mlir cannot import this graph ({error!r})") from error
+    tool = Path(importer.__file__).parent / "_mlir_libs" / "torch-mlir-opt"
+    try:
+        lowered = passes.run(str(tool), raw, _PIPELINE, len(module.graph.nodes))
+    except passes.Failed as failure:
+        said = failure.args[0][1]
+        unknown = re.findall(r'torch\.operator "([^"]+)"', str(raw))
+        names = sorted(set(unknown or re.findall(r"'(torch\.aten\.[\w.]+)'", said)))
+        if not names:
+            ops = {str(node.target) for node in module.graph.nodes if "aten" in str(node.target)}
+            names = [f"one of {', '.join(sorted(ops))} ({said.partition(': %')[0][:300]})"]
+        raise refusal(f"torch-mlir cannot lower {', '.join(names)}") from None
+    return parse(lowered, source="<torch.compile>"), returned
