@@ -16,18 +16,24 @@ def import_onnx(path: str) -> Any:
     onnx = import_extra("onnx", "onnx")
     from iree.compiler.extras import onnx_importer
 
+    from eqsat.mlir.onnx_repairs import repair
+
     try:
         model = onnx.load(path, format="protobuf")
         onnx.checker.check_model(model)
         if any(o.version < _OLDEST_OPSET for o in model.opset_import if not o.domain):
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        if repair(model):
+            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         info = onnx_importer.ModelInfo(model)
         context = bindings.new_context()
         context.load_all_available_dialects()
         module = info.create_module(context=context)
         onnx_importer.NodeImporter.define_function(info.main_graph, module.operation).import_all()
         module.operation.verify()
+    except Error as error:
+        raise Error(f"{path}: {error}") from None
     except Exception as error:  # protobuf, onnx and the importer share no base class.
         raise Error(f"{path}: cannot import it as an ONNX model: {error}") from None
     return module
