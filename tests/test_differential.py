@@ -43,8 +43,10 @@ def test_a_drawn_program_keeps_its_answer(case, seed):
     check(case, Random(seed))
 
 
-@pytest.mark.parametrize("profile", PROFILES)
-@pytest.mark.parametrize("number", range(5))
+@pytest.mark.parametrize(
+    ("profile", "number"),
+    [(name, k) for name in PROFILES for k in range(2 if name == "large-chains" else 5)],
+)
 def test_a_numbered_program_keeps_its_answer(profile, number):
     check(numbered(profile, number), Random(number))
 

@@ -313,11 +313,9 @@ class Generic(Region):
                 raise Retry  # Nor need it round a product that underflows.
             return self.float_sum(np.concatenate([real(init.array)[None], self.terms(wide)]), dtype)
         terms = np.concatenate([init.array[None], self.terms(term.array)])
-        if combiner == "mulf":
-            sizes = abs(real(terms))
-            growth = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1)
-            if np.any(growth % 1) or np.any(growth.prod(0) > 2 ** info(dtype).nmant):
-                raise Retry
+        if combiner == "mulf":  # It must run in order.
+            self.is_real = False
+            return np.multiply.accumulate(terms, dtype=terms.dtype)[-1], 0
         while len(terms) > 1:
             half = len(terms) // 2
             pairs = narrow(op(dtype, terms[:half], terms[half : 2 * half])[0], dtype)

@@ -33,6 +33,8 @@ class Profile:
     """The weight of contractions, convolutions and row-wise blocks among the steps."""
     is_odd: bool = False
     """Dynamic sizes, zero extents and special values are common."""
+    first_step: str = ""
+    """A step of `chains` that each program starts with."""
 
 
 PROFILES = {
@@ -49,6 +51,25 @@ PROFILES = {
     "products": Profile(
         (1, 2, 3, 5, 6, 12, 16, 25, 32, 47, 64, 96, 150, 290), (2, 2, 3), 60_000, 1_500_000, 4, 20
     ),
+    "chains": Profile(
+        (1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 31, 36, 60, 97, 100, 360, 1009),
+        (1, 2, 2, 3),
+        8000,
+        50_000,
+        2,
+        1,
+        first_step="chain",
+    ),
+    "large-chains": Profile(
+        (1, 10, 36, 101, 256, 997, 1000, 3600, 10_007, 65_536, 100_003, 1_000_000),
+        (1, 1, 2, 2, 3),
+        1_000_000,
+        2_000_000,
+        1,
+        0,
+        first_step="chain",
+    ),
+    "sums": Profile((1, 2, 3, 7, 16), (1, 2), 1_000_000, 2_000_000, 1, 0, first_step="long_sum"),
 }
 
 
@@ -167,6 +188,8 @@ class Builder:
     outputs: list[Value] = field(default_factory=list)
     """Values that the function returns, and that no other step may use."""
     unreal: set[str] = field(default_factory=set)
+    is_chaining: bool = False
+    """Each step takes the latest value, or none."""
 
     def __post_init__(self):
         self.counter = count()
@@ -383,6 +406,10 @@ class Builder:
 
     def pick(self, wanted=lambda x: True, exact=True):
         """An earlier value, most often the latest, or else a new argument."""
+        if self.is_chaining:
+            if wanted(x := self.values[-1]) and (x.is_exact or not exact):
+                return x
+            raise Retry
         found = [x for x in reversed(self.values) if wanted(x) and (x.is_exact or not exact)]
         if found and not self.chance(0.05):
             return self.choice(found) if self.chance(0.3) else found[0]

@@ -87,8 +87,11 @@ def vectors_of(bits):
         tiles.host.cache_clear()
 
 
-def check(case, random, jax=False, iree=False):
-    """Run one case through the reader, a choice of rules and extractors, and the back ends."""
+def check(case, random, jax=False, iree=False, share=0.3):
+    """Run one case through the reader, a choice of rules and extractors, and the back ends.
+
+    `share` is the chance of each of two more compilations: unchecked, and under `fast`.
+    """
     with stage("reference"):
         program = eqsat.parse(case.text)
         kept = marks(case.text)
@@ -116,23 +119,26 @@ def check(case, random, jax=False, iree=False):
         with stage("IREE"):
             assert_iree_agrees(written, case)
     if not kept:
-        check_back_ends(program, result, case, random, jax)
+        check_back_ends(program, result, case, random, jax, share)
 
 
-def check_back_ends(program, result, case, random, jax):
+def check_back_ends(program, result, case, random, jax, share):
     with stage("reference, after extraction"):
         assert_agrees(eqsat.evaluate(result.program, *case.arguments), case)
     with stage("numpy"):
         assert_runs(result.compile("numpy"), case)
     width = random.choice([128, 256, 256, 512, 512])
     with stage(f"native with {width}-bit vectors"), vectors_of(width):
-        run = result.compile("native", threads=random.choice([1, 2, 3]))
-        for at_end, call in [(True, case), (False, case.second_call)]:
-            assert_agrees(run(*(fenced(x, at_end) for x in case.arguments)), call)
-    if case.is_real and random.random() < 0.3:
+        threads = random.choice([1, 2, 3])
+        # The checks change the code, so some programs also try the code that users run.
+        for check_bounds in [True, False] if random.random() < share else [True]:
+            run = result.compile("native", threads=threads, check_bounds=check_bounds)
+            for at_end, call in [(True, case), (False, case.second_call)]:
+                assert_agrees(run(*(fenced(x, at_end) for x in case.arguments)), call)
+    if case.is_real and random.random() < share:
         with stage("fast numerics"):
             fast = eqsat.optimize(program, numerics="fast", **LIMITS)
-            assert_agrees(fast.compile("native")(*case.arguments), case, loosely=True)
+            assert_agrees(fast.compile(check_bounds=True)(*case.arguments), case, loosely=True)
     if case.is_real and jax:
         import jax
 

@@ -4,11 +4,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from . import chains
 from .builder import Builder, Retry
 from .extensions import EXTENSIONS
 from .named import NAMED_HEAVY, NAMED_LIGHT
 from .steps import HEAVY, LIGHT
-from .structure import OPAQUE, STRUCTURE
+from .structure import OPAQUE, STRUCTURE, signedness
 
 
 def build(random, profile):
@@ -20,7 +21,13 @@ def build(random, profile):
     made = []
     with np.errstate(all="ignore"):
         b.argument(b.shape(), b.dtype())
-        for _ in range(b.between(1, profile.steps)):
+        if profile.first_step:
+            if b.chance(0.25):
+                signedness(b)
+            with suppress(Retry):
+                getattr(chains, profile.first_step)(b)
+                made.append(b.values[-1])
+        for _ in range(b.between(0 if profile.first_step else 1, profile.steps)):
             step = b.choice(OPAQUE if b.chance(opaque_share) else steps)
             for _ in range(3):
                 before = len(b.values)

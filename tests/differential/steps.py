@@ -164,12 +164,15 @@ def concat(b):
     for _ in range(b.between(1, 3)):
         n = b.choice([x.shape[axis], b.extent(2 * x.shape[axis] + 2)])
         parts.append(operand(b, [*x.shape[:axis], n, *x.shape[axis + 1 :]], x.dtype))
-    parts = b.shuffled(parts)
+    joined(b, b.shuffled(parts), axis)
+
+
+def joined(b, parts, axis):
     sizes = [min(column, key=lambda s: s.is_dynamic) for column in zip(*(p.sizes for p in parts))]
     sizes[axis] = reduce(lambda m, n: b.arithmetic("addi", m, n), [p.sizes[axis] for p in parts])
     text = f"tensor.concat dim({axis}) {', '.join(p.name for p in parts)}"
     text += f" : ({', '.join(p.type for p in parts)}) -> $"
-    b.define(text, x.dtype, np.concatenate([p.array for p in parts], axis), sizes, parts)
+    b.define(text, parts[0].dtype, np.concatenate([p.array for p in parts], axis), sizes, parts)
 
 
 def divisor(b, n):
@@ -463,7 +466,10 @@ def multiply_and_add(b, g, factors, named=None):
     xs = [g.read(x, expressions) for x, expressions in factors]
     if dtype in ("f16", "bf16", "i8", "i16") and b.chance(0.6):
         wider = "f32" if dtype in FLOATS else "i32"
-        xs, dtype = [g.apply(casts(dtype, wider)[0], x, to=wider) for x in xs], wider
+        # A named op extends by sign. Spelled out, each factor may be unsigned.
+        ways = casts(dtype, wider)
+        widenings = [ways[0] if named else b.choice(ways) for _ in xs]
+        xs, dtype = [g.apply(way, x, to=wider) for way, x in zip(widenings, xs)], wider
     suffix = "f" if dtype in FLOATS else "i"
     term, init = g.apply("mul" + suffix, *xs), initial(b, g, dtype)
     if not named or dtype in ("i1", "index") or b.chance(0.3):

@@ -9,22 +9,31 @@ import sys
 
 from llvmlite import binding
 
+AS_WRITTEN = "; not to be optimized"
+"""A text that starts with this line compiles several times faster, to slower code."""
 
-def target_machine(cpu: str, features: str) -> binding.TargetMachine:
+
+def target_machine(cpu: str, features: str, level: int = 2) -> binding.TargetMachine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.Target.from_default_triple().create_target_machine(cpu, features, 2, jit=True)
+    return binding.Target.from_default_triple().create_target_machine(
+        cpu, features, level, jit=True
+    )
 
 
 def object_code(text: str, cpu: str, features: str) -> bytes:
+    is_plain = text.startswith(AS_WRITTEN)
+    machine = target_machine(cpu, features, 0 if is_plain else 2)
     # The global context would keep every constant and type for good.
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
-        return _optimized(module, target_machine(cpu, features))
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        if not is_plain:
+            _optimize(module, machine)
+        return bytes(machine.emit_object(module))
 
 
-def _optimized(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
+def _optimize(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
     # The code is vectorized and unrolled already. Fewer passes than -O1 would not do: llvmlite
     # has no other way to hoist loop invariants, and without that some tiles run at half speed.
     options = binding.create_pipeline_tuning_options(speed_level=1)
@@ -36,7 +45,6 @@ def _optimized(module: binding.ModuleRef, machine: binding.TargetMachine) -> byt
     # llvmlite's own clean-up is hidden by a base class that does nothing, which leaks 90 kB.
     binding.NewPassManager._dispose(passes)
     passes.detach()
-    return bytes(machine.emit_object(module))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from functools import cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from eqsat.backends.native.builder import Builder, Value, i64
+from eqsat.backends.native.machine_code import AS_WRITTEN
 from eqsat.backends.native.nests import PANEL, NestFunction
 from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.tiles import host, panel_sizes
@@ -68,6 +69,7 @@ class Module:
         bits = host().vector_bits
         return "\n\n".join(
             [
+                *[AS_WRITTEN] * self.check_bounds,
                 *(
                     f"define internal i64 @{n}{text}"
                     for text, n in self.nests.items()
@@ -172,4 +174,4 @@ def _bytes(pointer: Slot | str, kernel: Kernel, panels: Shape) -> Size:
         return kernel.scratch.get(pointer, pointer.size) * pointer.dtype.bytes
     if isinstance(pointer, Packed):
         return pointer.panels.constant_bytes
-    return reduce(sizes.maximum, panels, 0)
+    return reduce(sizes.maximum, (0, *panels))
