@@ -132,7 +132,7 @@ np.dot(c, c.mT), x.dot(2), np.inner(x, c), np.outer(i, x), np.vdot(x, u), np.ten
 np.einsum("ij,kj", x, x), np.einsum("...j,ij->i...", c, x), np.einsum("ii", x[:, :4]), np.einsum("ji", x)
 np.einsum("bij,ij,i,bk->kj", c, x, i, c[:, 0]), np.einsum("ij,ij->j", x, x[:1]), np.einsum("ii->i", x[:, :4])
 *(f(x[0], v, m) for f in (np.convolve, np.correlate) for v in (i, c[0].ravel()) for m in ("full", "same", "valid")),
-(x > 0) ** 2, (x > 0)[0, 0] ** 2, (x > 0) ** 3, np.nanstd(x, 0, ddof=4), np.pad(u, 1, constant_values=-1), (-abs(x)).astype("u8")
+(x > 0) ** 2, u[0, 0] != -1, (x > 0)[0, 0] ** 2, (x > 0) ** 3, np.nanstd(x, 0, ddof=4), np.pad(u, 1, constant_values=-1), (-abs(x)).astype("u8")
 np.zeros_like(x), np.ones_like(x, int, shape=3), np.full_like(u, x[0] > 0), np.zeros((2, 3), like=x), x + [u[0]]
 """.strip().splitlines()
 
@@ -175,6 +175,8 @@ np.fill_diagonal(y, np.inf); y[3].fill(2); np.copyto(y[0], 1, where=x[1] > 0)
 a, b = np.split(y, 2); a += b; b[:] = 0
 y[0], y[1] = y[1], y[0]
 x -= x.max(); x[0] = 0; y = x
+y[[0, 1], [5, 2]] = 3; y[[2, 3], [0, 0]] += 1; y[[1, -1, 0], [2, 0, 0]] *= 2; z = y[[[0], [1]], [5, 2]]
+y[:, [4, 1]] = x[:, :2]; z = y[:, [[1, 0], [4, 4]]]; y[0] = 1; y[:, [1, 2]] += 1; y[[0, 3]] -= 2
 z = y[i[0]]; z += 1; y[2, 0] = 5; y[i[1], 1:] = z[1:]; y[:, i[0]] *= 2; y[i[0], i[1]] = 7
 z = y[i[0, ...]]; z += 1; y[i[1, ...]] = 0
 w = np.zeros(6); z = np.asarray(w, like=x); w[1] = 2; y += z; w[2] = 3

@@ -111,6 +111,9 @@ g = (lambda k: lambda x: x * k)(2) | f = jit(g)  ## f(x)  ## g.__closure__[0].ce
 c = Box(k=2) | f = jit(lambda c, x: x * c.k)  ## f(c, x)  ## c.k = 3
 c = Box(k=2) | f = jit(lambda c, x: x * c.k)  ## f(c, x)  ## c.__dict__ = {"k": 3}
 c = Box(k=2) | f = jit(lambda x, *, p: x * p["c"][0].k)  ## f(x, p={"c": [c]})  ## c.k = 3
+K = 2 | class P(collections.namedtuple("P", "a")): m = lambda self: self.a * K | f = jit(lambda p: p.m())  ## f(P(x))  ## K = 3
+k = "1" | from decimal import Decimal | f = jit(lambda d, x: x * len(str(d)))  ## f(Decimal(k), x)  ## k = "1.0"
+k = "a" | from pathlib import Path | f = jit(lambda p, x: x * len(p.name))  ## f(Path(k), x)  ## k = "bc"
 c = Slotted() | c.k = 2 | f = jit(lambda c, x: x * c.k)  ## f(c, x)  ## c.k = 3
 Box.m = jit(lambda self, x: x * self.k) | c = Box(k=2)  ## c.m(x)  ## c.k = 3
 Box.m = lambda self, x: x * self.k | c = Box(k=2) | f = jit(c.m)  ## f(x)  ## c.k = 3
@@ -171,7 +174,7 @@ SIDE_EFFECTS = """
 global n; n += 1
 global n; n = n + 1; print(f"call {n}", len(log), file=sys.stderr)
 c.n += 1; log.append((c.n, x.shape))
-counts[0] += 1; own[0] += 1
+counts[0] += 1; own[0] += 1; x = log.append(1) or x
 d["n"] += 1; d["m"] = d.get("m", 0) + 1
 tally[x.dtype] += 1; tally.update([x.shape])
 c.log.append(time.time()); c.log += ["traced"]

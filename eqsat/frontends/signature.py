@@ -23,7 +23,7 @@ class Signature:
         self.containers: list[Any] = []
         """The lists and dicts."""
         self.objects: list[Any] = []
-        """Those that are in the key by `==`, which is not enough."""
+        """Those that are in the key by `==`, which is not enough to tell what a trace reads."""
         self.key: Hashable = tuple([self._describe(x) for x in args])
         if named:
             self.key = "named", self.key, *named, *[self._describe(x) for x in named.values()]
@@ -44,6 +44,8 @@ class Signature:
         if is_sequence(x):
             if kind is list:
                 self.containers.append(x)
+            elif kind is not tuple:  # Its class may have methods.
+                self.objects.append(kind)
             return kind, *[self._describe(item) for item in x]
         if is_array(x):
             self.arrays.append(plain(x))

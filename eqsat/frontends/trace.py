@@ -236,7 +236,7 @@ def place_of(function: Callable[..., Any]) -> str:
 def _holds_only_arrays(slot: Slot) -> bool:
     with suppress(Refused):
         signature = Signature([slot.holder.before[slot.key]])
-        return bool(signature.arrays) and not signature.objects
+        return bool(signature.arrays) and all(isinstance(x, type) for x in signature.objects)
     return False
 
 

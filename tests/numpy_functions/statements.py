@@ -232,7 +232,8 @@ def assignment(d):
     # Where a key that is not basic overlaps the value, numpy does not copy it first.
     if "[" in key and value in d.names:
         value += ".copy()"
-    return Statement(f"{a}[{key}] {r.choice(['', '', '', '+', '*', '-'])}= {value}")
+    again = r.choice(["", "", "", f"; {a}[{key}] *= 2"])
+    return Statement(f"{a}[{key}] {r.choice(['', '', '', '+', '*', '-'])}= {value}{again}")
 
 
 def update(d):

@@ -20,7 +20,7 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, is_dataclass
 from operator import attrgetter, methodcaller
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
@@ -114,9 +114,22 @@ def never_repeats(x: Any) -> bool:
     )
 
 
+def compares_by_value(x: Any) -> bool:
+    """Whether another object can take the place of `x` as the key of a dict."""
+    kind: Any = type(x)
+    return kind.__hash__ is not None and kind.__eq__ is not object.__eq__
+
+
+def is_library_value(x: Any) -> bool:
+    """Such as a path or a fraction. It never changes, though it may fill caches in its fields."""
+    return compares_by_value(x) and not is_dataclass(x) and is_library(package_of(type(x)))
+
+
 def is_opaque(x: Any) -> bool:
     """Whether its attributes are mere bookkeeping, as a jit function's or a mock's are."""
-    return package_of(type(x)) in ("eqsat", "unittest") or isinstance(x, RANDOM)
+    return (
+        package_of(type(x)) in ("eqsat", "unittest") or isinstance(x, RANDOM) or is_library_value(x)
+    )
 
 
 def only_records(x: Any) -> bool:

@@ -75,8 +75,8 @@ NO_ARGUMENTS = Step("attribute", "()")
 
 _PURE = {"len", "str", "repr", "int", "float", "round", "type", "format", "join", "strftime"}
 _PURE |= {"time", "perf_counter", "monotonic", "now"}
-_RECORDING = {"append", "appendleft", "extend", "add", "update", "put", "write"}
-_RECORDING |= {"debug", "info", "warn", "warning", "error", "log"}
+_GIVING_NONE = {"append", "appendleft", "extend", "debug", "info", "warn", "warning"}
+_RECORDING = _GIVING_NONE | {"add", "update", "put", "write", "error", "log"}
 _IGNORED = {"NOP", "RESUME", "PUSH_NULL", "PRECALL", "KW_NAMES", "EXTENDED_ARG"}
 
 
@@ -182,7 +182,7 @@ class _Reader:
             result = found._replace(sources=found.sources | _all_paths(arguments[2:]))
         elif is_dropped and path == Path("global", "next") and count == 1:
             self._change(arguments[0], frozenset(), frozenset(), arguments[0].path)
-        elif is_dropped and callee.path:
+        elif callee.path and (is_dropped or (path.steps and last in _GIVING_NONE)):
             receiver = callee._replace(path=path.parent if path.steps else path)
             if last in _RECORDING:
                 self._change(receiver, given, frozenset(), path)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from decimal import Decimal
+from functools import cached_property
 from types import MemberDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
+
+from eqsat.frontends.state.libraries import compares_by_value, is_library_value
 
 MISSING: Any = object()
 """The value of a variable, attribute or item that is not there."""
@@ -28,7 +30,7 @@ def same(a: Any, b: Any) -> bool:
         return bool(a == b)
     if isinstance(a, np.generic):
         return bool(a.dtype == b.dtype and a.tobytes() == b.tobytes())
-    if kind in (float, complex, range, slice, Decimal):
+    if kind in (float, complex, range, slice):
         return repr(a) == repr(b)
     if kind is MethodType:
         return a.__func__ is b.__func__ and same(a.__self__, b.__self__)
@@ -38,16 +40,12 @@ def same(a: Any, b: Any) -> bool:
         return True
     if not compares_by_value(a):
         return False
+    if is_library_value(a):
+        return repr(a) == repr(b) and bool(a == b)
     try:
         return same(tuple(_fields(a)), tuple(_fields(b))) and bool(a == b)
     except (RecursionError, ValueError):  # A cycle, or arrays among the fields.
         return False
-
-
-def compares_by_value(x: Any) -> bool:
-    """Whether another object can take the place of `x` as the key of a dict."""
-    kind: Any = type(x)
-    return kind.__hash__ is not None and kind.__eq__ is not object.__eq__
 
 
 def own_attributes(x: Any) -> dict[str, Any] | None:
@@ -71,5 +69,7 @@ def slots_of(kind: type) -> list[str]:
 
 
 def _fields(x: Any) -> Iterator[Any]:
-    yield from (own_attributes(x) or {}).items()
+    for name, value in (own_attributes(x) or {}).items():
+        if not isinstance(getattr(type(x), name, None), cached_property):
+            yield name, value
     yield from (getattr(x, name, MISSING) for name in slots_of(type(x)))

@@ -13,7 +13,6 @@ from eqsat.frontends.state.guards import Guards
 from eqsat.frontends.state.holders import Elements, Holder, Items, Summary
 from eqsat.frontends.state.reach import Reach, Snapshot
 from eqsat.frontends.state.stores import Store, hides_traced
-from eqsat.frontends.state.values import compares_by_value
 
 
 class Slot(NamedTuple):
@@ -98,7 +97,7 @@ class Watch:
             kind, stored = type(holder.owner).__name__, self.stores.get(holder)
             if changes and isinstance(holder.owner, libraries.RANDOM):
                 return "draws random numbers"
-            if stored and compares_by_value(holder.owner):
+            if stored and libraries.compares_by_value(holder.owner):
                 return f"writes to a {kind}, which an equal one could stand for"
             if stored and stored[0].how != "set":
                 continue

@@ -25,7 +25,7 @@ from eqsat.frontends.tracing.operands import (
     window,
 )
 from eqsat.frontends.tracing.refusals import DATA_SHAPE, Refused
-from eqsat.frontends.tracing.scatter import FEW, scatter
+from eqsat.frontends.tracing.scatter import FEW, Points, for_reading, scatter
 from eqsat.frontends.tracing.traced import Traced, traces
 from eqsat.frontends.tracing.ufuncs import where
 from eqsat.frontends.tracing.views import reshaped_view
@@ -217,6 +217,12 @@ def _selection(x: Traced, items: tuple[Any, ...]) -> _Selection:
 def _gathered(x: Traced, items: tuple[Any, ...]) -> Traced:
     x, arrays, shape, common_axes = _selection(x, items)
     common = pick(shape, common_axes)
+    if x.memory.patches and 0 not in shape and not holds_traced(list(arrays.values())):
+        x, rows = for_reading(x, _points(arrays, common))
+        if rows is not None:
+            rows = rows.reshape(common + omit(shape, common_axes))
+            rows = np.moveaxis(rows, range(len(common)), common_axes)
+            return Traced(rows.tensor, x.dtype)
     kept_axes = (axis for axis in range(len(shape)) if axis not in common_axes)
     indices = tuple(
         place(broadcast(_from_the_start(lift(arrays[axis]), n), common), common_axes, shape)
@@ -225,6 +231,10 @@ def _gathered(x: Traced, items: tuple[Any, ...]) -> Traced:
         for axis, n in enumerate(x.shape)
     )
     return Traced(Gather(x.tensor, indices), x.dtype)
+
+
+def _points(arrays: dict[int, Any], common: tuple[int, ...]) -> Points:
+    return {axis: np.broadcast_to(i, common).astype(INT64).ravel() for axis, i in arrays.items()}
 
 
 def _check_indices(x: Traced, items: tuple[Any, ...]) -> None:
@@ -264,6 +274,5 @@ def _scatter(x: Traced, items: tuple[Any, ...], value: Any) -> None:
     new: Any = Traced(_assigned(value, x, shape), x.dtype)
     if new.size:
         common = pick(shape, common_axes)
-        points = {k: np.broadcast_to(i, common).astype(INT64).ravel() for k, i in arrays.items()}
         new = np.moveaxis(new, common_axes, range(len(common)))
-        scatter(view, points, new.reshape(-1, *omit(shape, common_axes)))
+        scatter(view, _points(arrays, common), new.reshape(-1, *omit(shape, common_axes)))

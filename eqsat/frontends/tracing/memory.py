@@ -20,6 +20,15 @@ class Lens(NamedTuple):
     """From the new value and the old base to the new base. A read-only view has none."""
 
 
+class Patches(NamedTuple):
+    """`result` is `base`, but for the value at each of some points along `axes`."""
+
+    result: Tensor
+    base: Tensor
+    axes: tuple[int, ...]
+    values: dict[int, Tensor]
+
+
 class Memory:
     """The elements that an array shares with its views."""
 
@@ -28,6 +37,8 @@ class Memory:
         self._trace = active_trace.get()
         self._aliases = [self]
         self._in_doubt = False
+        self.patches: Patches | None = None
+        """What the latest run of writes by known indices did."""
         self.last_write: Tensor | None = None
         """What the latest write left in this memory, or in one that may be the same."""
 

@@ -45,7 +45,7 @@ def call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: Any = "same_
         limits = np.iinfo(loop[0])
         if any(is_weak(x) and not limits.min <= x <= limits.max for x in xs):
             always = ufunc(*(x if is_weak(x) else 0 for x in xs))
-            return np.full_like(xs[is_weak(xs[0])], always, BOOL)
+            return np.full_like(xs[is_weak(xs[0])], always, BOOL)[()]
         if loop[0] != loop[1]:  # int64 against uint64.
             negative = (xs[0] < 0) | (xs[1] < 0)
             by_sign = ufunc(*(x >= 0 for x in xs))
@@ -110,7 +110,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 @traces(np.round, np.around)
 def _round(a: Any, decimals: int = 0, *, into: Any = None) -> Any:
     if a.dtype.kind in "iu" and decimals >= 0:
-        return a.copy("K")[()]
+        sample = np.zeros(1, a.dtype)  # Older versions of numpy give the array itself.
+        return (a if sample.round() is sample else a.copy("K"))[()]
     if not decimals:
         return np.rint(a)
     scale = 10.0 ** abs(decimals)
