@@ -136,3 +136,22 @@ def test_digits_that_are_swapped_are_not_recombined():
     i = sizes.loop("i", 3600).expr
     assert sizes.recombine(2 * (i // 2) + i % 2) == i
     assert sizes.interval(sizes.recombine(1800 * (i % 2) + i // 2)) == (0, 3599)
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_dynamic_sizes_that_each_use_the_last_one_twice(backend):
+    lines = ["%c2 = arith.constant 2 : index", "%c3 = arith.constant 3 : index"]
+    length = 50
+    for k in range(40):
+        lines += [
+            f"%half{k} = arith.floordivsi %n{k}, %c2 : index",
+            f"%third{k} = arith.ceildivsi %n{k}, %c3 : index",
+            f"%sum{k} = arith.addi %half{k}, %third{k} : index",
+            f"%n{k + 1} = arith.addi %sum{k}, %c3 : index",
+        ]
+        length = length // 2 - (-length // 3) + 3
+    lines.append("%y = tensor.extract_slice %x[0] [%n40] [1] : tensor<99xf32> to tensor<?xf32>")
+    written = eqsat.optimize(eqsat.parse("\n".join(lines))).program.to_mlir()
+    x = counting((99,))
+    run = eqsat.optimize(eqsat.parse(written)).compile(backend)
+    np.testing.assert_array_equal(run(50, x), x[:length])

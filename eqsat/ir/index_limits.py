@@ -15,6 +15,8 @@ from eqsat.ir.sizes import Atom, Call, Interval, Shape, Size, Symbol
 
 _MOST_CALLS = 12
 """Each reshape of a transposed tensor doubles the divisions. Whole models need four."""
+_MOST_CALLS_OF_ANY_KIND = 48
+"""Those of dynamic sizes alone cost little at run time, but they double in the same way."""
 _ROOMY = 1 << 48
 """A value below this at nominal sizes leaves room for far larger ones."""
 
@@ -71,5 +73,7 @@ def is_tangled(index: Shape) -> bool:
     """Whether an index is too long, or its values too large, to build any further on."""
     calls = [call for i in index for call in sizes.calls(i)]
     if sum(bool(sizes.loops(call.expr)) for call in calls) > _MOST_CALLS:
+        return True
+    if len(calls) > _MOST_CALLS_OF_ANY_KIND:
         return True
     return magnitude({*index, *exact_operands(index)}, up_to(sizes.NOMINAL_SIZE)) >= _ROOMY

@@ -6,6 +6,7 @@ A `Size` is an int or a polynomial over atoms. Each has one canonical spelling, 
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ NOMINAL_SIZE = 128
 """What a dynamic size counts as when a cost must be a number."""
 
 _MEMO = 1 << 13
+_LONG = 400
+"""A size may use an earlier one twice, so spelled out it can double with each op. Past this many
+characters or calls, it is treated as the DAG that it is."""
 _LARGEST_DIVISOR = 1 << 40
 """Nested divisions merge up to this, which keeps a long chain of them within 64 bits."""
 
@@ -84,10 +88,18 @@ class Call:
         return _call, (self.kind, self.left, self.right)
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         if self.kind in ("min", "max"):
-            return f"{self.kind}({self.left}, {self.right})"
-        left, right = (x if _is_simple(x) else f"({x})" for x in (self.left, self.right))
-        return f"({left} {'//' if self.kind == 'floordiv' else '%'} {right})"
+            text = f"{self.kind}({self.left}, {self.right})"
+        else:
+            left, right = (x if _is_simple(x) else f"({x})" for x in (self.left, self.right))
+            text = f"({left} {'//' if self.kind == 'floordiv' else '%'} {right})"
+        if len(text) > _LONG:
+            return f"{self.kind}#{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        return text
 
     @cached_property
     def key(self) -> str:
@@ -153,7 +165,8 @@ class Expr:
     @cached_property
     def calls(self) -> tuple[Call, ...]:
         own = (atom for atoms, _ in self.terms for atom in atoms if isinstance(atom, Call))
-        return tuple(c for atom in own for c in (*calls(atom.left), *calls(atom.right), atom))
+        found = tuple(c for atom in own for c in (*calls(atom.left), *calls(atom.right), atom))
+        return found if len(found) <= _LONG else tuple(dict.fromkeys(found))
 
     @cached_property
     def interval(self) -> Interval:
@@ -387,13 +400,15 @@ def evaluate(size: Size, values: Mapping[str, Any]) -> Any:
     """The value of `size`, given ints or integer arrays for its symbols by name."""
     if isinstance(size, int):
         return size
+    known: dict[Atom, Any] = {symbol: values[symbol.name] for symbol in size.symbols}
 
-    def value(atom: Atom) -> Any:
-        if isinstance(atom, Symbol):
-            return values[atom.name]
-        return _NUMERIC[atom.kind](evaluate(atom.left, values), evaluate(atom.right, values))
+    def value(part: Size) -> Any:
+        return sum(math.prod((known[a] for a in atoms), start=c) for atoms, c in terms(part))
 
-    return sum(math.prod(map(value, atoms), start=c) for atoms, c in size.terms)
+    for call in size.calls:
+        if call not in known:
+            known[call] = _NUMERIC[call.kind](value(call.left), value(call.right))
+    return value(size)
 
 
 @lru_cache(_MEMO)

@@ -30,6 +30,7 @@ class Block:
         self.symbols: dict[str, str] = {}
         """The op or SSA name that gives each symbol's value."""
         self._emitted: dict[str, str] = {}
+        self._calls: dict[Call, str] = {}
 
     def __str__(self) -> str:
         return "\n".join(self.lines)
@@ -115,6 +116,11 @@ class Block:
                 return self.parent._atom(atom)
             source = self.symbols[atom.name]
             return source if source.startswith("%") else self.emit(source)
+        if atom not in self._calls:
+            self._calls[atom] = self._call(atom)
+        return self._calls[atom]
+
+    def _call(self, atom: Call) -> str:
         if atom.kind in ("min", "max"):
             return self._chain(atom.kind + "si", [self.size(atom.left), self.size(atom.right)])
         args = [self.size(atom.left), self.size(sizes.maximum(atom.right, 1))]

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from eqsat.errors import Error
 from eqsat.ir.index_limits import is_tangled
+from eqsat.ir.sizes import Size
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.plugins import author_line, describe_exception
@@ -114,7 +115,7 @@ class Rule:
         if outside and (stray := outside.difference(walk(matched))):
             raise Error(f"{case.place}: rule {self.name} made up the tensor {stray.pop()!r}")
         require(results != tuple(matched), "it changes nothing")
-        require(not _tangled(results) or _tangled(matched), "an index would grow too long")
+        require(_tangled(results) <= _tangled(matched), "an index would grow too long")
         return results
 
 
@@ -163,8 +164,9 @@ def raw_rule(name: str, doc: str, source: str, numerics: Numerics = "strict") ->
     )
 
 
-def _tangled(roots: Sequence[Tensor]) -> bool:
-    return any(is_tangled(tuple(x.mentioned_sizes())) for x in walk(roots))
+def _tangled(roots: Sequence[Tensor]) -> set[Size]:
+    found = (n for x in walk(roots) for n in (*x.shape, *x.mentioned_sizes()))
+    return {n for n in found if is_tangled((n,))}
 
 
 def _is_op_pattern(pattern: object) -> bool:

@@ -25,6 +25,7 @@ from .scalars import FLOATS, info, real, ulp
 EXTRACTORS = ["auto", "greedy", "ilp", "tree"]
 COSTS = ["roofline"] * 3 + ["ops", "flops", "bytes", "kernels", "memory"]
 LIMITS = {"node_limit": 2000, "time_limit": 10}
+EXTRACTION_SECONDS = 2
 
 
 @contextmanager
@@ -91,6 +92,7 @@ def check(case, random, jax=False, iree=False, share=0.3):
     """Run one case through the reader, a choice of rules and extractors, and the back ends.
 
     `share` is the chance of each of two more compilations: unchecked, and under `fast`.
+    Gives the share of their time limits that saturation and extraction took together.
     """
     with stage("reference"):
         program = eqsat.parse(case.text)
@@ -109,7 +111,7 @@ def check(case, random, jax=False, iree=False, share=0.3):
     extractor, cost = random.choice(EXTRACTORS), random.choice(COSTS)
     with stage(f"extraction by {extractor} under {cost}"):
         result = eqsat.extract(
-            egraph, cost, extractor, time_limit=2, fallback=random.random() < 0.5
+            egraph, cost, extractor, time_limit=EXTRACTION_SECONDS, fallback=random.random() < 0.5
         )
     with stage("round trip"):
         written = result.program.to_mlir()
@@ -120,6 +122,8 @@ def check(case, random, jax=False, iree=False, share=0.3):
             assert_iree_agrees(written, case)
     if not kept:
         check_back_ends(program, result, case, random, jax, share)
+    seconds = egraph.seconds + result.report.extraction_seconds
+    return seconds / (LIMITS["time_limit"] + EXTRACTION_SECONDS)
 
 
 def check_back_ends(program, result, case, random, jax, share):

@@ -24,7 +24,8 @@ from .programs import build
 def failure(case, number, options):
     faulthandler.dump_traceback_later(options.hang, exit=True)
     try:
-        check(case, Random(number), options.jax, options.iree, options.share)
+        taken = check(case, Random(number), options.jax, options.iree, options.share)
+        assert taken <= 1, f"optimizing took {taken:.0%} of its time limit"
     except Exception as error:
         return "".join(traceback.format_exception(error, limit=-3))
     finally:

@@ -208,20 +208,25 @@ class Builder:
 
     def size(self, size: Size, names: Mapping[str, Value]) -> Value:
         """Evaluate a size. A symbol whose value is a vector makes the result one."""
+        known: dict[Symbol | Call, Value] = {s: names[s.name] for s in sizes.symbols(size)}
+        return self._sum(size, known)
+
+    def _sum(self, size: Size, known: dict[Symbol | Call, Value]) -> Value:
         if isinstance(size, int):
             return i64(size)
         parts = []
         for atoms, coefficient in sorted(size.terms, key=lambda term: not term[0]):
-            factors = [self._atom(a, names) for a in atoms] + [i64(coefficient)] * (
+            for atom in atoms:
+                if isinstance(atom, Call) and atom not in known:
+                    known[atom] = self._call(atom, known)
+            factors = [known[a] for a in atoms] + [i64(coefficient)] * (
                 coefficient != 1 or not atoms
             )
             parts.append(reduce(lambda a, b: self.binary("mul", a, b), factors))
         return reduce(lambda a, b: self.binary("add", a, b), sorted(parts, key=lambda x: x.lanes))
 
-    def _atom(self, atom: Symbol | Call, names: Mapping[str, Value]) -> Value:
-        if isinstance(atom, Symbol):
-            return names[atom.name]
-        a, b = self.size(atom.left, names), self.size(atom.right, names)
+    def _call(self, atom: Call, known: dict[Symbol | Call, Value]) -> Value:
+        a, b = self._sum(atom.left, known), self._sum(atom.right, known)
         if atom.kind in ("min", "max"):
             return self.intrinsic("s" + atom.kind, a, b)
         if not isinstance(atom.right, int):

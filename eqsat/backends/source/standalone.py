@@ -43,7 +43,7 @@ def _main(writer: Writer) -> str:
         if isinstance(parameter, Parameter):
             found[parameter.name] = f"int({name})"
     lines += [f"{local} = {found[name]}" for name, local in writer.sizes.variables.items()]
-    lines += checks
+    lines += [*writer.sizes.definitions, *checks] if checks else []
     arrays = [*args, *["*STATE.values()"] * bool(state), *["*CONSTANTS"] * bool(writer.constants)]
     lines.append(
         f"results = {writer.call([writer.sizes.variables[s] for s in writer.symbols], arrays)}"

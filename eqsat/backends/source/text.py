@@ -16,6 +16,8 @@ from eqsat.ir.scalar_ops import numpy_name
 from eqsat.ir.sizes import Call, Size, Symbol
 from eqsat.ir.types import Array, DType
 
+_LONGEST_SIZE = 80
+
 
 def tuple_of(items: Iterable[str]) -> str:
     items = list(items)
@@ -70,6 +72,9 @@ class SizeNames:
 
     def __init__(self) -> None:
         self.variables: dict[str, str] = {}
+        self.definitions: list[str] = []
+        """Statements that name the long sizes, `s0`, `s1`…, in terms of the variables."""
+        self._named: dict[Call, str] = {}
 
     def size(self, size: Size) -> str:
         parts = (
@@ -95,6 +100,16 @@ class SizeNames:
             if atom.stop is not None:
                 return atom.name
             return self.variables.setdefault(atom.name, f"n{len(self.variables)}")
+        if atom in self._named:
+            return self._named[atom]
+        text = self._call(atom)
+        if len(text) <= _LONGEST_SIZE or sizes.loops(atom.expr):
+            return text
+        name = self._named[atom] = f"s{len(self._named)}"
+        self.definitions.append(f"{name} = {text}")
+        return name
+
+    def _call(self, atom: Call) -> str:
         left, right = self.size(atom.left), self.size(atom.right)
         if atom.kind in ("min", "max"):
             name = f"np.{atom.kind}imum" if sizes.loops(atom.expr) else atom.kind

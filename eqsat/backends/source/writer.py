@@ -72,7 +72,7 @@ class Writer:
         self.symbols = list(self.sizes.variables)
         """The dynamic sizes that `run` takes."""
         header = f"run({', '.join([*self.sizes.variables.values(), *parameters])})"
-        self.source = self.decorator + text.function(header, self._lines)
+        self.source = self.decorator + text.function(header, self.sizes.definitions + self._lines)
 
     @staticmethod
     def adapted(source: str) -> str:
