@@ -195,3 +195,9 @@ def test_no_home_folder_costs_only_the_cache(monkeypatch):
     assert [cache.cached(["key"], lambda k=k: k) for k in (b"a", b"b")] == [b"a", b"b"]
     monkeypatch.setenv("EQSAT_CACHE_DIR", "cache")
     assert [cache.cached(["key"], lambda k=k: k) for k in (b"a", b"b")] == [b"a", b"a"]
+
+
+def test_a_program_runs_with_no_home_folder():
+    Path("sitecustomize.py").write_text("import pwd\npwd.getpwuid = {}.__getitem__")
+    done = in_a_shell("unset HOME XDG_CACHE_HOME; PYTHONPATH=. eqsat run p.mlir --check")
+    assert (done.returncode, done.stderr) == (0, "")

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from egglog import bindings
-
 from eqsat.errors import Error
 from eqsat.ir.tensor import Tensor
 from eqsat.lifetime import immortal
+from eqsat.rewrite.bindings import bindings
 from eqsat.rewrite.queries import Query, Table, head_of
 from eqsat.rewrite.rule import RawRule
 
