@@ -4,7 +4,8 @@
 
 A test passes its shapes, axes and scales as inputs, where real models have constants. So each also
 runs as NAME/bound, with all inputs but the first made initializers. The status is 1 where a test
-is wrong, crashes or hangs, or was right in BEFORE.json and no longer is.
+crashes, hangs, or was right in BEFORE.json and no longer is; or is wrong, unless ONNX Runtime's
+answer misses it too.
 """
 
 import argparse
@@ -104,8 +105,12 @@ def in_eqsat(case, *, reference=False):
                 results = eqsat.optimize(program).compile(threads=1)(*case.inputs)
         except eqsat.Error as error:
             return "refused", str(error).replace(str(path), "model.onnx")
+    return judged(case, results if isinstance(results, tuple) else [results])
+
+
+def judged(case, results):
     try:
-        check(case, results if isinstance(results, tuple) else [results])
+        check(case, results)
     except AssertionError as error:
         return "wrong", " ".join(str(error).split())
     return "right", ""
@@ -116,8 +121,7 @@ def in_onnx_runtime(case):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
     feed = {port.name: x for port, x in zip(case.model.graph.input, case.inputs)}
-    check(case, session.run(None, feed))
-    return "right", ""
+    return judged(case, session.run(None, feed))
 
 
 def _work(run, todo, answers):
@@ -184,8 +188,10 @@ def main():
     for name, (outcome, said) in ours.items():
         is_lost = outcome != "right" and before.get(name, [""])[0] == "right"
         if is_lost or outcome not in ("right", "refused"):
-            failures += 1
-            print(f"{name}: {outcome}{', but was right' * is_lost}: {said[:200]}")
+            is_shared = outcome == peer[name][0] == "wrong"
+            failures += is_lost or not is_shared
+            note = ", but was right" if is_lost else ", as is ONNX Runtime" * is_shared
+            print(f"{name}: {outcome}{note}: {said[:200]}")
     print(f"{'':40}", *(f"{outcome:>8}" for outcome in OUTCOMES))
     for is_bound in False, True:
         names = [name for name in ours if name.endswith("/bound") == is_bound]

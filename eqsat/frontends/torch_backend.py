@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor import config as inductor_config
 
 from eqsat.errors import Error
@@ -49,7 +50,8 @@ def backend(
         try:
             return _Graph(graph, programs_of)
         except Error as error:
-            return torch._functorch.aot_autograd.make_boxed_func(_raising(error))
+            boxed: Callable[..., Any] = make_boxed_func(_raising(error))
+            return boxed
 
     compiler = aot_autograd(fw_compiler=compile_graph)
     with inductor_config.patch(fallback_random=True):  # It keeps the draws that nothing uses.

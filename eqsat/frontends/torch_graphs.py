@@ -105,7 +105,7 @@ def read_graph(module: Any) -> tuple[Program, list[Any]]:
         raw = importer.stateless_fx_import(module, output_type="raw")
     except Exception as error:  # torch-mlir has no error type of its own.
         raise refusal(f"torch-mlir cannot import this graph ({error!r})") from error
-    tool = Path(importer.__file__).parent / "_mlir_libs" / "torch-mlir-opt"
+    tool = Path(str(importer.__file__)).parent / "_mlir_libs" / "torch-mlir-opt"
     try:
         lowered = passes.run(str(tool), raw, _PIPELINE, len(module.graph.nodes))
     except passes.Failed as failure:

@@ -27,8 +27,8 @@ _SAME_BITS = {
     torch.uint64: torch.int64,
 }
 _WIDER = {torch.uint8: torch.int32, torch.uint16: torch.int32, torch.uint32: torch.int64}
-_COPIES = (operator.getitem, _aten.clone.default, _aten.lift_fresh_copy.default)
-_COPIES += (_aten._unsafe_view.default,)
+_COPIES = {operator.getitem, _aten.clone.default, _aten.lift_fresh_copy.default}
+_COPIES |= {_aten._unsafe_view.default}
 
 
 def carrier(dtype: Any) -> Any:

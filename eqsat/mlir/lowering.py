@@ -48,9 +48,17 @@ def lower(
         )
     except passes.Failed as failure:
         problems = "\n".join(_describe(where, said, source) for where, said in failure.args)
+        if not failure.args[0][0]:
+            problems += f", on one of: {', '.join(_lowered_ops(modules[-1]))}"
         names = " and ".join(pipelines.values())
         raise Error(f"{problems}\n(while lowering {names} to linalg)") from None
     return bindings.parse_module(lowered, source), signatures
+
+
+def _lowered_ops(module: Any) -> list[str]:
+    ops = (op for op in bindings.descendants(module) if op.name.partition(".")[0] in _PIPELINES)
+    names = {op.attributes["name"].value if op.name == "torch.operator" else op.name for op in ops}
+    return sorted(name for name in names if "constant" not in name.lower())
 
 
 def _describe(where: str, said: str, source: str) -> str:

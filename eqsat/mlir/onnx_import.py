@@ -16,17 +16,14 @@ def import_onnx(path: str) -> Any:
     onnx = import_extra("onnx", "onnx")
     from iree.compiler.extras import onnx_importer
 
-    from eqsat.mlir.onnx_repairs import repair
+    from eqsat.mlir.onnx_repairs import repaired
 
     try:
         model = onnx.load(path, format="protobuf")
         onnx.checker.check_model(model)
         if any(o.version < _OLDEST_OPSET for o in model.opset_import if not o.domain):
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
-        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        if repair(model):
-            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        info = onnx_importer.ModelInfo(model)
+        info = onnx_importer.ModelInfo(repaired(model))
         context = bindings.new_context()
         context.load_all_available_dialects()
         module = info.create_module(context=context)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from onnx import helper
+from onnx.shape_inference import infer_shapes
 
 from eqsat.mlir.onnx_repairs import indexing, numbers, quantized, unsigned
 from eqsat.mlir.onnx_repairs.graphs import DOMAINS, Node, Repair, Values, graphs
@@ -12,18 +14,37 @@ from eqsat.mlir.onnx_repairs.graphs import DOMAINS, Node, Repair, Values, graphs
 _BY_OP: dict[str, Repair] = indexing.REPAIRS | numbers.REPAIRS | quantized.REPAIRS
 
 
-def repair(model: Any) -> bool:
-    """Edit a model whose types are inferred, and say whether it has new values to infer."""
-    values, is_changed = Values(model), False
-    for graph in list(graphs(model.graph)):
-        for node in graph.node:  # Messages about a node give its name.
-            node.name = f"the {node.op_type} node {node.name or ', '.join(node.output[:1])}"
-        for step in unsigned.widen, _by_op:
-            is_changed |= _rewrite(graph, values, step)
-    return is_changed
+def repaired(model: Any) -> Any:
+    """The model with its nodes respelled and its types inferred."""
+    for node in (node for graph in graphs(model.graph) for node in graph.node):
+        # Messages about a node give its name.
+        node.name = f"the {node.op_type} node {node.name or next(filter(None, node.output), '')}"
+    model = infer_shapes(model, data_prop=True)
+    while _apply(model, _fold_sizes):
+        model = infer_shapes(model, data_prop=True)
+    if _apply(model, unsigned.widen, numbers.widen_halves, _by_op):
+        model = infer_shapes(model, data_prop=True)
+    return model
 
 
-def _by_op(node: Node) -> Any:
+def _apply(model: Any, *steps: Repair) -> bool:
+    """Whether anything changed."""
+    values = Values(model)
+    changes = [_rewrite(g, values, step) for g in list(graphs(model.graph)) for step in steps]
+    return any(changes)
+
+
+def _fold_sizes(node: Node) -> Sequence[str] | None:
+    """IREE takes a value of unknown rank for a scalar. ONNX infers more from literal sizes."""
+    if node.op not in ("Expand", "Reshape", "Slice", "Split") or node.has_rank(node.outputs[0]):
+        return None
+    x, *sizes = node.inputs
+    computed = [n for n in sizes if (source := node.producer(n)) and source.op != "Constant"]
+    known = {n: value for n in computed if (value := node.values.constant(n)) is not None}
+    return node.again(x, *(known.get(n, n) for n in sizes)) if known else None
+
+
+def _by_op(node: Node) -> Sequence[str] | None:
     return _BY_OP[node.op](node) if node.op in _BY_OP else None
 
 

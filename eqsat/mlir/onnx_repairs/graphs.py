@@ -9,7 +9,6 @@ from itertools import combinations, count
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import helper, numpy_helper
 
 from eqsat.errors import Error
@@ -26,20 +25,20 @@ class Values:
         self.opset = next((o.version for o in model.opset_import if o.domain in DOMAINS), 0)
         self.types: dict[str, Any] = {}
         self._initializers: dict[str, Any] = {}
-        self._producers: dict[str, Any] = {}
+        self.producers: dict[str, Any] = {}
         for graph in graphs(model.graph):
             for info in (*graph.input, *graph.value_info, *graph.output):
                 self.types[info.name] = info.type
             for x in graph.initializer:
                 self.types[x.name] = helper.make_tensor_type_proto(x.data_type, x.dims)
                 self._initializers[x.name] = x
-            self._producers |= {name: node for node in graph.node for name in node.output if name}
+            self.producers |= {name: node for node in graph.node for name in node.output if name}
         self._known: dict[str, Array | None] = {}
         self._numbers = count()
 
     def new_name(self) -> str:
         names = (f"eqsat.{k}" for k in self._numbers)
-        return next(n for n in names if n not in self.types and n not in self._producers)
+        return next(n for n in names if n not in self.types and n not in self.producers)
 
     def constant(self, name: str) -> Array | None:
         """The value, where it depends on no input. Exporters compute even a Pad's widths."""
@@ -50,7 +49,9 @@ class Values:
     def _evaluate(self, name: str) -> Array | None:
         if name in self._initializers:
             return np.asarray(numpy_helper.to_array(self._initializers[name]))
-        node = self._producers.get(name)
+        node = self.producers.get(name)
+        if node is not None and node.op_type == "Shape":
+            return _fixed_sizes(Node(node, self))
         if node is None or node.op_type not in _FOLDED:
             return None
         feed = {x: self.constant(x) for x in node.input if x}
@@ -64,7 +65,14 @@ class Values:
 
 DOMAINS = ("", "ai.onnx")
 _FOLDED = {"Add", "Cast", "Concat", "Constant", "ConstantOfShape", "Gather", "Identity", "Mul"}
-_FOLDED |= {"Reshape", "Slice", "Squeeze", "Sub", "Transpose", "Unsqueeze"}
+_FOLDED |= {"Div", "Reshape", "Slice", "Squeeze", "Sub", "Transpose", "Unsqueeze"}
+
+
+def _fixed_sizes(shape: Node) -> Array | None:
+    if not shape.has_rank(shape.inputs[0]):
+        return None
+    sizes = shape.shape(shape.inputs[0])[shape.attribute("start") : shape.attribute("end")]
+    return None if None in sizes else np.array(sizes, np.int64)
 
 
 def graphs(graph: Any) -> Iterator[Any]:
@@ -113,6 +121,10 @@ class Node:
         """Its name, which is empty for one that is left out."""
         return self.inputs[position] if position < len(self.inputs) else ""
 
+    def producer(self, name: str) -> Node | None:
+        found = self.values.producers.get(name)
+        return None if found is None else Node(found, self.values)
+
     def attribute(self, name: str, default: Any = None) -> Any:
         found = (helper.get_attribute_value(a) for a in self.proto.attribute if a.name == name)
         value = next(found, default)
@@ -127,10 +139,13 @@ class Node:
         return "float" in self.dtype(name).name
 
     def shape(self, name: str) -> list[int | None]:
-        known = self.values.types.get(name, onnx.TypeProto()).tensor_type
-        if not known.HasField("shape"):
+        if not self.has_rank(name):
             raise self.refusal(f"the rank of {name!r} is unknown")
-        return [n.dim_value if n.HasField("dim_value") else None for n in known.shape.dim]
+        dims = self.values.types[name].tensor_type.shape.dim
+        return [n.dim_value if n.HasField("dim_value") and n.dim_value >= 0 else None for n in dims]
+
+    def has_rank(self, name: str) -> bool:
+        return name in self.values.types and self.values.types[name].tensor_type.HasField("shape")
 
     def constant(self, position: int, what: str) -> Array:
         value = self.values.constant(self.inputs[position])

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from eqsat.mlir.onnx_repairs.graphs import Node, Repair, integers
+from eqsat.mlir.onnx_repairs.numbers import clipped
 
 
 def _pad(node: Node) -> Sequence[str] | None:
@@ -59,7 +60,8 @@ def _space_to_depth(node: Node) -> Sequence[str] | None:
 
 def _grid_sample(node: Node) -> Sequence[str] | None:
     """IREE rounds a point halfway between two pixels up, so each is first moved to its pixel."""
-    if node.attribute("mode") != "nearest":
+    padding = node.attribute("padding_mode", "zeros")
+    if node.attribute("mode") != "nearest" or padding == "reflection":
         return None
     x, grid = node.inputs
     one, two = node.number(1, grid), node.number(2, grid)
@@ -68,8 +70,14 @@ def _grid_sample(node: Node) -> Sequence[str] | None:
     aligned = node.attribute("align_corners", 0)
     span, edge = (node.Sub(size, one), node.number(0, grid)) if aligned else (size, one)
     pixel = node.Round(node.Div(node.Sub(node.Mul(node.Add(grid, one), span), edge), two))
-    snapped = node.Div(node.Add(node.Mul(pixel, two), edge), node.Max(span, one))
-    return node.again(x, node.declare(node.Sub(snapped, one), grid))
+    nearest = clipped(node, pixel, node.number(0, grid), node.Sub(size, one))
+    snapped = node.Sub(node.Div(node.Add(node.Mul(nearest, two), edge), node.Max(span, one)), one)
+    [y] = node.again(x, node.declare(snapped, grid), padding_mode=None)
+    if padding == "border":
+        return [y]
+    moved = node.reduce("ReduceSum", node.Abs(node.Sub(nearest, pixel)), [-1])
+    is_inside = node.Equal(node.Unsqueeze(moved, integers(1)), node.number(0, grid))
+    return [node.Where(is_inside, y, node.number(0, x))]
 
 
 def _checked(node: Node, index: str, table: str, axis: int) -> str:

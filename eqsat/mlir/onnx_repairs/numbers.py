@@ -100,16 +100,26 @@ def _lp_normalization(node: Node) -> Sequence[str]:
     """Where the norm is 0, so is the result."""
     x = node.inputs[0]
     zero = node.number(0, x)
-    return [node.Where(node.Equal(x, zero), x, node.declare(*node.again(x), x))]
+    return [node.Where(node.Equal(x, zero), x, node.declare(node.again(x)[0], x))]
 
 
-def _in_float32(node: Node) -> Sequence[str] | None:
-    """Squares overflow 16 bits long before the result does."""
-    x = node.inputs[0]
-    if node.dtype(x).itemsize != 2:
+def widen_halves(node: Node) -> Sequence[str] | None:
+    """In 16 bits, the steps of these ops overflow or round to 0 long before the result does."""
+    halves = [x for x in (*node.inputs, *node.outputs) if node.dtype(x).name.endswith("float16")]
+    if not halves:
         return None
-    [wide] = node.again(node.cast(x, np.float32))
-    return [node.cast(node.declare(wide, x, np.float32), node.dtype(x))]
+    if node.op == "Log" and (total := node.producer(node.inputs[0])) and total.op == "ReduceSum":
+        total.built = node.built
+        [wide] = total.again(node.cast(total.inputs[0], np.float32), *total.inputs[1:])
+        results = [node.Log(node.declare(wide, node.inputs[0], np.float32))]
+    elif node.op in ("LRN", "LogSoftmax", "LpNormalization", "SoftmaxCrossEntropyLoss"):
+        results = node.again(*(node.cast(x, np.float32) if x in halves else x for x in node.inputs))
+    else:
+        return None
+    return [
+        name and node.cast(node.declare(result, name, np.float32), node.dtype(name))
+        for result, name in zip(results, node.outputs)
+    ]
 
 
 def _recurrent(node: Node) -> None:
@@ -138,7 +148,6 @@ REPAIRS: dict[str, Repair] = {
     "HammingWindow": _hamming_window,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": _hard_sigmoid,
-    "LRN": _in_float32,
     "LSTM": _recurrent,
     "LpNormalization": _lp_normalization,
     "Max": _extreme,
