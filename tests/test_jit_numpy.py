@@ -236,6 +236,22 @@ def test_a_write_by_a_traced_index_that_is_out_of_range_fails():
         eqsat.jit(cleared)(X, np.int64(4))
 
 
+@pytest.mark.parametrize("number", [np.int64, np.uint8, np.float32])
+def test_a_scalar_must_fit_the_signed_array_that_it_is_assigned_to(number):
+    def marked(x, s):
+        x[1:] = s
+        return x
+
+    x = np.zeros(3, np.int8)
+    check(marked, x, number(127), compiled=True)
+    with pytest.raises(OverflowError):
+        marked(x, number(128))
+    with pytest.raises(eqsat.Error, match="out of bounds for int8"):
+        eqsat.jit(marked)(x, number(128))
+    with pytest.raises(eqsat.Error, match="out of bounds for int8"):
+        eqsat.jit(lambda x: marked(x, number(128)))(x)
+
+
 def test_a_plain_array_that_is_read_after_a_write_to_its_view_is_refused():
     def stale(x):
         buffer = np.zeros(6)

@@ -35,7 +35,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first function's number")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--native", type=float, default=0.1, help="the share that is compiled")
+    parser.add_argument("--native", type=float, default=0.05, help="the share that is compiled")
     parser.add_argument("--verbose", action="store_true", help="give the reason for each refusal")
     options = parser.parse_args()
     faulthandler.enable()

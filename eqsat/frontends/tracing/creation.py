@@ -106,7 +106,8 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     source = common_type(dst, src) if is_weak(src) else src.dtype
     if not np.can_cast(source, dst.dtype, casting):
         raise Refused(f"cannot cast {source} to {dst.dtype} with casting rule {casting!r}")
-    new = src if where is True else select(where, _array(src, dst.dtype), dst)
+    new = _array(src, dst.dtype)
+    new = new if where is True else select(where, new, dst)
     TRACERS[operator.setitem](dst, ..., new)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from eqsat.frontends.tracing.operands import (
     holds_traced,
     lift,
     mutable,
+    pointwise,
     position,
     stand_in,
     tensor_of,
@@ -57,7 +59,7 @@ def _setitem(x: Traced, key: Any, value: Any) -> None:
     arrays = [item for item in items if _is_array(item)]
     if all(_is_basic(item) or not (item.ndim or _is_mask(item)) for item in items):
         view = _view(x, items)
-        view.assign(_assigned(value, x, view.shape))
+        view.assign(_assigned(_fitted(value, x.dtype), x, view.shape))
     elif len(arrays) == 1 and _is_wide_mask(arrays[0]) and math.prod(lift(value).shape) == 1:
         _fill_masked(x, items, _assigned(value, x, ()))
     elif not holds_traced(arrays):
@@ -248,6 +250,19 @@ def _from_the_start(index: Traced, extent: int) -> Tensor:
         from_end = apply("cmpi.slt", at, const(0, DType.i64))
         at = apply("select", from_end, apply("addi", at, const(extent, DType.i64)), at)
     return generic(convert(at, DType.index), index.shape)
+
+
+def _fitted(value: Any, dtype: Any) -> Any:
+    """numpy wraps an array that it assigns, but a scalar must fit a signed integer."""
+    if dtype.kind != "i" or not isinstance(value, np.generic) or np.can_cast(value.dtype, dtype):
+        return value
+    if not isinstance(value, Traced):
+        return np.array([value], dtype)[0]
+    limits = np.iinfo(dtype)
+    whole: Any = np.trunc(value.astype(np.float64)) if value.dtype.kind == "f" else value
+    fits = (whole >= limits.min) & (whole < limits.max + 1)
+    check = partial(apply, "assert", detail=f"a scalar is out of bounds for {dtype}")
+    return pointwise(check, [fits, value], [BOOL, dtype], dtype)
 
 
 def _assigned(value: Any, x: Traced, shape: Shape) -> Tensor:
