@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -86,6 +87,10 @@ def test_wrap_padding(load):
         np.testing.assert_array_equal(result, np.pad(X, widths, "wrap"), strict=True)
 
 
+def test_the_reported_script_that_wraps(shared):
+    runpy.run_path(str(shared / "programs" / "scripts" / "wrap_padding_on_chosen_axes.py"))
+
+
 def test_a_scatter_counts_from_the_end_and_checks_its_indices(load):
     run = load("y0 = ScatterND(x, at, new)", {"x": X[0], "at": np.int64([[0]])}, {"new": X[1, :1]})
     assert run(X[0], np.int64([[-1]])).tolist() == [-4, -3, -2, 0]
@@ -121,6 +126,7 @@ func.func @main(%x: !x) -> !y attributes {torch.onnx_meta.opset_version = 19 : s
 def test_a_selection_of_the_node_tests(tmp_path):
     names = "qlinearmatmul_3D_uint8_float32|gridsample_nearest|sce_mean_weight_ii|div_uint64"
     names += "|spacetodepth_crd_mode_example|rotary_embedding_expanded|l2normalization_axis_0"
+    names += "|attention_4d_causal_fp16_expanded|lrn_float16_large_values"
     command = [sys.executable, "-m", "tests.onnx_nodes", f"^test_({names})$", "--jobs=1"]
     subprocess.run(
         [*command, "--save", tmp_path / "now"], cwd=Path(__file__).parents[1], check=True

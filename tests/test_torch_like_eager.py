@@ -1,5 +1,6 @@
 """Where torch-mlir or a fresh contiguous result would differ from eager PyTorch, eqsat does not."""
 
+import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,6 +24,17 @@ def agrees(f, *args, dynamic=None):
     actual = compiled(f, dynamic)(*args)
     torch.testing.assert_close(actual, expected, equal_nan=True, check_stride=True)
     return actual, expected
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "abs_of_uint8_stays_unsigned",
+        "result_of_transposed_input_keeps_its_strides",
+    ],
+)
+def test_reported_scripts(shared, name):
+    runpy.run_path(str(shared / "programs" / "scripts" / f"{name}.py"))
 
 
 def test_unsigned_integers():

@@ -104,14 +104,14 @@ def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
 
 def _position(extreme: Any, x: Any, dim: int | None = None, keepdim: bool = False) -> Any:
     """The first NaN, or else the first extreme."""
-    if not _has_floats(x):
+    if not _has_floats(x) or not x.dim():
         return NotImplemented
     is_extreme = x == extreme(x, tuple(range(x.dim())) if dim is None else dim, keepdim=True)
     return (is_extreme | x.isnan()).int().argmax(dim, keepdim)
 
 
 def _with_position(extreme: Any, x: Any, dim: int, keepdim: bool = False) -> Any:
-    if not _has_floats(x):
+    if not _has_floats(x) or not x.dim():
         return NotImplemented
     return extreme(x, dim, keepdim), _position(extreme, x, dim, keepdim)
 

@@ -104,7 +104,7 @@ def _lp_normalization(node: Node) -> Sequence[str]:
 
 
 def widen_halves(node: Node) -> Sequence[str] | None:
-    """In 16 bits, the steps of these ops overflow or round to 0 long before the result does."""
+    """In 16 bits, the steps of these ops overflow or lose digits that the result has."""
     halves = [x for x in (*node.inputs, *node.outputs) if node.dtype(x).name.endswith("float16")]
     if not halves:
         return None
@@ -120,6 +120,18 @@ def widen_halves(node: Node) -> Sequence[str] | None:
         name and node.cast(node.declare(result, name, np.float32), node.dtype(name))
         for result, name in zip(results, node.outputs)
     ]
+
+
+def _softmax(node: Node) -> Sequence[str] | None:
+    """ONNX's own definition, but IREE would keep the running sum in 16 bits."""
+    x, axes = node.inputs[0], [node.attribute("axis", -1)]
+    if node.dtype(x).itemsize != 2:
+        return None
+    weights = node.cast(node.Exp(node.Sub(x, node.reduce("ReduceMax", x, axes, 1))), np.float32)
+    total = node.reduce("ReduceSum", weights, axes, 1)
+    rounded = node.cast(node.cast(total, node.dtype(x)), np.float32)
+    total = node.Where(node.Less(rounded, np.array(np.inf, np.float32)), rounded, total)
+    return [node.cast(node.Div(weights, total), node.dtype(x))]
 
 
 def _recurrent(node: Node) -> None:
@@ -155,5 +167,6 @@ REPAIRS: dict[str, Repair] = {
     "Mish": _softplus,
     "ReduceLogSumExp": _log_sum_exp,
     "Sign": _sign,
+    "Softmax": _softmax,
     "Softplus": _softplus,
 }
