@@ -160,7 +160,7 @@ def traced(build: Build, size: int) -> float:
 
 def in_new_process(function: Callable[[Build, int], T], build: Build, size: int) -> T:
     # Python's own allocator takes memory by the megabyte, and reuses what the warm-up freed.
-    environment = {"PYTHONMALLOC": "malloc"} if function is traced else {}
+    environment = {"PYTHONMALLOC": "malloc"} if function.__name__ == "traced" else {}
     with (
         patch.dict(os.environ, environment, PYTHONHASHSEED="0"),
         ProcessPoolExecutor(1, get_context("spawn")) as pool,

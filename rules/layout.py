@@ -127,15 +127,7 @@ def generic_of_concats(it: Generic) -> Tensor:
     return Concat(tuple(Generic(it.body, part) for part in parts), joins[0].axis)
 
 
-@rule(
-    any_of(
-        *(
-            Concat(replaced((ANY,) * count, k, var("inner", Concat)), ANY)
-            for count in range(2, _WIDEST_CONCAT)
-            for k in range(count)
-        )
-    )
-)
+@rule(Concat(some(var("inner", Concat)), ANY))
 def concat_of_concat(it: Concat, inner: Concat) -> Tensor:
     """Nested concats along one axis are one."""
     require(inner.axis == it.axis, "the axes differ")
