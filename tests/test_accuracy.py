@@ -73,6 +73,12 @@ def test_a_long_sum_of_products_is_accurate(name, backend):
         np.testing.assert_allclose(compiled(a), function(a.astype(np.float64)), rtol=1e-5)
 
 
+def test_jax_sums_past_the_last_odd_f32():
+    pytest.importorskip("jax")
+    gram = eqsat.jit(lambda a: a.T @ a, backend="jax")(np.ones((17_000_002, 2), np.float32))
+    np.testing.assert_allclose(gram, 17_000_002, rtol=1e-6)
+
+
 GRAM = """
 func.func @main(%a: tensor<?x4xTYPE>, %out: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %gram = linalg.matmul indexing_maps = [

@@ -155,3 +155,25 @@ def test_dynamic_sizes_that_each_use_the_last_one_twice(backend):
     x = counting((99,))
     run = eqsat.optimize(eqsat.parse(written)).compile(backend)
     np.testing.assert_array_equal(run(50, x), x[:length])
+
+
+def test_a_loop_over_rows_keeps_no_array_between_its_writes():
+    def function(x):
+        u = x.copy()
+        for k in range(1, len(u)):
+            u[k] += u[k - 1] / 2
+            u[k - 1 : k + 1, k % 3] *= -1
+        return u
+
+    def plain(x):
+        u = x.copy()
+        for k in range(1, len(u)):
+            u[k] += u[k - 1] / 2
+        return u
+
+    x = counting((6, 4))
+    np.testing.assert_array_equal(eqsat.jit(function)(x), function(x))
+    x = counting((40, 50))
+    result = eqsat.jit(plain).optimize(x)
+    np.testing.assert_array_equal(result.compile(check_bounds=True)(x), plain(x))
+    assert result.report.after.temporary_bytes < x.nbytes

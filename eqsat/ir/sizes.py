@@ -26,7 +26,7 @@ Interval: TypeAlias = tuple[float, float]
 NOMINAL_SIZE = 128
 """What a dynamic size counts as when a cost must be a number."""
 
-_MEMO = 1 << 13
+_MEMO = 1 << 11
 _LONG = 400
 """A size may use an earlier one twice, so spelled out it can double with each op. Past this many
 characters or calls, it is treated as the DAG that it is."""

@@ -64,6 +64,24 @@ def float_product(x: Any, axes: tuple[int, ...], init: Any) -> Any:
     return reduce_in_order(lambda term, so_far: [so_far * term], (x,), axes, (init,))[0]
 
 
+def long_product(spec: str, a: Any, b: Any, most: int) -> Any:
+    """XLA may add all terms in one chain, so a sum of more than `most` goes by blocks."""
+    left, right, out = spec.replace("->", ",").split(",")
+    summed = {k: n for k, n in zip(left, a.shape) if k not in out}
+    if math.prod(summed.values()) <= most:
+        return jnp.einsum(spec, a, b, precision="highest")
+    label = max(summed, key=summed.__getitem__)
+    blocks = min(summed[label], -(-math.prod(summed.values()) // most))
+
+    def split(x: Any, axis: int) -> Any:
+        x = jnp.pad(x, [(0, -n % blocks * (k == axis)) for k, n in enumerate(x.shape)])
+        return x.reshape(*x.shape[:axis], blocks, x.shape[axis] // blocks, *x.shape[axis + 1 :])
+
+    spec = f"{left},{right}->".replace(label, "Z" + label) + "Z" + out
+    a, b = split(a, left.index(label)), split(b, right.index(label))
+    return jnp.einsum(spec, a, b, precision="highest").sum(0)
+
+
 def float_max(x: Any, axes: tuple[int, ...], init: Any) -> Any:
     return jnp.maximum(init, jnp.max(x, axes, initial=-math.inf))
 

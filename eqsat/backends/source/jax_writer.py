@@ -9,12 +9,14 @@ from functools import cached_property
 from eqsat.backends.source.convolutions import find_convolution
 from eqsat.backends.source.text import tuple_of
 from eqsat.backends.source.writer import Writer
-from eqsat.ir import scalar
+from eqsat.ir import scalar, sizes
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.movement import Pad
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
 
+_SHORT_SUM = 1 << 15
 _OWN_OPS = {
     **{name: f"jax.lax.{name}({{0}})" for name in ("erf", "erfc", "rsqrt", "round")},
     "maximumf": "jnp.maximum({0}, {1})",
@@ -64,7 +66,10 @@ class JaxWriter(Writer):
     def contraction(self, x: Contract, args: Sequence[str]) -> str:
         lhs, rhs, init = args
         found = find_convolution(x)
-        if found is None:
+        is_short = sizes.at_most(sizes.product(x.extents[x.rank :]), _SHORT_SUM)
+        if found is None and x.dtype is DType.f32 and not is_short:
+            product = f"long_product({repr(x.einsum)!r}, {lhs}, {rhs}, {_SHORT_SUM})"
+        elif found is None:
             product = f'jnp.einsum({repr(x.einsum)!r}, {lhs}, {rhs}, precision="highest")'
         else:
             product = (

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from eqsat.frontends.tracing.memory import Lens
+from eqsat.frontends.tracing.memory import Lens, read_box
 from eqsat.frontends.tracing.operands import (
     BOOL,
     INT64,
@@ -33,7 +33,7 @@ from eqsat.frontends.tracing.ufuncs import where
 from eqsat.frontends.tracing.views import reshaped_view
 from eqsat.ir.attributes import Box, Span, omit, pick, replaced
 from eqsat.ir.compute import elementwise, generic
-from eqsat.ir.movement import Gather, Insert, Reshape, Slice, place
+from eqsat.ir.movement import Gather, Insert, Reshape, place
 from eqsat.ir.scalar import apply, const, convert
 from eqsat.ir.sizes import Shape
 from eqsat.ir.sources import iota
@@ -179,7 +179,8 @@ def _sliced(x: Traced, items: tuple[Any, ...]) -> Traced:
         )
 
     lens = Lens(
-        lambda base: in_order(Slice(base, box)), lambda new, base: Insert(in_order(new), base, box)
+        lambda base: in_order(read_box(base, box)),
+        lambda new, base: Insert(in_order(new), base, box),
     )
     return reshaped_view(x.view_through(lens), shape)
 

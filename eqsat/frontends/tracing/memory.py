@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eqsat.frontends.tracing.refusals import Refused
+from eqsat.ir.attributes import Box
+from eqsat.ir.movement import Insert, Slice
 from eqsat.ir.tensor import Tensor
 
 active_trace: ContextVar[object | None] = ContextVar("active_trace", default=None)
@@ -27,6 +29,22 @@ class Patches(NamedTuple):
     base: Tensor
     axes: tuple[int, ...]
     values: dict[int, Tensor]
+
+
+def read_box(value: Tensor, box: Box) -> Tensor:
+    """A box of `value`, from the latest write that reached it.
+
+    So a loop that reads each row and then writes it needs no array between its writes.
+    """
+    while isinstance(value, Insert) and any(map(_lie_apart, box, value.box)):
+        value = value.dest
+    return value.x if isinstance(value, Insert) and value.box == box else Slice(value, box)
+
+
+def _lie_apart(a: Any, b: Any) -> bool:
+    """For two spans of a trace, whose sizes are all numbers."""
+    (start, size, step), (other, other_size, other_step) = a, b
+    return bool(start + (size - 1) * step < other or other + (other_size - 1) * other_step < start)
 
 
 class Memory:
