@@ -92,7 +92,7 @@ func.func @main(%a: tensor<?x4xTYPE>, %out: tensor<4x4xf32>) -> tensor<4x4xf32> 
 @pytest.mark.parametrize(("kind", "dtype"), [("f32", np.float32), ("f16", np.float16)])
 def test_a_dynamic_sum_of_ones_goes_past_the_last_odd_f32(kind, dtype):
     run = eqsat.optimize(eqsat.parse(GRAM.replace("TYPE", kind))).compile(check_bounds=True)
-    for rows in 0, 1, 2048, 2049, 20_000, 17_000_000:
+    for rows in 0, 1, 4096, 4097, 20_000, 17_000_000:
         assert (run(np.ones((rows, 4), dtype), np.full((4, 4), 2, np.float32)) == rows + 2).all()
     zeros = run(np.zeros((0, 4), dtype), np.full((4, 4), -0.0, np.float32))
     assert np.signbit(zeros).all()

@@ -125,7 +125,7 @@ def chain(b):
 def long_sum(b):
     """Terms of one sign that round at every step, or integers that wrap."""
     dtype = b.choice(["f32"] * 6 + ["f16", "f64", "i8", "i32"])
-    length = b.choice([2053, 4096, 9001, 16_411, 40_000, 100_003, 250_000])
+    length = b.choice([2053, 4099, 9001, 16_411, 40_000, 100_003, 250_000])
     room = b.profile.points // length
     rows = b.between(1, min(room, b.choice([1, 3, 20])))
     columns = b.between(1, min(room // rows, b.choice([1, 8, 40])))

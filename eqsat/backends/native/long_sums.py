@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from eqsat.backends.native.builder import Builder, Value, i64, number
 
-LONGEST_CHAIN = 2048
+LONGEST_CHAIN = 4096
 """A longer sum moves its accumulators into f64 totals after each block of steps."""
 _BLOCK, _SHORT_BLOCK = 1024, 256
 _VERY_LONG = 1 << 14
