@@ -29,6 +29,18 @@ def test_a_product_is_taken_in_order(backend, numerics):
     assert np.isfinite(rows).all() and rows[1] == 0
 
 
+@pytest.mark.parametrize("axis", [None, 0, 1, (0, 1), (0, 2)])
+@np.errstate(all="ignore")
+def test_a_product_follows_memory_as_numpy_does(axis):
+    def products(x, narrow):
+        return x.transpose(2, 0, 1).prod(axis), narrow.prod(0), narrow.prod(1), narrow.T.prod(0)
+
+    x, narrow = wild_factors((3, 5, 4)), np.float16([[300, 300, 0.001]] * 2 + [[0.001, 1, 1]])
+    compiled = eqsat.jit(products, backend="reference")
+    for actual, wanted in zip(compiled(x, narrow), products(x, narrow)):
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("length", [5, 9, 64, 65, 4099])
 def test_a_running_product_is_taken_in_order(backend, length):

@@ -7,6 +7,7 @@ import multiprocessing
 import pickle
 import sys
 import threading
+import types
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ import pytest
 import eqsat
 from eqsat.frontends import jit as jit_module
 from eqsat.frontends.options import Options
+from eqsat.frontends.state.libraries import is_library
 
 X = np.arange(1, 5, dtype=np.int8)
 PRELUDE = """
@@ -391,3 +393,31 @@ def test_a_failed_trace_leaves_the_next_call_free():
     with ThreadPoolExecutor(1) as pool:
         assert type(pool.submit(power, X, 2).exception()) is KeyError
     assert (power(X, 2) == X**3).all()
+
+
+def test_state_beyond_what_can_be_watched_is_traced_on_each_call(monkeypatch):
+    monkeypatch.setattr("eqsat.frontends.state.reach._MOST_STEPS", 50)
+    last = first = types.SimpleNamespace(next=None, k=2)
+    for _ in range(200):
+        first = types.SimpleNamespace(next=first)
+
+    @eqsat.jit
+    def scaled(x):
+        node = first
+        while node.next:
+            node = node.next
+        return x * node.k
+
+    x = np.arange(3.0)
+    np.testing.assert_array_equal(scaled(x), 2 * x)
+    last.k = 3
+    np.testing.assert_array_equal(scaled(x), 3 * x)
+
+
+def test_a_package_is_a_library_wherever_it_is_installed(tmp_path, monkeypatch):
+    for name in "mine", "theirs":
+        module = types.ModuleType(name)
+        module.__path__ = [str(tmp_path / name)]
+        monkeypatch.setitem(sys.modules, name, module)
+    (tmp_path / "theirs-1.0.dist-info").mkdir()
+    assert [is_library(name) for name in ("mine", "theirs", "json")] == [False, True, True]

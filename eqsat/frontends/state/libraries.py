@@ -10,7 +10,6 @@ import os
 import pickle
 import random
 import secrets
-import site
 import sys
 import sysconfig
 import time
@@ -22,19 +21,11 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import asdict, astuple, is_dataclass
 from operator import attrgetter, methodcaller
+from pathlib import Path
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
-
-_FOLDERS = tuple(
-    os.path.join(folder, "")
-    for folder in (
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-    )
-)
 
 _PARTS: dict[Any, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
@@ -86,10 +77,19 @@ def package_of(x: Any) -> str:
 
 @functools.cache
 def is_library(package: str) -> bool:
+    """Whether it comes with Python, or lies in a folder that packages are installed into."""
     module = sys.modules.get(package)
-    place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
-    is_builtin = package in ("eqsat", *sys.builtin_module_names)
-    return is_builtin or (package != "__main__" and place.startswith(_FOLDERS))
+    place = next(iter(getattr(module, "__path__", ())), None) or getattr(module, "__file__", None)
+    if package in ("eqsat", "numpy", *sys.builtin_module_names):
+        return True
+    if package == "__main__" or not isinstance(place, str):
+        return False
+    folder = Path(place).parent
+    if folder.name in ("site-packages", "dist-packages"):
+        return True
+    return folder.is_relative_to(sysconfig.get_path("stdlib")) or any(
+        folder.glob(f"{package}-*.dist-info")
+    )
 
 
 def parts_of(x: Any) -> list[Any]:

@@ -26,6 +26,8 @@ from eqsat.frontends.tracing.traced import Traced
 
 Steps = tuple[Step, ...]
 _LARGEST_WATCHED_ARRAY = 1 << 24
+_MOST_STEPS = 200_000
+"""The search can grow with the square of the code in reach. It goes nearest first."""
 _NOT_IN_USE = {"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__eq__", "__hash__"}
 """Methods that the mere use of an instance is not taken to call."""
 
@@ -66,8 +68,12 @@ class Reach:
     def explore(self, roots: Iterable[Any]) -> None:
         for root in roots:
             self._escape(root)
-        while self._tasks:
+        while self._tasks and len(self._seen) < _MOST_STEPS:
             self._tasks.popleft()()
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._tasks
 
     def values_at(self, function: FunctionType, path: Path) -> list[Any]:
         """What a path may lead to, or the last things on it that can be found."""

@@ -91,6 +91,8 @@ class Watch:
         return Reads(Guards(read, free), list(dict.fromkeys(carried)), arrays, self._expiry(read))
 
     def _expiry(self, read: Reach) -> str:
+        if not (self._everything.is_complete and read.is_complete):
+            return "can reach more code and objects than can be watched for changes"
         for x in read.unrepeatable:
             return f"uses {getattr(x, '__name__', f'a {type(x).__name__}')}, which does not repeat"
         for holder, changes in self._changes.items():

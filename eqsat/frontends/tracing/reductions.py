@@ -14,11 +14,13 @@ from eqsat.frontends.tracing.refusals import Refused
 from eqsat.frontends.tracing.traced import TRACERS, Traced, traces
 from eqsat.frontends.tracing.ufuncs import formula_for
 from eqsat.frontends.tracing.ufuncs import where as select
-from eqsat.ir.attributes import Axes, omit, pick
-from eqsat.ir.compute import reduce
+from eqsat.ir.attributes import Axes, inverse, omit, pick
+from eqsat.ir.compute import cast, reduce
+from eqsat.ir.movement import Transpose
 from eqsat.ir.scalar_ops import ASSOCIATIVE, neutral
 from eqsat.ir.scans import scan
 from eqsat.ir.sources import fill
+from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 
 
@@ -82,8 +84,20 @@ def _reduce(
     init = tensor_of(nothing if initial is None else initial, dtype, shape)
     if not axes:
         return _stored(ufunc(Traced(init, dtype), terms), into)
-    total = reduce(op, tensor_of(terms, dtype, a.shape), axes, init)
+    x = tensor_of(terms, dtype, a.shape)
+    total = _float_product(x, axes, init) if op == "mulf" else reduce(op, x, axes, init)
     return _shaped(_stored(Traced(total, dtype), into), a, axes, keepdims)
+
+
+def _float_product(x: Tensor, axes: Axes, init: Tensor) -> Tensor:
+    """numpy multiplies in the order of memory, and along a run of it keeps an f16 in f32."""
+    if isinstance(x, Transpose):
+        back = inverse(omit(x.order, axes))
+        total = _float_product(x.x, tuple(sorted(pick(x.order, axes))), Transpose(init, back))
+        return Transpose(total, inverse(back))
+    innermost = max((axis for axis, n in enumerate(x.shape) if n != 1), default=None)
+    wide = DType.f32 if x.dtype is DType.f16 and innermost in axes else x.dtype
+    return cast(reduce("mulf", cast(x, wide), axes, cast(init, wide)), x.dtype)
 
 
 def _total(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
