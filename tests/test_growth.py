@@ -91,7 +91,7 @@ def test_a_wide_concat_is_written_piece_by_piece_and_back_as_one_op():
     x = counting((300,))
     result = eqsat.jit(function).optimize(x)
     np.testing.assert_array_equal(result.compile(check_bounds=True)(x), function(x))
-    assert max(len(op.operands) for op in walk(result.program.roots)) <= 32
+    assert max(len(op.operands) for op in walk(result.program.roots)) <= 64
     assert all(len(nest.loads) == 1 for kernel in result.plan.kernels for nest in kernel.nests)
     assert result.program.to_mlir().count("tensor.concat") == 1
 

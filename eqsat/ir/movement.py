@@ -14,7 +14,7 @@ from eqsat.ir.sources import index_arrays
 from eqsat.ir.tensor import Sizes, Tensor, concrete
 from eqsat.ir.types import Array, DType, TensorType
 
-_WIDEST = 32
+_WIDEST, _BRANCHING = 64, 32
 """egglog's time and memory for an op grow with the square of its operand count."""
 
 
@@ -247,7 +247,7 @@ def place(x: Tensor, axes: Sequence[int], shape: Shape) -> Tensor:
 def concatenated(xs: Sequence[Tensor], axis: int) -> Tensor:
     """A concat of any number of tensors, as a tree where they are many."""
     while len(xs) > _WIDEST:
-        xs = [Concat(tuple(xs[k : k + _WIDEST]), axis) for k in range(0, len(xs), _WIDEST)]
+        xs = [Concat(tuple(xs[k : k + _BRANCHING]), axis) for k in range(0, len(xs), _BRANCHING)]
     return Concat(tuple(xs), axis)
 
 

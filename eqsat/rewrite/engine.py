@@ -39,6 +39,8 @@ _THIN_FRONT = 50
 _IDLE_ITERATIONS = 8
 _SPARE_OPS = 64
 """A budget counts this many more ops than there are, so that a small program can saturate."""
+_FREE_GROWTH = 6
+"""No budget applies until the e-graph has this many nodes for each op."""
 _BATCHES = 16
 """Matches that may pass the node limit are applied in batches of this fraction of the limit."""
 _HALT = "halt"
@@ -205,7 +207,9 @@ class Engine:
 
     def has_budget_left(self, rule: Rule) -> bool:
         ops = self.growth[0] + _SPARE_OPS
-        return rule.budget is None or self.statistics[rule.name].fired < rule.budget * ops
+        if rule.budget is None or self.size_bound <= _FREE_GROWTH * ops:
+            return True
+        return self.statistics[rule.name].fired < rule.budget * ops
 
     def step(self, match: list[Any]) -> bool:
         """One iteration. Whether it found anything new."""

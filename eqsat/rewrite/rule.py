@@ -138,7 +138,7 @@ def rule(
     The function takes, by name, any of the pattern's variables, and `it` for the matched tensor.
     A rule that `tidies` gives a plainer spelling of the same work: it runs before the others, and
     they then match only its result. One with a `budget` stops once it has fired that many times
-    for each op of the program.
+    for each op of the program, if the e-graph has grown large.
     """
     if pattern and inspect.isfunction(pattern[0]):
         raise Error("write @rule(PATTERN), with the pattern that the function rewrites")
