@@ -78,10 +78,11 @@ def test_four_times_the_chain_takes_about_four_times_the_room(name):
             eqsat.jit(repeated(step, rounds)).trace(counting(shape)), cache=False
         )
         nests = [nest for kernel in result.plan.kernels for nest in kernel.nests]
-        return result.report.nodes, sum(len(str(e)) for nest in nests for e in nest.expressions)
+        assert max(len(sizes.calls(e)) for nest in nests for e in nest.expressions) <= 24
+        return result.report.nodes, len(nests)
 
-    (few_nodes, short), (nodes, long) = room(20), room(80)
-    assert nodes < 6 * few_nodes and long < 6 * short
+    (few_nodes, few_nests), (nodes, nests) = room(20), room(80)
+    assert nodes < 6 * few_nodes and nests < 6 * few_nests
 
 
 def test_a_wide_concat_is_written_piece_by_piece_and_back_as_one_op():
