@@ -85,6 +85,11 @@ def test_a_long_sum_of_products_is_accurate(name, backend):
         np.testing.assert_allclose(compiled(a), function(a.astype(np.float64)), rtol=1e-5)
 
 
+def test_a_long_f64_sum_of_products_goes_by_blocks_too():
+    a = np.full((1_000_000, 4), 0.3)
+    np.testing.assert_allclose(eqsat.jit(lambda a: a.T @ a)(a), 0.3 * 0.3 * 1e6, rtol=2e-13)
+
+
 def test_jax_sums_past_the_last_odd_f32():
     pytest.importorskip("jax")
     gram = eqsat.jit(lambda a: a.T @ a, backend="jax")(np.ones((17_000_002, 2), np.float32))

@@ -81,6 +81,15 @@ def test_the_checked_mode_catches_a_stray_store():
         result.compile(check_bounds=True)(x)
 
 
+def test_a_lane_beyond_the_end_loads_nothing_though_its_guard_holds():
+    def function(x, y):
+        return np.concatenate([y, np.broadcast_to(x[:, None], (12, 3)).reshape(-1)])
+
+    x, y = np.arange(12, dtype=np.float32), np.ones(36, np.float32)
+    run = eqsat.optimize(eqsat.jit(function).trace(x, y), "none").compile(check_bounds=True)
+    np.testing.assert_array_equal(run(x, y), function(x, y))
+
+
 def test_sizes_at_which_an_index_would_wrap_are_refused():
     n, m = sizes.symbol("n").expr, sizes.symbol("m").expr
     check = OverflowCheck([sizes.loop("i", n).expr * m * m]).check

@@ -333,4 +333,6 @@ class Generic(Region):
         )
         error = largest * float(limits.eps) + float(limits.smallest_subnormal)
         steps = min(len(terms) + 1, 64 if bits(dtype) > 16 else 4)
-        return narrow(terms.sum(0, initial=-0.0), dtype), 0 if is_exact else error * steps
+        # In f64 the answer's own sum would be no better than the one that it judges.
+        total = terms.sum(0, np.longdouble, initial=-0.0).astype(np.float64)
+        return narrow(total, dtype), 0 if is_exact else error * steps

@@ -1,4 +1,4 @@
-"""Keeps a long f32 sum accurate where its accumulators must stay f32, in a tile's registers."""
+"""Keeps a long sum accurate where its accumulators cannot be wider: in f64, or in a tile."""
 
 from __future__ import annotations
 
@@ -43,14 +43,14 @@ class BlockedSum:
                 b.write(self.taken, i64(0))
                 for cell, total in zip(self.cells, self.totals):
                     self._set(total, self._sum(cell, total))
-                    b.write(cell, number(-0.0, "float"))
+                    b.write(cell, number(-0.0, cell.element))
 
     def finish(self) -> None:
         """Leave the whole sums in the cells."""
         b = self.b
         with b.when(self.is_long):
             for cell, total in zip(self.cells, self.totals):
-                b.write(cell, b.cast("fptrunc", self._sum(cell, total), "float"))
+                b.write(cell, b.cast("fptrunc", self._sum(cell, total), cell.element))
 
     # The totals are volatile so that they stay in memory, and leave the registers to the tile.
     def _sum(self, cell: Value, total: Value) -> Value:

@@ -191,7 +191,8 @@ class PointEmitter:
         mask = b.both(
             self.holds(access.guards, p), args[0] if args and args[0].name != "1" else None
         )
-        mask = b.both(mask, p.mask) if lanes > 1 else mask
+        # A guard may hold only in lanes beyond the loop's end, even where all share one address.
+        mask = b.both(mask, p.mask) if lanes > 1 or (mask and mask.lanes > 1) else mask
         if mask and mask.lanes > lanes:
             pointer, lanes = b.splat(pointer, mask.lanes), mask.lanes
         value = self.read(self.pointer(access.buffer), pointer, dtype, lanes, mask)
@@ -318,7 +319,8 @@ class PointEmitter:
             b.variable(b.splat(self.widened(x, dtype), p.lanes)) for x, p in zip(starts[0], at)
         ]
         steps, blocked = sizes.product(v.extent for v in loops), None
-        if fold in self.preloads and dtype is DType.f32 and not sizes.at_most(steps, LONGEST_CHAIN):
+        is_unwidened_sum = combiner in ("addf", "dot") and dtype.is_float and dtype is fold.dtype
+        if is_unwidened_sum and not sizes.at_most(steps, LONGEST_CHAIN):
             blocked = BlockedSum(b, cells, b.size(steps, at[0].names))
         with self.loops(loops, at[0], blocked) as names:
             inner = [p.at(names) for p in at]
