@@ -333,6 +333,8 @@ class Generic(Region):
         )
         error = largest * float(limits.eps) + float(limits.smallest_subnormal)
         steps = min(len(terms) + 1, 64 if bits(dtype) > 16 else 4)
+        if dtype == "f64":  # Nothing widens it, so even numpy's own sum drifts by this much.
+            steps = max(steps, math.isqrt(len(terms)))
         # In f64 the answer's own sum would be no better than the one that it judges.
         total = terms.sum(0, np.longdouble, initial=-0.0).astype(np.float64)
         return narrow(total, dtype), 0 if is_exact else error * steps
