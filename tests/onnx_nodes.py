@@ -27,7 +27,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import onnxruntime
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 import eqsat
 
@@ -47,13 +47,15 @@ class Case(NamedTuple):
 
 def cases(pattern=""):
     with warnings.catch_warnings(action="ignore"):
-        tests = load_model_tests(kind="node")
+        tests = collect_testcases(None)
     for test in tests:
         inputs, expected = ([_as_array(x) for x in xs] for xs in test.data_sets[0])
         case = Case(test.name, test.model, inputs, expected, test.rtol, test.atol)
         can_bind = len(inputs) > 1 and all(isinstance(x, np.ndarray) for x in inputs[1:])
-        variants = [case, _bound(case)] if can_bind else [case]
-        yield from (variant for variant in variants if re.search(pattern, variant.name))
+        if re.search(pattern, case.name):
+            yield case
+        if can_bind and re.search(pattern, f"{case.name}/bound"):
+            yield _bound(case)
 
 
 def _as_array(x):

@@ -59,11 +59,17 @@ def agrees(load, tmp_path):
     return agrees
 
 
-def test_unsigned_integers(agrees):
+def test_unsigned_integers(load):
     nodes = """y0 = Cast<to = 2>(f)  y1 = Abs(u)  y2 = Div(u, three)  y3 = ReduceMax(u)
         y4 = ArgMin<axis = 1>(u)  y5 = Div(a, b)  y6 = Max(a, b)  y7 = Cast<to = 1>(a)"""
     a, b = np.uint64([3, 2**63 + 5, 2**64 - 1]), np.uint64([2**63, 7, 2**63 + 1])
-    agrees(nodes, {"f": np.float32([3.5, 130, 255]), "u": U, "a": a, "b": b}, three=np.uint8(3))
+    feed = {"f": np.float32([3.5, 130, 255]), "u": U, "a": a, "b": b}
+    # Not every ONNX Runtime has these ops for unsigned types.
+    wanted = [np.uint8([3, 130, 255]), U, U // 3, U.max(keepdims=True), U.argmin(1, keepdims=True)]
+    wanted += [a // b, np.maximum(a, b), a.astype(np.float32)]
+    results = load(nodes, feed, {"three": np.uint8(3)})(*feed.values())
+    for actual, expected in zip(results, wanted, strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
 
 
 def test_a_dynamically_quantized_product(agrees):
