@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from eqsat.errors import Error
+from eqsat.support.errors import Error
 
 if TYPE_CHECKING:
-    from eqsat.api import evaluate, extract, optimize, saturate
+    from eqsat.formats.loading import load, parse
     from eqsat.frontends.from_jax import from_jax
     from eqsat.frontends.jit import jit
     from eqsat.ir.program import Program
-    from eqsat.loading import load, parse
-    from eqsat.result import Result
+    from eqsat.optimizer.api import evaluate, extract, optimize, saturate
+    from eqsat.optimizer.result import Result
     from eqsat.rewrite.egraph import EGraph
 
 __version__ = "0.1.0"
@@ -33,11 +33,11 @@ __all__ = [
 _HOMES = {
     "EGraph": "rewrite.egraph",
     "Program": "ir.program",
-    "Result": "result",
+    "Result": "optimizer.result",
     "from_jax": "frontends.from_jax",
     "jit": "frontends.jit",
-    "load": "loading",
-    "parse": "loading",
+    "load": "formats.loading",
+    "parse": "formats.loading",
 }
 
 
@@ -47,4 +47,4 @@ if not TYPE_CHECKING:
         # Names load on first use, so that `eqsat --help` waits for nothing.
         if name not in __all__:
             raise AttributeError(f"module 'eqsat' has no attribute {name!r}")
-        return getattr(import_module(f"eqsat.{_HOMES.get(name, 'api')}"), name)
+        return getattr(import_module(f"eqsat.{_HOMES.get(name, 'optimizer.api')}"), name)

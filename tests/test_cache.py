@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from eqsat import cache
+from eqsat.support import disk_cache
 
 
 @pytest.fixture
@@ -17,7 +17,9 @@ def use(tmp_path, monkeypatch):
         for key in keys:
             for path in tmp_path.iterdir():
                 os.utime(path, (0, path.stat().st_mtime - 60))
-            data = cache.cached([key], lambda key=key: built.append(key) or key.encode() * size)
+            data = disk_cache.cached(
+                [key], lambda key=key: built.append(key) or key.encode() * size
+            )
             assert data == key.encode() * size
         return "".join(built)
 
@@ -26,7 +28,7 @@ def use(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("limit", "value"), [("MOST_BYTES", 3500), ("MOST_ENTRIES", 3)])
 def test_the_least_recently_used_entry_goes(use, tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(cache, limit, value)
+    monkeypatch.setattr(disk_cache, limit, value)
     (tmp_path / "notes.txt").write_bytes(bytes(9000))
     assert use("abcad") == "abcd"
     assert use("acdb") == "b"
@@ -34,5 +36,5 @@ def test_the_least_recently_used_entry_goes(use, tmp_path, monkeypatch, limit, v
 
 
 def test_an_entry_too_large_to_keep_evicts_nothing(use, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 3500)
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 3500)
     assert use("ab") + use("zz", size=4000) + use("ab") == "abzz"

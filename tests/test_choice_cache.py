@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat import api, memo
 from eqsat.dsl import Box, DType, Parameter, Slice, Span, TensorType, constant
 from eqsat.extraction import program_of
+from eqsat.optimizer import api, choice_cache
 
 SIZE = 5000  # A constant this large is known by its name.
 
@@ -15,7 +15,7 @@ SIZE = 5000  # A constant this large is known by its name.
 def searches(monkeypatch, tmp_path):
     """Grows by one with each saturation."""
     monkeypatch.setenv("EQSAT_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(memo, "SMALLEST", 1)
+    monkeypatch.setattr(choice_cache, "SMALLEST", 1)
     calls, saturate = [], api.saturate
     monkeypatch.setattr(api, "saturate", lambda *a, **k: calls.append(a) or saturate(*a, **k))
     return calls
@@ -44,7 +44,7 @@ def test_whatever_could_change_the_choice_is_in_the_key(searches, monkeypatch):
     eqsat.optimize(sliced_sum(2), "slice", cost="ops")
     eqsat.optimize(sliced_sum(2), "slice", extractor="tree")
     eqsat.optimize(sliced_sum(2), "slice", node_limit=1)
-    monkeypatch.setattr(memo, "version", lambda package: "another")
+    monkeypatch.setattr(choice_cache, "version", lambda package: "another")
     eqsat.optimize(sliced_sum(2), "slice")
     assert len(searches) == 8
 
@@ -61,7 +61,7 @@ def test_what_might_not_repeat_is_not_kept(searches, examples, tmp_path):
 
 
 def test_programs_that_list_alike_are_not_confused(searches, monkeypatch):
-    monkeypatch.setattr(memo, "listing", lambda roots: "")
+    monkeypatch.setattr(choice_cache, "listing", lambda roots: "")
     x = Parameter("arg0", TensorType((2,), DType.f32))
     eqsat.optimize(program_of(x + x), "none")
     result = eqsat.optimize(program_of(x * x), "none")

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import eqsat
+from eqsat.checking.compare import compare
 from eqsat.cli import main
-from eqsat.compare import compare
-from eqsat.inputs import read_inputs
+from eqsat.formats.arguments import read_inputs
 
 KERNELS = {
     "dynamic_unit_dim": 1,

@@ -14,9 +14,9 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import eqsat
-from eqsat.mlir.read_extensions import EXTENSION_OPS
-from eqsat.mlir.read_flow import FLOW_OPS
-from eqsat.mlir.read_tensor import TENSOR_OPS
+from eqsat.formats.mlir.read_extensions import EXTENSION_OPS
+from eqsat.formats.mlir.read_flow import FLOW_OPS
+from eqsat.formats.mlir.read_tensor import TENSOR_OPS
 
 
 @st.composite

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat import plugins
 from eqsat.checking import check_rule
 from eqsat.cli import main
 from eqsat.dsl import (
@@ -28,6 +27,7 @@ from eqsat.dsl import (
     var,
 )
 from eqsat.rewrite.library import rule_sets, select_rules
+from eqsat.support import plugins
 
 x, y, z = (var(name, Tensor) for name in "xyz")
 A, B, C = np.arange(12, dtype=np.int32).reshape(3, 4) ** 2 - 20

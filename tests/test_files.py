@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from eqsat import Error
+from eqsat.checking.compare import compare
 from eqsat.cli import main
-from eqsat.compare import compare
-from eqsat.output import write_atomically
+from eqsat.support.output import write_atomically
 
 SUBTRACT = """
 func.func @main(%a: tensor<3xf32>, %b: tensor<3xf32>) -> tensor<3xf32> {

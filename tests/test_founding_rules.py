@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.compare import as_tuple, compare
+from eqsat.checking.compare import as_tuple, compare
 from eqsat.dsl import Contract, Generic, Reduce
-from eqsat.inputs import read_inputs
+from eqsat.formats.arguments import read_inputs
 from eqsat.ir.tensor import walk
 
 

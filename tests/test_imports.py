@@ -63,7 +63,7 @@ def test_imports_follow_the_pipeline():
 
 def test_the_core_finds_its_plugins_only_through_entry_points():
     names = {name for path in (ROOT / "eqsat").rglob("*.py") for name, _ in imports(path)}
-    assert "eqsat.errors.Error" in names
+    assert "eqsat.support.errors.Error" in names
     assert not {name for name in names if name.startswith(("eqsat_rules", "eqsat_extract"))}
 
 
@@ -93,7 +93,7 @@ finally:
 def test_only_bf16_loads_ml_dtypes(examples):
     script = f"""
 import sys, eqsat
-from eqsat.inputs import draw_from_spec
+from eqsat.formats.arguments import draw_from_spec
 
 eqsat.optimize(eqsat.load({str(examples / "slice_of_generic.mlir")!r})).compile()
 assert "ml_dtypes" not in sys.modules

@@ -10,8 +10,8 @@ from iree.compiler import ir
 
 import eqsat
 from eqsat.cli import main
-from eqsat.mlir import limits
-from eqsat.mlir.bytecode import _TRIAL
+from eqsat.formats.mlir import limits
+from eqsat.formats.mlir.bytecode import _TRIAL
 
 PLAIN = """func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
   %c = arith.constant dense<[1.0, 2.0, 3.0]> : tensor<3xf32>
@@ -171,14 +171,14 @@ def test_bad_input_is_refused_with_its_cause(case):
 
 
 def test_bytecode_that_would_crash_the_reader(monkeypatch):
-    monkeypatch.setattr("eqsat.mlir.bytecode._TRIAL", "import os; os._exit(134)")
+    monkeypatch.setattr("eqsat.formats.mlir.bytecode._TRIAL", "import os; os._exit(134)")
     with pytest.raises(eqsat.Error, match="cannot read this bytecode"):
         eqsat.parse(bytecode())
 
 
 def test_bytecode_that_would_hang_the_reader(monkeypatch):
     stuck = _TRIAL.replace("module = ir.Module.parse(data, context)", "while True: pass")
-    monkeypatch.setattr("eqsat.mlir.bytecode._TRIAL", stuck)
+    monkeypatch.setattr("eqsat.formats.mlir.bytecode._TRIAL", stuck)
     with pytest.raises(eqsat.Error, match="cannot read this bytecode") as caught:
         eqsat.parse(bytecode())
     assert caught.value.__context__.returncode == -signal.SIGPROF

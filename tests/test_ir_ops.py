@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from eqsat.errors import IllTyped
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box, Einsum, IndexMap, Padding, Span, Spread
 from eqsat.ir.compute import Contract, Reduce, cast, elementwise, reduce
@@ -23,6 +22,7 @@ from eqsat.ir.movement import (
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.sources import Constant, Iota, constant, fill, iota
 from eqsat.ir.types import DType
+from eqsat.support.errors import IllTyped
 
 f32, index = DType.f32, DType.index
 A = np.arange(12, dtype=np.float32).reshape(3, 4)

@@ -10,7 +10,7 @@ from iree.compiler import compile_str
 from iree_oracle import FLAGS, compile_with_iree
 
 import eqsat
-from eqsat.inputs import draw_from_spec
+from eqsat.formats.arguments import draw_from_spec
 
 ONWARD = "--compile-from=global-optimization"
 long = pytest.mark.skipif(not os.environ.get("EQSAT_LONG_TESTS"), reason="set EQSAT_LONG_TESTS=1")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.compare import compare
+from eqsat.checking.compare import compare
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 TABLE = np.arange(9.0)

@@ -9,7 +9,7 @@ from iree.compiler.dialects import linalg
 from numpy.lib.stride_tricks import sliding_window_view
 
 import eqsat
-from eqsat.compare import as_tuple
+from eqsat.checking.compare import as_tuple
 
 RNG = np.random.default_rng(0)
 

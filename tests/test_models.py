@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.inputs import read_inputs
+from eqsat.formats.arguments import read_inputs
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared/programs/models"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.mlir")) or ["absent"]

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.compare import as_tuple
-from eqsat.mlir import passes
+from eqsat.checking.compare import as_tuple
+from eqsat.formats.mlir import passes
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

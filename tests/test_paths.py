@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat import cache
 from eqsat.cli import main
 from eqsat.extraction import cost_model, write_atomically
 from eqsat.rewrite.library import select_rules
+from eqsat.support import disk_cache
 
 STORED = Path(__file__).with_name("stored")
 WRITERS = {
@@ -192,9 +192,9 @@ def test_no_home_folder_costs_only_the_cache(monkeypatch):
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     for name in ("HOME", "XDG_CACHE_HOME", "EQSAT_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
-    assert [cache.cached(["key"], lambda k=k: k) for k in (b"a", b"b")] == [b"a", b"b"]
+    assert [disk_cache.cached(["key"], lambda k=k: k) for k in (b"a", b"b")] == [b"a", b"b"]
     monkeypatch.setenv("EQSAT_CACHE_DIR", "cache")
-    assert [cache.cached(["key"], lambda k=k: k) for k in (b"a", b"b")] == [b"a", b"a"]
+    assert [disk_cache.cached(["key"], lambda k=k: k) for k in (b"a", b"b")] == [b"a", b"a"]
 
 
 def test_a_program_runs_with_no_home_folder():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.compare import as_tuple
+from eqsat.checking.compare import as_tuple
 
 FOLDER = Path(__file__).parent / "reported"
 CASES = json.loads((FOLDER / "cases.json").read_text())

@@ -7,7 +7,7 @@ import pytest
 
 import eqsat
 from eqsat.dsl import Contract, DType, Gather, Generic, Window, sizes
-from eqsat.inputs import read_inputs
+from eqsat.formats.arguments import read_inputs
 from eqsat.ir.tensor import walk
 
 

@@ -22,9 +22,9 @@ from differential.scalars import (
 )
 
 import eqsat
-from eqsat.compare import as_tuple
+from eqsat.checking.compare import as_tuple
+from eqsat.formats.mlir.compound_ops import COMPOUND_OPS
 from eqsat.ir.scalar_ops import OPS
-from eqsat.mlir.compound_ops import COMPOUND_OPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 BACKENDS = ["reference", "numpy", "native"]

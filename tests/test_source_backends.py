@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import eqsat
 from eqsat import backends
 from eqsat.backends.source.numpy_runtime import erf_by_table
-from eqsat.compare import as_tuple, compare
+from eqsat.checking.compare import as_tuple, compare
 from eqsat.ir import primitives, scalar
 from eqsat.ir.compute import element, generic
 from eqsat.ir.program import Function, Port, Program

@@ -22,7 +22,7 @@ from eqsat.dsl import (
     sizes,
 )
 from eqsat.ir.program import Function, Port, Program
-from eqsat.planner import layout, sweep
+from eqsat.schedule import layout, sweep
 
 
 @pytest.fixture(params=[128, 256, 512])

@@ -3,7 +3,7 @@
 import pytest
 
 import eqsat
-from eqsat import api
+from eqsat.optimizer import api
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("torch_mlir")

@@ -10,11 +10,11 @@ from eqsat.backends.numpy_function import numpy_function
 from eqsat.backends.source.jax_writer import JaxWriter
 from eqsat.backends.source.numpy_writer import NumpyWriter
 from eqsat.backends.source.standalone import standalone_module
-from eqsat.errors import Error, import_extra
 from eqsat.ir.calling import close, reference, require_runnable
 from eqsat.ir.foreign import require_no_foreign_ops
 from eqsat.ir.program import Program
-from eqsat.planner.plan import Plan
+from eqsat.schedule.plan import Plan
+from eqsat.support.errors import Error, import_extra
 
 BACKENDS = ("native", "numpy", "jax", "reference")
 

@@ -15,10 +15,10 @@ from jax.experimental import checkify
 from eqsat.backends.source.jax_runtime import viewed, with_64_bits
 from eqsat.backends.source.jax_writer import JaxWriter
 from eqsat.backends.source.library import load, with_library
-from eqsat.errors import Error
 from eqsat.ir import sizes
 from eqsat.ir.calling import Computation, argument_sizes, as_argument
 from eqsat.ir.interpreter import compute
+from eqsat.support.errors import Error
 
 _MOST_BYTES = 1 << 48
 """No machine has more, and XLA aborts the process where a size overflows."""

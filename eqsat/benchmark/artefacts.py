@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from eqsat.output import write_atomically
+from eqsat.support.output import write_atomically
 
 _FORMAT_VERSION = 1
 

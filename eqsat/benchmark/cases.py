@@ -15,12 +15,12 @@ from typing import Any, Literal
 import numpy as np
 
 import eqsat
-from eqsat.cache import cached
-from eqsat.compare import as_tuple
-from eqsat.errors import Error, import_extra
-from eqsat.files import has_suffix, read_bytes
-from eqsat.inputs import draw_inputs, read_inputs
+from eqsat.checking.compare import as_tuple
+from eqsat.formats.arguments import draw_inputs, read_inputs
 from eqsat.ir.types import Array
+from eqsat.support.disk_cache import cached
+from eqsat.support.errors import Error, import_extra
+from eqsat.support.files import has_suffix, read_bytes
 
 TWIN_TABLES = ("NUMPY", "JAX", "TORCH")
 _FRAMEWORK_TOLERANCE = 5e-4

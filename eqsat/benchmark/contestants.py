@@ -21,9 +21,9 @@ import eqsat
 from eqsat.benchmark import stablehlo
 from eqsat.benchmark.artefacts import Artefacts, Compilation, Stopwatch
 from eqsat.benchmark.cases import Case
-from eqsat.compare import as_tuple
-from eqsat.errors import Error
+from eqsat.checking.compare import as_tuple
 from eqsat.ir.types import Array
+from eqsat.support.errors import Error
 
 IREE_FOR_HOST = (
     "--iree-hal-target-device=local",

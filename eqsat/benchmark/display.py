@@ -14,8 +14,8 @@ from rich.table import Table
 from eqsat.benchmark.artefacts import Compilation
 from eqsat.benchmark.contestants import family
 from eqsat.benchmark.results import FASTEST, Entry, Mean, Race, Results
-from eqsat.plots import Plot
-from eqsat.report import quantity
+from eqsat.optimizer.report import quantity
+from eqsat.support.plots import Plot
 
 _NOTE_WIDTH = 200
 

@@ -18,7 +18,7 @@ import numpy as np
 from eqsat.benchmark.cases import Case
 from eqsat.benchmark.contestants import Conditions, Contestant
 from eqsat.benchmark.results import Entry, Status
-from eqsat.compare import compare
+from eqsat.checking.compare import compare
 from eqsat.ir.types import Array
 
 _TURN_SECONDS = 0.06

@@ -18,7 +18,7 @@ from eqsat.benchmark.cases import Case
 from eqsat.benchmark.contestants import Conditions, Contestant, family, versions
 from eqsat.benchmark.process import Failure, Process
 from eqsat.benchmark.results import Entry, Race, Results
-from eqsat.errors import Error
+from eqsat.support.errors import Error
 
 _MACHINE = "machine"
 _EXIT_SECONDS = 10

@@ -13,8 +13,8 @@ import numpy as np
 
 from eqsat.benchmark.artefacts import Compilation
 from eqsat.benchmark.contestants import family
-from eqsat.errors import Error
-from eqsat.files import read_bytes
+from eqsat.support.errors import Error
+from eqsat.support.files import read_bytes
 
 FORMAT_VERSION = 1
 FASTEST = "fastest peer"

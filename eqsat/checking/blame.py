@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from eqsat.checking.compare import as_tuple, compare
 from eqsat.checking.equality import Equation, Inconclusive
-from eqsat.compare import as_tuple, compare
-from eqsat.errors import Error
 from eqsat.ir.calling import argument_sizes, as_argument, close, reference
 from eqsat.ir.interpreter import compute
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.sources import Global
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array
-from eqsat.result import Result
+from eqsat.optimizer.result import Result
 from eqsat.rewrite.egraph import EGraph, Firing
 from eqsat.rewrite.patterns import Hole
 from eqsat.rewrite.provenance import source_lines
+from eqsat.support.errors import Error
 
 
 def blame(result: Result, args: Sequence[Any], tolerance: float | None = None) -> str:

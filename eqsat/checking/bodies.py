@@ -8,11 +8,11 @@ from functools import cache
 from itertools import product
 
 from eqsat.checking.draws import Draws
-from eqsat.errors import IllTyped
 from eqsat.ir import scalar
 from eqsat.ir.scalar import Body, Scalar, apply
 from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS
 from eqsat.ir.types import DType
+from eqsat.support.errors import IllTyped
 
 DTYPES = [DType.f32] * 8 + [DType.i32, DType.f64] * 3 + list(DType)
 

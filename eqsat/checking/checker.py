@@ -16,9 +16,9 @@ from eqsat.checking.draws import Draws, Record, shrink, vary
 from eqsat.checking.equality import Equation, Inconclusive
 from eqsat.checking.instances import Instance, Instances
 from eqsat.checking.samples import EVERY_KIND, FINITE, FLOAT_CORNERS, samples
-from eqsat.errors import Error
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
+from eqsat.support.errors import Error
 
 DEFAULT_INSTANCES = 300
 _DRAWS_PER_INSTANCE = 8

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from eqsat.checking.draft_movement import padded
 from eqsat.checking.draft_views import read_through
 from eqsat.checking.drafter import Drafter
-from eqsat.errors import IllTyped
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Einsum, IndexMap, Padding, pick
 from eqsat.ir.compute import Contract, Generic, Reduce, typed_op
@@ -15,6 +14,7 @@ from eqsat.ir.movement import Pad, Window
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.patterns import SingleOp
+from eqsat.support.errors import IllTyped
 
 
 def draft_generic(d: Drafter) -> Tensor:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from eqsat.checking.draft_views import draft_view, nearly
 from eqsat.checking.drafter import Drafter
-from eqsat.errors import IllTyped
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, IndexMap, Padding, Span, Spread, replaced
 from eqsat.ir.movement import Broadcast, Concat, Gather, Insert, Pad, Slice
@@ -14,6 +13,7 @@ from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import Iota
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
+from eqsat.support.errors import IllTyped
 
 
 def draft_pad(d: Drafter) -> Tensor:

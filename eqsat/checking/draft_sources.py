@@ -6,10 +6,10 @@ import numpy as np
 
 from eqsat.checking.draft_views import draw_index
 from eqsat.checking.drafter import Drafter
-from eqsat.errors import IllTyped
 from eqsat.ir.attributes import IndexMap
 from eqsat.ir.sources import Constant, Data, Empty, Fill, Global, Iota, Parameter, fill
 from eqsat.ir.tensor import Tensor, concrete
+from eqsat.support.errors import IllTyped
 
 
 def draft_fill(d: Drafter) -> Tensor:

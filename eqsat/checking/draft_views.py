@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from eqsat.checking.drafter import Drafter
-from eqsat.errors import IllTyped
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, IndexMap, Span, Spread, inverse, omit, pick
 from eqsat.ir.movement import Broadcast, Insert, Reshape, Slice, Transpose, View, Window
 from eqsat.ir.sizes import Size
 from eqsat.ir.sources import Iota
 from eqsat.ir.tensor import Tensor
+from eqsat.support.errors import IllTyped
 
 
 def draft_slice(d: Drafter) -> Tensor:

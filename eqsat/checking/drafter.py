@@ -13,12 +13,12 @@ from typing import Any
 from eqsat.checking.bodies import Bodies
 from eqsat.checking.draws import Draws
 from eqsat.checking.extents import Extents
-from eqsat.errors import IllTyped
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import fill
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
 from eqsat.rewrite.patterns import Hole
+from eqsat.support.errors import IllTyped
 
 
 @dataclass

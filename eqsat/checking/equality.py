@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from eqsat.checking.compare import TOLERANCES
 from eqsat.checking.vacuous import hides_non_finite
-from eqsat.compare import TOLERANCES
 from eqsat.ir import scalar
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.interpreter import compute

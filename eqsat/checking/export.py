@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eqsat.checking.checker import searches
-from eqsat.errors import Error
 from eqsat.ir.tensor import walk
 from eqsat.rewrite.engine import Engine, Limits
 from eqsat.rewrite.rule import Rule
+from eqsat.support.errors import Error
 
 _HEADER = """; eqsat's rules as egglog. Format version 1.
 ; A table is an op with a number of operands. Its first column names the op's attributes and types.

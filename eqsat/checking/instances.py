@@ -14,7 +14,6 @@ from eqsat.checking.drafter import Drafter
 from eqsat.checking.drafts import DRAFTS
 from eqsat.checking.draws import Draws
 from eqsat.checking.extents import Extents
-from eqsat.errors import IllTyped
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, IndexMap, Spread, pick
 from eqsat.ir.compute import Contract, Reduce
@@ -24,6 +23,7 @@ from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import DType, TensorType
 from eqsat.rewrite import patterns
 from eqsat.rewrite.patterns import ANY, Each, Either, Hole, Named, OpPattern, Some, Variable
+from eqsat.support.errors import IllTyped
 
 _MOST_ELEMENTS = 600_000
 _RANKS = [1, 2, 0, 2, 2, 3, 3, 3, 4, 4, 5]

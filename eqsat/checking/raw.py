@@ -7,7 +7,6 @@ from contextlib import closing
 from itertools import islice
 from typing import Any
 
-from eqsat.errors import Error
 from eqsat.ir.program import Function, Program
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.bindings import bindings
@@ -16,6 +15,7 @@ from eqsat.rewrite.patterns import ANY, OpPattern, Variable
 from eqsat.rewrite.queries import Table
 from eqsat.rewrite.rule import Declined, RawRule
 from eqsat.rewrite.store import Store
+from eqsat.support.errors import Error
 
 
 def left_sides(rule: RawRule) -> list[tuple[OpPattern]]:

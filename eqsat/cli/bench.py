@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eqsat.cli import common, streams
-from eqsat.errors import Error
-from eqsat.plots import Plot
+from eqsat.support.errors import Error
+from eqsat.support.plots import Plot
 
 if TYPE_CHECKING:
     from eqsat.benchmark.results import Results
@@ -82,12 +82,12 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _measure(options: argparse.Namespace) -> Results:
-    from eqsat import cache
     from eqsat.benchmark.artefacts import Artefacts
     from eqsat.benchmark.cases import find_cases
     from eqsat.benchmark.contestants import Conditions, select
     from eqsat.benchmark.process import usable_cpus
     from eqsat.benchmark.race import Referee
+    from eqsat.support import disk_cache
 
     cpus = usable_cpus()
     if options.threads is not None and not 1 <= options.threads <= len(cpus):
@@ -102,7 +102,7 @@ def _measure(options: argparse.Namespace) -> Results:
             "of eqsat, which has the core programs in examples/"
         )
     cases = list(find_cases(options.files or core, options.twins or twins, options.inputs))
-    artefacts = Artefacts(options.peer_cache or cache.directory() / "peers", options.recompile)
+    artefacts = Artefacts(options.peer_cache or disk_cache.directory() / "peers", options.recompile)
     if options.peer_cache:
         try:
             options.peer_cache.mkdir(mode=0o700, parents=True, exist_ok=True)

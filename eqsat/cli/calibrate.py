@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import eqsat
-from eqsat.output import Output
+from eqsat.support.output import Output
 
 _HELD_OUT = 240
 

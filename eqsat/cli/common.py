@@ -6,8 +6,8 @@ import argparse
 from typing import TYPE_CHECKING
 
 import eqsat
-from eqsat.files import standard_input
-from eqsat.output import Output
+from eqsat.support.files import standard_input
+from eqsat.support.output import Output
 
 if TYPE_CHECKING:
     from eqsat.rewrite.rule import Rule
@@ -43,7 +43,7 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load(options: argparse.Namespace) -> eqsat.Program:
-    from eqsat.loading import load_stream
+    from eqsat.formats.loading import load_stream
 
     if options.file == "-":
         return load_stream(

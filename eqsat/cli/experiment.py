@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import Any
 
 from eqsat.cli import common, streams
-from eqsat.errors import Error
-from eqsat.plots import Plot
+from eqsat.support.errors import Error
+from eqsat.support.plots import Plot
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from eqsat.selection.gym import read_egraph
-    from eqsat.selection.solve import solve
+    from eqsat.extraction.gym import read_egraph
+    from eqsat.extraction.solve import solve
 
     egraph = read_egraph(options.file)
     started = time.monotonic()

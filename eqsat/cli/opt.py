@@ -4,7 +4,7 @@ import argparse
 
 import eqsat
 from eqsat.cli import common
-from eqsat.output import Output
+from eqsat.support.output import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _chosen(options: argparse.Namespace) -> "eqsat.Result":
-    from eqsat.selection.pricing import serialize
+    from eqsat.extraction.pricing import serialize
 
     egraph = common.saturate(options)
     answer = serialize(egraph, options.cost).read_choices(options.choices)

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from eqsat import backends
-    from eqsat.report import quantity
+    from eqsat.optimizer.report import quantity
 
     result = common.optimize(common.load(options), options)
     report = result.report

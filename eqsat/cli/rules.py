@@ -10,7 +10,7 @@ from functools import partial
 from itertools import groupby
 
 from eqsat.cli import common, streams
-from eqsat.errors import Error
+from eqsat.support.errors import Error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -26,9 +26,9 @@ def run(options: argparse.Namespace) -> int:
     import numpy as np
 
     from eqsat.checking.blame import blame
-    from eqsat.compare import as_tuple, compare
-    from eqsat.inputs import draw_inputs, read_inputs
-    from eqsat.report import quantity
+    from eqsat.checking.compare import as_tuple, compare
+    from eqsat.formats.arguments import draw_inputs, read_inputs
+    from eqsat.optimizer.report import quantity
 
     if options.tolerance is not None and not options.tolerance >= 0:
         raise eqsat.Error(f"--tolerance must be 0 or more, not {options.tolerance}")

@@ -5,7 +5,7 @@ import json
 import sys
 
 from eqsat.cli import common
-from eqsat.output import Output
+from eqsat.support.output import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from eqsat.selection.cost import cost_model
-    from eqsat.selection.pricing import serialize
+    from eqsat.extraction.cost import cost_model
+    from eqsat.extraction.pricing import serialize
 
     output = Output(options.output, "JSON")
     model, egraph = cost_model(options.cost), common.saturate(options)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO
 
-from eqsat.errors import Error
-from eqsat.output import Output
+from eqsat.support.errors import Error
+from eqsat.support.output import Output
 
 
 class _Descriptor(io.RawIOBase):

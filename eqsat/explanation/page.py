@@ -8,9 +8,9 @@ from html import escape
 from eqsat.explanation.dataflow import Drawing, draw, shade
 from eqsat.explanation.steps import NOTE, by_rule, line_ranges, signed, sketch, steps
 from eqsat.ir.calling import close
-from eqsat.planner.plan import make_plan
-from eqsat.report import Figures, quantity
-from eqsat.result import Result
+from eqsat.optimizer.report import Figures, quantity
+from eqsat.optimizer.result import Result
+from eqsat.schedule.plan import make_plan
 
 _STYLE = """
 body { font: 14px/1.45 system-ui, sans-serif; color: #0f172a; background: #fff;

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 
+from eqsat.extraction.cost import cost_model
 from eqsat.ir.movement import View
 from eqsat.ir.tensor import Tensor
-from eqsat.planner.plan import is_external, is_known, make_plan
-from eqsat.report import quantity
-from eqsat.result import Result
+from eqsat.optimizer.report import quantity
+from eqsat.optimizer.result import Result
 from eqsat.rewrite.egraph import ENode, Firing
 from eqsat.rewrite.patterns import Hole
 from eqsat.rewrite.provenance import source_lines
-from eqsat.selection.cost import cost_model
+from eqsat.schedule.plan import is_external, is_known, make_plan
 
 NOTE = (
     "A rule's change in cost is that of the ops it made less those it matched, each priced as a "

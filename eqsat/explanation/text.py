@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from eqsat.explanation.steps import NOTE, by_rule, line_ranges, signed, sketch, steps
 from eqsat.ir.tensor import Tensor
-from eqsat.result import Result
+from eqsat.optimizer.result import Result
 from eqsat.rewrite.patterns import describe
 from eqsat.rewrite.rule import Rule
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from eqsat.errors import Error, import_extra
+from eqsat.formats.loading import parse
 from eqsat.ir.program import Program
-from eqsat.loading import parse
+from eqsat.support.errors import Error, import_extra
 
 
 def from_jax(function: Callable[..., Any], /, *example_args: Any) -> Program:

@@ -15,7 +15,6 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from eqsat.errors import Error
 from eqsat.frontends.options import Options
 from eqsat.frontends.signature import Signature
 from eqsat.frontends.state.values import MISSING, same
@@ -23,7 +22,8 @@ from eqsat.frontends.trace import Trace, place_of, trace
 from eqsat.frontends.tracing.memory import active_trace
 from eqsat.frontends.tracing.refusals import Refused
 from eqsat.ir.program import Program
-from eqsat.result import Result
+from eqsat.optimizer.result import Result
+from eqsat.support.errors import Error
 
 _DEFAULT_SECONDS = 10.0
 """Someone is waiting for the first call, and an unrolled loop may never saturate."""

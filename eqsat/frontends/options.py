@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from eqsat import api
-from eqsat.errors import Error
 from eqsat.ir.program import Program
-from eqsat.result import Result
+from eqsat.optimizer import api
+from eqsat.optimizer.result import Result
+from eqsat.support.errors import Error
 
 _FOR_BACKEND = ("backend", "threads")
 

@@ -11,7 +11,6 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor import config as inductor_config
 
-from eqsat.errors import Error
 from eqsat.frontends import torch_draws, torch_graphs
 from eqsat.frontends.options import Options
 from eqsat.frontends.torch_outputs import Outputs
@@ -19,6 +18,7 @@ from eqsat.frontends.torch_programs import Programs
 from eqsat.frontends.torch_retracing import keep_eager_behaviour, retrace
 from eqsat.frontends.torch_strides import correct_strides
 from eqsat.frontends.torch_symbols import Symbols
+from eqsat.support.errors import Error
 
 _programs: WeakValueDictionary[Hashable, Programs] = WeakValueDictionary()
 """PyTorch traces a function again for each thread that was waiting for its first call."""

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from eqsat.errors import import_extra
 from eqsat.frontends.torch_corrections import corrections
+from eqsat.support.errors import import_extra
 
 
 def decompositions() -> dict[Any, Any]:

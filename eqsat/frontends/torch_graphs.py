@@ -11,10 +11,10 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import _disable_current_modes
 
-from eqsat.errors import Error, import_extra
+from eqsat.formats.loading import parse
+from eqsat.formats.mlir import passes
 from eqsat.ir.program import Program
-from eqsat.loading import parse
-from eqsat.mlir import passes
+from eqsat.support.errors import Error, import_extra
 
 _PIPELINE = (
     "builtin.module(func.func(torch-match-quantized-custom-ops),"

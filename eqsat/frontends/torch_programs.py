@@ -11,7 +11,6 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from eqsat.errors import Error
 from eqsat.frontends import torch_graphs
 from eqsat.frontends.options import Options
 from eqsat.frontends.torch_unsigned import as_carrier
@@ -19,6 +18,7 @@ from eqsat.ir import sizes
 from eqsat.ir.calling import close, require_runnable
 from eqsat.ir.program import Program
 from eqsat.ir.types import Array
+from eqsat.support.errors import Error
 
 
 class _Compiled(NamedTuple):

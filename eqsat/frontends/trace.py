@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eqsat.errors import Error
 from eqsat.frontends.nesting import containers, flatten, rebuild
 from eqsat.frontends.signature import Signature, is_array
 from eqsat.frontends.state.holders import Holder, container
@@ -23,6 +22,7 @@ from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array, DType, TensorType
+from eqsat.support.errors import Error
 
 
 class _Output(NamedTuple):

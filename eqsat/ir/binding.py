@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from eqsat.errors import Error, IllTyped
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, IndexMap, Padding, Span, Spread, omit
 from eqsat.ir.calling import argument_sizes, as_argument
@@ -15,6 +14,7 @@ from eqsat.ir.sizes import Expr, Size, Symbol
 from eqsat.ir.sources import constant
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import TensorType
+from eqsat.support.errors import Error, IllTyped
 
 
 def bind(program: Program, constants: Mapping[int, Any]) -> Program:

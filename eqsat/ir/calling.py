@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.errors import Error
 from eqsat.ir import sizes
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Reshape
@@ -19,6 +18,7 @@ from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.sources import Empty, Global, Parameter, Unavailable
 from eqsat.ir.tensor import Sizes, Tensor, rewrite, walk
 from eqsat.ir.types import Array
+from eqsat.support.errors import Error
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from eqsat.errors import Error
 from eqsat.ir.movement import View
 from eqsat.ir.tensor import Tensor, walk
+from eqsat.support.errors import Error
 
 
 def is_foreign(x: Tensor) -> bool:

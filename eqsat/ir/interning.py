@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from eqsat.lifetime import Lock
+from eqsat.support.lifetime import Lock
 
 T = TypeVar("T")
 

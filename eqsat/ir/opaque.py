@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from eqsat.errors import Error
 from eqsat.ir.program import STAND_IN, Port
 from eqsat.ir.tensor import Sizes, Tensor
 from eqsat.ir.types import Array, TensorType
+from eqsat.support.errors import Error
 
 
 @dataclass(frozen=True)

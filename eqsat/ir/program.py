@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.errors import Error
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size
 from eqsat.ir.tensor import Tensor, listing
 from eqsat.ir.types import DType, TensorType
+from eqsat.support.errors import Error
 
 STAND_IN = TensorType((), DType.i1)
 """The type of a value that is no tensor of ours, and that only opaque ops use."""
@@ -163,6 +163,6 @@ class Program:
         return bind(self, constants)
 
     def to_mlir(self) -> str:
-        from eqsat.mlir.writer import write
+        from eqsat.formats.mlir.writer import write
 
         return write(self)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.errors import IllTyped
 from eqsat.ir import primitives
 from eqsat.ir.graph import postorder
 from eqsat.ir.interning import Interned
 from eqsat.ir.scalar_ops import ASSOCIATIVE, OPS, REORDERED, numpy_name
 from eqsat.ir.types import Array, DType
+from eqsat.support.errors import IllTyped
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.errors import Error
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import IndexMap
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.tensor import Sizes, Tensor, concrete
 from eqsat.ir.types import Array, DType, TensorType
+from eqsat.support.errors import Error
 
 
 class Parameter(Tensor):

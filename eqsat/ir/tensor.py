@@ -9,12 +9,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
-from eqsat.errors import Error, IllTyped
 from eqsat.ir import sizes
 from eqsat.ir.graph import postorder
 from eqsat.ir.interning import Interned
 from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.types import Array, DType, TensorType
+from eqsat.support.errors import Error, IllTyped
 
 Sizes = Mapping[str, int]
 """The run-time value of each symbol, by name."""

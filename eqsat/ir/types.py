@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from eqsat.errors import Error
 from eqsat.ir.sizes import Shape, Size, estimate, product
+from eqsat.support.errors import Error
 
 Array: TypeAlias = np.ndarray[Any, Any]
 

@@ -22,7 +22,6 @@ from itertools import count
 from types import FrameType
 from typing import Any
 
-from eqsat.errors import Error
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.rewrite.egraph import EGraph, RuleStatistics
@@ -31,6 +30,7 @@ from eqsat.rewrite.patterns import Hole
 from eqsat.rewrite.queries import Query, Table, queries
 from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
 from eqsat.rewrite.store import Store
+from eqsat.support.errors import Error
 
 # Each join and each union costs egglog time in proportion to the e-graph, however little is new.
 # So while a thin front of change crosses a large e-graph, unions wait and idle rules rest.

@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from eqsat.errors import Error
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import ENode, Firing
 from eqsat.rewrite.queries import head_of
 from eqsat.rewrite.store import Store
+from eqsat.support.errors import Error
 
 Row = tuple[int, tuple[int, ...]]
 """A head's number, and the numbers of the values that are its operands."""

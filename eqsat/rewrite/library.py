@@ -10,10 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from eqsat import plugins
-from eqsat.errors import Error
-from eqsat.files import has_suffix, is_file, split_around_files
 from eqsat.rewrite.rule import Rule
+from eqsat.support import plugins
+from eqsat.support.errors import Error
+from eqsat.support.files import has_suffix, is_file, split_around_files
 
 Rules: TypeAlias = "str | os.PathLike[str] | Rule | ModuleType | Iterable[Rules]"
 

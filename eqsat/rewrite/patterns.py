@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast, get_origin
 
-from eqsat.errors import IllTyped
 from eqsat.ir import scalar
 from eqsat.ir.compute import Generic, typed_op
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.tensor import Placeholder, Tensor, arithmetic
 from eqsat.ir.types import DType, TensorType
+from eqsat.support.errors import IllTyped
 
 T = TypeVar("T")
 Bindings = dict[str, Any]

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from eqsat.errors import Error
 from eqsat.ir.index_limits import is_tangled
 from eqsat.ir.sizes import Size
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
-from eqsat.plugins import author_line, describe_exception
 from eqsat.rewrite import patterns
 from eqsat.rewrite.patterns import Each, Pattern, Some, Variable
+from eqsat.support.errors import Error
+from eqsat.support.plugins import author_line, describe_exception
 
 Numerics = Literal["strict", "fast"]
 Rewrite = Callable[..., "Tensor | tuple[Tensor, ...]"]

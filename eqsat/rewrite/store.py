@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from eqsat.errors import Error
 from eqsat.ir.tensor import Tensor
-from eqsat.lifetime import immortal
 from eqsat.rewrite.bindings import bindings
 from eqsat.rewrite.queries import Query, Table, head_of
 from eqsat.rewrite.rule import RawRule
+from eqsat.support.errors import Error
+from eqsat.support.lifetime import immortal
 
 _PRELUDE = """(sort Tensor)
 (constructor Input (i64) Tensor)

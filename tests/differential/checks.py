@@ -10,7 +10,7 @@ import numpy as np
 
 import eqsat
 from eqsat.backends.native import tiles
-from eqsat.compare import as_tuple
+from eqsat.checking.compare import as_tuple
 from eqsat.ir.calling import argument_sizes, reference
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Insert, Slice

@@ -24,9 +24,9 @@ from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Sizes, concrete
 from eqsat.ir.types import Array
-from eqsat.planner.memory import aligned, place_temporaries
-from eqsat.planner.nest import Buffer
-from eqsat.planner.plan import Plan
+from eqsat.loops.arena import aligned, place_temporaries
+from eqsat.loops.nest import Buffer
+from eqsat.schedule.plan import Plan
 
 _SCRATCH, _HEADER = 1, 3
 _LARGEST = 1 << 48

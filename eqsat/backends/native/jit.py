@@ -13,10 +13,10 @@ from importlib.resources import files
 
 from llvmlite import binding
 
-from eqsat import cache
 from eqsat.backends.native import machine_code
 from eqsat.backends.native.tiles import host
-from eqsat.errors import Error
+from eqsat.support import disk_cache
+from eqsat.support.errors import Error
 
 _lock = threading.Lock()
 
@@ -41,7 +41,7 @@ def _in_a_process(text: str) -> bytes:
 def _objects(parts: Sequence[str]) -> list[bytes]:
     def cached(text: str, build: Callable[[str], bytes]) -> bytes:
         key = ("object", text, repr(host()), repr(binding.llvm_version_info))
-        return cache.cached(key, lambda: build(text))
+        return disk_cache.cached(key, lambda: build(text))
 
     if len(parts) == 1 and threading.current_thread() is not threading.main_thread():
         return [cached(parts[0], _here)]

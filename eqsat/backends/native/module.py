@@ -14,10 +14,10 @@ from eqsat.backends.native.tiles import host, panel_sizes
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.sources import Empty
-from eqsat.planner.kernel import Grid, Kernel
-from eqsat.planner.memory import ALIGNMENT
-from eqsat.planner.nest import Buffer, Nest
-from eqsat.planner.plan import Plan
+from eqsat.loops.arena import ALIGNMENT
+from eqsat.loops.nest import Buffer, Nest
+from eqsat.schedule.kernel import Grid, Kernel
+from eqsat.schedule.plan import Plan
 
 _PART_CHARACTERS = 100_000
 """LLVM takes about twice as long over this much text as a process takes to start."""

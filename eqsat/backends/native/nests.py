@@ -16,9 +16,9 @@ from eqsat.backends.native.tables import tabulate
 from eqsat.backends.native.tiles import choose_tile
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Symbol
-from eqsat.planner.kernel import Grid
-from eqsat.planner.layout import crosswise_loads
-from eqsat.planner.nest import Buffer, Nest, cell_start, extent, loops_of
+from eqsat.loops.nest import Buffer, Nest, cell_start, extent, loops_of
+from eqsat.schedule.kernel import Grid
+from eqsat.schedule.layout import crosswise_loads
 
 PANEL = "panel"
 """The argument that points at a thread's space for packing."""

@@ -14,8 +14,8 @@ from eqsat.backends.native.tiles import Tile
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size, Symbol, estimate
 from eqsat.ir.types import Array
-from eqsat.planner.memory import ALIGNMENT
-from eqsat.planner.nest import points
+from eqsat.loops.arena import ALIGNMENT
+from eqsat.loops.nest import points
 
 
 def aligned_array(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:

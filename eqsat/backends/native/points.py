@@ -28,7 +28,7 @@ from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.types import DType
-from eqsat.planner.nest import Access, Buffer, expressions, extent, fold_terms
+from eqsat.loops.nest import Access, Buffer, expressions, extent, fold_terms
 
 _EXACT_STEPS = 512
 """An f32 accumulator that would take more steps than this is kept in f64."""

@@ -10,7 +10,7 @@ from functools import cache
 from importlib.resources import files
 
 from eqsat.backends.native.jit import Library
-from eqsat.lifetime import Lock, immortal
+from eqsat.support.lifetime import Lock, immortal
 
 _POOL_BYTES = 1024
 _starting = Lock()

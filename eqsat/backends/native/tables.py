@@ -14,7 +14,7 @@ from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS, TRANSCENDENTAL_WORK
 from eqsat.ir.sources import constant
 from eqsat.ir.types import DType
-from eqsat.planner.nest import Access, Buffer, load, rebuild
+from eqsat.loops.nest import Access, Buffer, load, rebuild
 
 _ENTRIES = 1 << 16
 

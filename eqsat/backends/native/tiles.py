@@ -9,10 +9,10 @@ from typing import NamedTuple
 from eqsat.ir import sizes
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Shape, Size, Symbol
-from eqsat.planner.layout import is_weight, product_along, stencil_row
-from eqsat.planner.memory import aligned
-from eqsat.planner.nest import Nest, extent, points
-from eqsat.planner.plan import Plan
+from eqsat.loops.arena import aligned
+from eqsat.loops.nest import Nest, extent, points
+from eqsat.schedule.layout import is_weight, product_along, stencil_row
+from eqsat.schedule.plan import Plan
 
 
 class Host(NamedTuple):

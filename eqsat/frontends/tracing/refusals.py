@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from eqsat.errors import Error
+from eqsat.support.errors import Error
 
 
 class Refused(Error):

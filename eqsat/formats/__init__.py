@@ -1,0 +1,1 @@
+"""Programs and arguments in files."""

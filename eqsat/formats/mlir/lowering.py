@@ -1,0 +1,69 @@
+"""Lowers StableHLO, TOSA and torch ops to linalg on tensors, with IREE's input pipelines."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from iree.compiler.tools.binaries import find_tool
+
+from eqsat.formats.mlir import bindings, passes, stablehlo_repairs
+from eqsat.support.errors import Error
+
+_TORCH = "torch-backend-to-linalg-on-tensors-backend-pipeline"
+_STABLEHLO = "iree-stablehlo-input-transformation-pipeline"
+_PIPELINES = {
+    "stablehlo": _STABLEHLO,
+    "chlo": _STABLEHLO,
+    "vhlo": _STABLEHLO,
+    "tosa": "iree-tosa-input-transformation-pipeline",
+    "torch": f"torch-onnx-to-torch-backend-pipeline,{_TORCH}",
+}
+
+
+def lower(
+    modules: Sequence[Any], op_names: Counter[str], source: str
+) -> tuple[Any, dict[str, Any]]:
+    """The outermost of these nested modules, with the innermost lowered.
+
+    The pipelines drop the signedness of integers, so this also gives each function's former type.
+    """
+    dialects = {name.partition(".")[0] for name in op_names}
+    pipelines = {_PIPELINES[d]: d for d in _PIPELINES if d in dialects}
+    if not pipelines:
+        return modules[0], {}
+    signatures = {
+        op.attributes["sym_name"].value: op.attributes["function_type"].value
+        for op in modules[-1].regions[0].blocks[0].operations
+        if op.operation.name == "func.func"
+    }
+    if "stablehlo" in dialects:
+        stablehlo_repairs.repair(modules[-1])
+    nested = "builtin.module(" * len(modules) + ",".join(pipelines) + ")" * len(modules)
+    try:
+        lowered = passes.run(
+            find_tool("iree-opt"), modules[0], nested, op_names.total(), "--emit-bytecode"
+        )
+    except passes.Failed as failure:
+        problems = "\n".join(_describe(where, said, source) for where, said in failure.args)
+        if not failure.args[0][0]:
+            problems += f", on one of: {', '.join(_lowered_ops(modules[-1]))}"
+        names = " and ".join(pipelines.values())
+        raise Error(f"{problems}\n(while lowering {names} to linalg)") from None
+    return bindings.parse_module(lowered, source), signatures
+
+
+def _lowered_ops(module: Any) -> list[str]:
+    ops = (op for op in bindings.descendants(module) if op.name.partition(".")[0] in _PIPELINES)
+    names = {op.attributes["name"].value if op.name == "torch.operator" else op.name for op in ops}
+    return sorted(name for name in names if "constant" not in name.lower())
+
+
+def _describe(where: str, said: str, source: str) -> str:
+    said = said.partition(": %")[0]  # The op as it then stood means nothing to its author.
+    if named := re.match(r'loc\(.*?"(.*?)".*?\): (.*)', said):
+        return f"{source}: {named[1]}: {named[2][:2000]}"
+    position = re.fullmatch(r"-(:[1-9]\d*:\d+)", where)
+    return f"{source}{position[1] if position else ''}: {said[:2000]}"

@@ -1,0 +1,1 @@
+"""The loop IR: values, nests, kernels and plans, free of any back end."""

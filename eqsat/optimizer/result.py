@@ -1,0 +1,57 @@
+"""What optimizing gives: a program, its plan, and a report."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from eqsat import backends
+from eqsat.extraction.cost import CostModel
+from eqsat.ir.program import Program
+from eqsat.optimizer.report import Report
+from eqsat.rewrite.egraph import EGraph, Firing
+from eqsat.schedule.plan import Plan
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    program: Program
+    plan: Plan
+    """The entry function's plan."""
+    report: Report
+    egraph: EGraph
+    derivation: tuple[Firing, ...]
+    """The uses of rules that led from the input to `program`."""
+    cost_model: str | CostModel = "roofline"
+
+    def __repr__(self) -> str:
+        return f"<Result: {len(self.plan.kernels)} kernels, {self.report.stop_reason}>"
+
+    def explain(self) -> str:
+        """The rules behind the result, with the lines that they touched and what they saved."""
+        from eqsat.explanation.text import explain
+
+        return explain(self)
+
+    def to_html(self) -> str:
+        """A self-contained page with the graphs before and after, the kernels and the rules."""
+        from eqsat.explanation.page import page
+
+        return page(self)
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and the notebook's apart.
+        style = "width: 100%; height: 720px; border: 0"
+        return f'<iframe style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
+
+    def compile(
+        self, backend: str = "native", *, threads: int | None = None, check_bounds: bool = False
+    ) -> Callable[..., Any]:
+        """A function from arguments to one array, or to a tuple where there are several results.
+
+        The options apply to the native back end. `threads` defaults to the CPUs that the process
+        may use. With `check_bounds`, each load and store is tested against its buffer, slowly.
+        """
+        return backends.compile_program(self.program, self.plan, backend, threads, check_bounds)

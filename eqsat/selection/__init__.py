@@ -1,1 +1,0 @@
-"""Chooses a program from an e-graph: the extraction problem, and the planner as its judge."""

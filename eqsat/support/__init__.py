@@ -1,0 +1,1 @@
+"""What every stage needs: errors, files, the disk cache and plug-in lookup."""

@@ -1,0 +1,66 @@
+"""The disk cache. An entry carries a checksum, and one that fails it is built again."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from eqsat import __version__
+from eqsat.support.errors import Error
+from eqsat.support.output import write_atomically
+
+MOST_BYTES = 1 << 30
+MOST_ENTRIES = 2000
+"""Each write lists the folder, so its length is bounded as well as its size."""
+_ENTRY_NAME = re.compile("[0-9a-f]{64}")
+
+
+def directory() -> Path:
+    if chosen := os.environ.get("EQSAT_CACHE_DIR"):
+        return Path(chosen)
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eqsat"
+    except RuntimeError:
+        raise Error("there is no home folder to keep a cache in. Set EQSAT_CACHE_DIR") from None
+
+
+def cached(key: Iterable[str], build: Callable[[], bytes]) -> bytes:
+    name = hashlib.sha256("\0".join([__version__, *key]).encode()).hexdigest()
+
+    def checksum(data: bytes) -> bytes:
+        return hashlib.sha256(name.encode() + data).digest()
+
+    with suppress(OSError, Error):
+        path = directory() / name
+        entry = path.read_bytes()
+        if entry[:32] == checksum(entry[32:]):
+            with suppress(OSError):  # A read-only cache still serves.
+                os.utime(path)
+            return entry[32:]
+    data = build()
+    if 32 + len(data) > MOST_BYTES:
+        return data
+    with suppress(OSError, Error):  # A cache that cannot be written only costs time.
+        path = directory() / name
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(path, checksum(data) + data)
+        _evict(path.parent)
+    return data
+
+
+def _evict(folder: Path) -> None:
+    """Keep the entries that were used last, as far as the limits allow."""
+    entries = []
+    for file in os.scandir(folder):
+        if _ENTRY_NAME.fullmatch(file.name):
+            with suppress(FileNotFoundError):  # Another process evicted it.
+                entries.append((file.stat().st_mtime_ns, file.stat().st_size, file.path))
+    total = 0
+    for count, (_, size, path) in enumerate(sorted(entries, reverse=True), 1):
+        total += size
+        if total > MOST_BYTES or count > MOST_ENTRIES:
+            Path(path).unlink(missing_ok=True)
