@@ -13,18 +13,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the figures as JSON")
     output.add_argument(
-        "--emit", choices=["numpy", "jax", "llvm"], help="print a back end's source"
+        "--emit", metavar="NAME", help="print the source of a back end: its name or .py file"
     )
 
 
 def run(options: argparse.Namespace) -> int:
-    from eqsat import backends
+    from eqsat.backends.registry import emit, find_emitter
     from eqsat.optimizer.report import quantity
 
+    emitter = None if options.emit is None else find_emitter(options.emit)
     result = common.optimize(common.load(options), options)
     report = result.report
-    if options.emit:
-        print(backends.emit(result.program, result.plan, options.emit), end="")
+    if emitter is not None:
+        print(emit(result.program, result.plan, emitter), end="")
     elif options.json:
         print(json.dumps(report.to_json(), indent=2))
     else:

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--inputs", metavar="IN.npz|SPEC.json", help="arrays arg0, arg1...; default: seeded ones")
     add("-o", "--output", metavar="OUT.npz", help="save the results as out0, out1...")
-    add("--backend", choices=["native", "numpy", "jax", "reference"], default="native")
+    add("--backend", metavar="NAME", default="native", help="a back end's name or .py file")
     add("--threads", metavar="N", type=int, help="default: every CPU that the process may use")
     add("--check", action="store_true", help="compare with the reference interpreter")
     add("--check-bounds", action="store_true", help="test each load and store of native code")
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     import numpy as np
 
+    from eqsat.backends.registry import find_backend
     from eqsat.checking.blame import blame
     from eqsat.checking.compare import as_tuple, compare
     from eqsat.formats.arguments import draw_inputs, read_inputs
@@ -32,14 +33,13 @@ def run(options: argparse.Namespace) -> int:
 
     if options.tolerance is not None and not options.tolerance >= 0:
         raise eqsat.Error(f"--tolerance must be 0 or more, not {options.tolerance}")
+    backend = find_backend(options.backend)
     output = common.optional_output(options.output, "NPZ")
     say = partial(print, file=streams.for_report(output))
     program, inputs = common.load(options), options.inputs
     args = draw_inputs(program.entry) if inputs is None else read_inputs(inputs, program)
     result = common.optimize(program, options)
-    function = result.compile(
-        options.backend, threads=options.threads, check_bounds=options.check_bounds
-    )
+    function = result.compile(backend, threads=options.threads, check_bounds=options.check_bounds)
     started = time.perf_counter()
     try:
         outputs = as_tuple(function(*args))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from eqsat import backends
+from eqsat.backends.registry import NamedBackend, compile_program
 from eqsat.extraction.cost import CostModel
 from eqsat.ir.program import Program
 from eqsat.optimizer.report import Report
@@ -47,11 +47,16 @@ class Result:
         return f'<iframe style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
 
     def compile(
-        self, backend: str = "native", *, threads: int | None = None, check_bounds: bool = False
+        self,
+        backend: NamedBackend = "native",
+        *,
+        threads: int | None = None,
+        check_bounds: bool = False,
     ) -> Callable[..., Any]:
         """A function from arguments to one array, or to a tuple where there are several results.
 
+        `backend` is a name, the path of a `.py` file, or an `eqsat.backends.Backend`.
         The options apply to the native back end. `threads` defaults to the CPUs that the process
         may use. With `check_bounds`, each load and store is tested against its buffer, slowly.
         """
-        return backends.compile_program(self.program, self.plan, backend, threads, check_bounds)
+        return compile_program(self.program, self.plan, backend, threads, check_bounds)

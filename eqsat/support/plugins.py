@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import runpy
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -15,8 +18,14 @@ from eqsat.support.files import has_suffix
 
 
 @cache
+def _every_entry_point() -> Any:
+    """One scan serves every group, since each reads every installed package."""
+    return entry_points()
+
+
+@cache
 def installed(group: str) -> dict[str, EntryPoint]:
-    return {point.name: point for point in entry_points(group=f"eqsat.{group}")}
+    return {point.name: point for point in _every_entry_point().select(group=f"eqsat.{group}")}
 
 
 def run_file(path: str) -> dict[str, Any]:
@@ -30,7 +39,7 @@ def run_file(path: str) -> dict[str, Any]:
         raise Error(problem if problem.startswith(path) else f"{where}: {problem}") from error
 
 
-def find(group: str, name: str, attribute: str) -> Any:
+def find(group: str, name: str, attribute: str, *, noun: str = "") -> Any:
     """An installed plug-in by name, or what a `.py` file calls `attribute`."""
     if has_suffix(name, ".py"):
         names = run_file(name)
@@ -39,17 +48,38 @@ def find(group: str, name: str, attribute: str) -> Any:
         return names[attribute]
     if name not in installed(group):
         known = ", ".join(sorted(installed(group)))
-        raise Error(f"there is no {attribute} called {name!r}. Use a .py file or one of: {known}")
+        noun = noun or attribute
+        raise Error(f"there is no {noun} called {name!r}. Use a .py file or one of: {known}")
     return load(group, name)
 
 
 def load(group: str, name: str) -> Any:
-    point = installed(group)[name]
+    if (point := installed(group).get(name)) is None:
+        raise Error(f"no entry point {name} is installed in eqsat.{group}. Install eqsat again")
     try:
         return point.load()
     except Exception as error:
         problem = describe_exception(error)
         raise Error(f"the plug-in {name} ({point.value}) did not load: {problem}") from error
+
+
+@contextmanager
+def blamed_on(
+    function: Callable[..., Any], unless: tuple[type[Exception], ...] = ()
+) -> Iterator[None]:
+    """Turn what a user's function or class raises into an `Error` that names its line."""
+    try:
+        yield
+    except unless:
+        raise
+    except Exception as error:
+        own = function.__init__ if inspect.isclass(function) else function
+        code = getattr(own, "__code__", None)
+        where = getattr(function, "__qualname__", type(function).__name__)
+        if code:
+            start = f"{code.co_filename}:{code.co_firstlineno}"
+            where = f"{author_line(error, code.co_filename) or start}: {code.co_name}"
+        raise Error(f"{where}: {describe_exception(error)}") from error
 
 
 def author_line(error: BaseException, filename: str) -> str | None:

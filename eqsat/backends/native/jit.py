@@ -17,8 +17,9 @@ from eqsat.backends.native import machine_code
 from eqsat.backends.native.tiles import host
 from eqsat.support import disk_cache
 from eqsat.support.errors import Error
+from eqsat.support.lifetime import Lock
 
-_lock = threading.Lock()
+_lock = Lock()
 
 
 def _here(text: str) -> bytes:

@@ -1,0 +1,62 @@
+"""The back ends that come with eqsat. Each loads its machinery when it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from eqsat.backends.protocol import Backend, Job
+from eqsat.ir.calling import close, reference
+from eqsat.ir.foreign import require_no_foreign_ops
+from eqsat.support.errors import import_extra
+
+
+class Native(Backend):
+    language = "llvm"
+
+    def compile(self, job: Job) -> Callable[..., Any]:
+        from eqsat.backends.native.driver import native_function
+        from eqsat.backends.native.tiles import default_threads
+
+        threads = job.threads or default_threads()
+        return native_function(job.computation, job.plan, threads, job.check_bounds)
+
+    def source(self, job: Job) -> str:
+        from eqsat.backends.native.module import Module
+
+        # Kernels hold no weights, so they print even where those are missing and nothing can run.
+        require_no_foreign_ops(close(job.program).results)
+        return Module(job.plan).text
+
+
+class Numpy(Backend):
+    def compile(self, job: Job) -> Callable[..., Any]:
+        from eqsat.backends.numpy_function import numpy_function
+
+        return numpy_function(job.computation)
+
+    def source(self, job: Job) -> str:
+        from eqsat.backends.source.numpy_writer import NumpyWriter
+        from eqsat.backends.source.standalone import standalone_module
+
+        return standalone_module(NumpyWriter(job.computation))
+
+
+class Jax(Backend):
+    def compile(self, job: Job) -> Callable[..., Any]:
+        computation = job.computation
+        import_extra("jax", "jax")
+        from eqsat.backends.jax_function import JaxFunction
+
+        return JaxFunction(computation)
+
+    def source(self, job: Job) -> str:
+        from eqsat.backends.source.jax_writer import JaxWriter
+        from eqsat.backends.source.standalone import standalone_module
+
+        return standalone_module(JaxWriter(job.computation))
+
+
+class Reference(Backend):
+    def compile(self, job: Job) -> Callable[..., Any]:
+        return reference(job.program)
