@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from eqsat.support.errors import Error
+from eqsat.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from eqsat.formats.loading import load, parse
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from eqsat.optimizer.result import Result
     from eqsat.rewrite.egraph import EGraph
 
-__version__ = "0.1.0"
 __all__ = [
     "EGraph",
     "Error",

@@ -1,76 +1,126 @@
-"""Imports follow the pipeline one way, and starting up loads nothing heavy."""
+"""Imports follow the stages one way, and starting up loads nothing heavy."""
 
 import ast
 import subprocess
 import sys
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    ["errors", "lifetime"],
-    ["files", "output"],
-    ["plots", "plugins"],
-    ["cache", "ir"],
-    ["compare", "inputs", "mlir", "planner", "rewrite"],
-    ["backends", "dsl", "loading"],
-    ["selection"],
-    ["extraction", "report"],
-    ["memo", "result"],
-    ["api"],
-    ["checking", "frontends"],
-    ["explanation"],
-    ["benchmark"],
-    ["cli"],
-    ["__init__", "__main__"],
+ORDER = [
+    "support",
+    "ir",
+    "arrays",
+    "formats",
+    "rewrite",
+    "dsl",
+    "loops",
+    "schedule",
+    "backends",
+    "extraction",
+    "explanation",
+    "optimizer",
+    "frontends",
+    "__init__",
+    "checking",
+    "benchmark",
+    "cli",
+    "__main__",
 ]
-"""A part of eqsat imports only from the layers above its own."""
-LAYER = {part: k for k, parts in enumerate(LAYERS) for part in parts}
-CONVENIENCES = {("ir", "mlir"), ("loading", "frontends"), ("result", "explanation")}
-"""`to_mlir`, `load("x.onnx")` and `Result.explain` reach ahead, from inside the function."""
+"""A part of eqsat imports only from those before it."""
+FOLDERS = {"eqsat": "eqsat", "eqsat_rules": "rules", "eqsat_extract": "extract"}
 
 
-def imports(path):
-    """Each dotted name that a file imports, and whether it does so as it loads."""
-    tree = ast.parse(path.read_text())
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.level:
-            assert node.level == 1 and path.parent.name != "eqsat", f"{path} hides an import"
-        elif isinstance(node, ast.ImportFrom):
-            yield from ((f"{node.module}.{a.name}", node in tree.body) for a in node.names)
-        elif isinstance(node, ast.Import):
-            yield from ((a.name, node in tree.body) for a in node.names)
+def import_graph(folders):
+    """The modules of these packages that each of them imports, wherever in its text it does."""
+    paths = {
+        ".".join((package, *path.relative_to(folder).with_suffix("").parts)): path
+        for package, folder in folders.items()
+        for path in folder.rglob("*.py")
+    }
+
+    def names(importer):
+        for node in ast.walk(ast.parse(paths[importer].read_text())):
+            if isinstance(node, ast.ImportFrom):
+                package = importer.split(".")[: -node.level] if node.level else []
+                source = ".".join(filter(None, [*package, node.module]))
+                yield from (f"{source}.{alias.name}" for alias in node.names)
+            elif isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+
+    imported = {importer: set(names(importer)) for importer in paths}
+
+    def exporter(name):
+        """A package may export a function under the name of the module that defines it."""
+        parent, _, last = name.rpartition(".")
+        is_exported = f"{name}.{last}" in imported.get(f"{parent}.__init__", ())
+        return module(parent if is_exported else name)
+
+    def module(name):
+        parent = name.rpartition(".")[0]
+        if name in paths:
+            return name
+        return f"{name}.__init__" if f"{name}.__init__" in paths else parent and module(parent)
+
+    return {a: set(filter(None, map(exporter, found))) for a, found in imported.items()}
 
 
-def parts_used(path):
-    for name, is_eager in imports(path):
-        package, _, rest = name.partition(".")
-        if package == "eqsat" and rest.partition(".")[0] in LAYER:
-            yield rest.partition(".")[0], is_eager
+def cycle_in(graph):
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1][::-1]
+    return None
 
 
-def test_imports_follow_the_pipeline():
-    backward = []
-    for path in (ROOT / "eqsat").rglob("*.py"):
-        own = path.relative_to(ROOT / "eqsat").parts[0].removesuffix(".py")
-        for part, is_eager in parts_used(path):
-            is_allowed = part == own or (not is_eager and (own, part) in CONVENIENCES)
-            if LAYER[part] >= LAYER[own] and not is_allowed:
-                backward.append(f"{path.relative_to(ROOT)} imports {part}")
-    assert not backward
+@pytest.fixture(scope="module")
+def graph():
+    return import_graph({package: ROOT / folder for package, folder in FOLDERS.items()})
 
 
-def test_the_core_finds_its_plugins_only_through_entry_points():
-    names = {name for path in (ROOT / "eqsat").rglob("*.py") for name, _ in imports(path)}
-    assert "eqsat.support.errors.Error" in names
-    assert not {name for name in names if name.startswith(("eqsat_rules", "eqsat_extract"))}
+def edges(graph, package):
+    return [(a, b) for a in sorted(graph) if a.startswith(f"{package}.") for b in sorted(graph[a])]
 
 
-@pytest.mark.parametrize("folder", ["rules", "extract"])
-def test_plugins_use_only_the_public_api(folder):
-    used = {part for path in (ROOT / folder).rglob("*.py") for part, _ in parts_used(path)}
-    assert used and used <= {"dsl", "extraction"}
+def test_no_modules_import_each_other(graph):
+    assert cycle_in(graph) is None
+
+
+@pytest.mark.parametrize(
+    "back",
+    [
+        "import p.a",
+        "from p import name",
+        "def f():\n    from . import a",
+        "if TYPE_CHECKING:\n    from .a import A",
+    ],
+)
+def test_a_cycle_is_found_however_it_is_spelled(tmp_path, back):
+    for name, text in [("__init__", "from p.a import name"), ("a", "from p import b"), ("b", "")]:
+        (tmp_path / f"{name}.py").write_text(text)
+    assert cycle_in(import_graph({"p": tmp_path})) is None
+    (tmp_path / "b.py").write_text(back)
+    assert {"p.a", "p.b"} <= set(cycle_in(import_graph({"p": tmp_path})))
+
+
+def test_packages_follow_the_stages(graph):
+    def place(module):
+        return ORDER.index(module.split(".")[1])
+
+    assert not [(a, b) for a, b in edges(graph, "eqsat") if place(b) > place(a)]
+
+
+def test_the_core_imports_none_of_its_plugins(graph):
+    assert {b.partition(".")[0] for _, b in edges(graph, "eqsat")} == {"eqsat"}
+
+
+@pytest.mark.parametrize("package", ["eqsat_rules", "eqsat_extract"])
+def test_plugins_use_only_the_public_api(graph, package):
+    public = {"eqsat.__init__", "eqsat.dsl", "eqsat.extraction.__init__", "eqsat.backends.__init__"}
+    used = {b for _, b in edges(graph, package) if b.startswith("eqsat.")}
+    assert used and used <= public
 
 
 def test_help_loads_only_the_standard_library():

@@ -16,7 +16,8 @@ from eqsat.backends.source.jax_runtime import viewed, with_64_bits
 from eqsat.backends.source.jax_writer import JaxWriter
 from eqsat.backends.source.library import load, with_library
 from eqsat.ir import sizes
-from eqsat.ir.calling import Computation, argument_sizes, as_argument
+from eqsat.ir.arguments import argument_sizes, as_argument
+from eqsat.ir.calling import Computation
 from eqsat.ir.interpreter import compute
 from eqsat.support.errors import Error
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from eqsat.explanation.dataflow import Drawing, draw, shade
+from eqsat.explanation.outcome import Figures, Outcome
 from eqsat.explanation.steps import NOTE, by_rule, line_ranges, signed, sketch, steps
 from eqsat.ir.calling import close
-from eqsat.optimizer.report import Figures, quantity
-from eqsat.optimizer.result import Result
 from eqsat.schedule.plan import make_plan
+from eqsat.support.quantities import quantity
 
 _STYLE = """
 body { font: 14px/1.45 system-ui, sans-serif; color: #0f172a; background: #fff;
@@ -35,7 +35,7 @@ class Markup(str):
     """Text that is HTML already. Every other string is escaped on its way into the page."""
 
 
-def page(result: Result) -> str:
+def page(result: Outcome) -> str:
     egraph, report = result.egraph, result.report
     title = escape(f"{egraph.program.source} @{egraph.program.entry.name}")
     sides = [("Before", report.before), ("After", report.after)]
@@ -68,7 +68,7 @@ Point at an op for its attributes and source line.</p>
 """
 
 
-def picture(result: Result) -> str:
+def picture(result: Outcome) -> str:
     """The graphs before and after, side by side, as one SVG file."""
     report, parts, left, height = result.report, [], 0, 0
     sides = zip(("Before", "After"), (report.before, report.after), drawings(result))
@@ -85,7 +85,7 @@ def picture(result: Result) -> str:
     return Drawing(left - 40, height, background + "".join(parts)).svg + "\n"
 
 
-def drawings(result: Result) -> tuple[Drawing, Drawing]:
+def drawings(result: Outcome) -> tuple[Drawing, Drawing]:
     given = result.egraph.program
     before, after, lines = close(given).results, close(result.program).results, given.entry.lines
     return draw(before, make_plan(before), lines, "Before"), draw(
@@ -93,7 +93,7 @@ def drawings(result: Result) -> tuple[Drawing, Drawing]:
     )
 
 
-def _figures(result: Result) -> str:
+def _figures(result: Outcome) -> str:
     old, new = result.report.before, result.report.after
     rows = [
         (
@@ -113,7 +113,7 @@ def _figures(result: Result) -> str:
     return _table(["", "#Before", "#After", "#Change"], rows)
 
 
-def _rules(result: Result) -> str:
+def _rules(result: Outcome) -> str:
     found, unit = steps(result), result.report.cost_unit
     if not found:
         return "<p>None: no rule found a cheaper program.</p>"
@@ -156,7 +156,7 @@ def _kernels(label: str, figures: Figures, unit: str) -> str:
     return f"<h3>{label}</h3>" + _table(["Kernel", "Kind", "Writes", "#Cost", ""], rows)
 
 
-def _statistics(result: Result) -> str:
+def _statistics(result: Outcome) -> str:
     matched = [(name, s) for name, s in result.egraph.statistics.items() if s.matches]
     most = max((s.matches for _, s in matched), default=0)
     rows = (

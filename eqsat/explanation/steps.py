@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 
+from eqsat.explanation.outcome import Outcome
 from eqsat.extraction.cost import cost_model
 from eqsat.ir.movement import View
 from eqsat.ir.tensor import Tensor
-from eqsat.optimizer.report import quantity
-from eqsat.optimizer.result import Result
 from eqsat.rewrite.egraph import ENode, Firing
 from eqsat.rewrite.patterns import Hole
 from eqsat.rewrite.provenance import source_lines
 from eqsat.schedule.plan import is_external, is_known, make_plan
+from eqsat.support.quantities import quantity
 
 NOTE = (
     "A rule's change in cost is that of the ops it made less those it matched, each priced as a "
@@ -45,7 +45,7 @@ class RuleUse:
         return sorted({line for step in self.steps for line in step.lines})
 
 
-def steps(result: Result) -> list[Step]:
+def steps(result: Outcome) -> list[Step]:
     egraph, model = result.egraph, cost_model(result.cost_model)
     known: set[int] = set()
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
+from eqsat.explanation.outcome import Outcome
 from eqsat.explanation.steps import NOTE, by_rule, line_ranges, signed, sketch, steps
 from eqsat.ir.tensor import Tensor
-from eqsat.optimizer.result import Result
 from eqsat.rewrite.patterns import describe
 from eqsat.rewrite.rule import Rule
 
 _STEPS_SHOWN = 25
 
 
-def explain(result: Result, *, every_step: bool = False) -> str:
+def explain(result: Outcome, *, every_step: bool = False) -> str:
     found, unit = steps(result), result.report.cost_unit
     if not found:
         return str(result.report)
@@ -43,7 +43,7 @@ def explain(result: Result, *, every_step: bool = False) -> str:
     return "\n\n".join(parts)
 
 
-def why_not(result: Result, rule: Rule, selected: bool) -> str:
+def why_not(result: Outcome, rule: Rule, selected: bool) -> str:
     """What became of one rule, from whether it was in use to whether its result was chosen."""
     egraph, used = result.egraph, result.report.rules_used.get(rule.name)
     statistics = egraph.statistics.get(rule.name)

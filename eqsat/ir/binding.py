@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from eqsat.ir import sizes
+from eqsat.ir.arguments import argument_sizes, as_argument
 from eqsat.ir.attributes import Box, IndexMap, Padding, Span, Spread, omit
-from eqsat.ir.calling import argument_sizes, as_argument
-from eqsat.ir.program import Check, Program
+from eqsat.ir.function import Check, Function
 from eqsat.ir.sizes import Expr, Size, Symbol
 from eqsat.ir.sources import constant
 from eqsat.ir.tensor import Tensor, walk
@@ -17,8 +17,7 @@ from eqsat.ir.types import TensorType
 from eqsat.support.errors import Error, IllTyped
 
 
-def bind(program: Program, constants: Mapping[int, Any]) -> Program:
-    function = program.entry
+def bind(function: Function, constants: Mapping[int, Any]) -> Function:
     if not isinstance(constants, Mapping):
         raise Error(f"bind takes a dict from positions to arrays, not {type(constants).__name__}")
     if function.verbatim:
@@ -54,15 +53,13 @@ def bind(program: Program, constants: Mapping[int, Any]) -> Program:
             new[x] = bound.get(x) or x.__class__(*(_substitute(f, known, new) for f in x.fields))
     except IllTyped as error:
         raise Error(f"the bound arguments do not fit the program: {error}") from None
-    function = replace(
+    return replace(
         function.with_roots(new[root] for root in function.roots),
         inputs=inputs,
         parameters=tuple(new[x] for x in omit(function.parameters, constants)),
         checks=tuple(checks),
         lines={new[x]: line for x, line in function.lines.items() if x in new},
     )
-    functions = tuple(function if f is program.entry else f for f in program.functions)
-    return replace(program, functions=functions)
 
 
 def _substitute(field: Any, known: Mapping[Symbol, Size], new: Mapping[Tensor, Tensor]) -> Any:

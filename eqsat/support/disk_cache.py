@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from eqsat import __version__
 from eqsat.support.errors import Error
 from eqsat.support.output import write_atomically
+from eqsat.support.version import __version__
 
 MOST_BYTES = 1 << 30
 MOST_ENTRIES = 2000

@@ -11,7 +11,8 @@ import numpy as np
 import eqsat
 from eqsat.backends.native import tiles
 from eqsat.checking.compare import as_tuple
-from eqsat.ir.calling import argument_sizes, reference
+from eqsat.ir.arguments import argument_sizes
+from eqsat.ir.calling import reference
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Insert, Slice
 from eqsat.ir.sources import Global, Parameter

@@ -1,0 +1,47 @@
+"""What a caller's value must be to stand for an argument, and the sizes that it sets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from eqsat.ir import sizes
+from eqsat.ir.function import Port
+from eqsat.ir.sources import Parameter
+from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import Array
+from eqsat.support.errors import Error
+
+
+def as_argument(value: Any, port: Port, label: str) -> Array:
+    """`value` as an array of the port's type. Only plain Python numbers are converted."""
+    try:
+        array = np.asarray(value)
+        if type(value) in (int, float, bool) or (port.scalar and array.dtype.kind in "iu"):
+            lossless = port.type.dtype.is_float or array.dtype.kind != "f"
+            array = np.asarray(array.item(), port.numpy) if lossless and not array.ndim else array
+    except (ValueError, TypeError, OverflowError) as error:
+        raise Error(f"{label} must be {port}: {error}") from None
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    fits = array.ndim == len(port.type.shape) and all(
+        n == given or not isinstance(n, int) for n, given in zip(port.type.shape, array.shape)
+    )
+    if array.dtype != port.numpy or not fits:
+        raise Error(
+            f"{label} must be {port}, but it has shape {array.shape} and dtype {array.dtype}"
+        )
+    return array.view(port.type.dtype.numpy)
+
+
+def argument_sizes(port: Port, parameter: Tensor, array: Array) -> dict[str, int]:
+    """The symbols that one argument defines."""
+    found = {
+        symbol.name: given
+        for n, given in zip(port.type.shape, array.shape)
+        for symbol in sizes.symbols(n)
+    }
+    if port.scalar and not port.type.dtype.is_float and isinstance(parameter, Parameter):
+        found[parameter.name] = int(array)
+    return found
