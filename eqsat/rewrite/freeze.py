@@ -11,25 +11,9 @@ from typing import Any, NamedTuple
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import ENode, Firing
 from eqsat.rewrite.queries import head_of
+from eqsat.rewrite.recipes import Recipe, Row
 from eqsat.rewrite.store import Store
 from eqsat.support.errors import Error
-
-Row = tuple[int, tuple[int, ...]]
-"""A head's number, and the numbers of the values that are its operands."""
-
-
-class Recipe(NamedTuple):
-    """One use of a rule. Values are numbered: the holes, the matched rows, then the made rows."""
-
-    rule: str
-    form: str
-    """The relation that feeds its apply rule."""
-    holes: int
-    matched: tuple[Row, ...]
-    made: tuple[Row, ...]
-    root: int
-    before: tuple[Tensor, ...]
-    after: tuple[Tensor, ...]
 
 
 def freeze(

@@ -117,6 +117,9 @@ class Query:
             values[self.holes + k] = head.with_operands(operands)
         return [values[k] for k in range(len(values))]
 
+    def matched(self, values: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(values[root] for root in self.roots)
+
 
 def queries(patterns: Sequence[Any], tables: Iterable[Table]) -> Iterator[Query]:
     """A query for each way that the patterns can be laid over these tables."""

@@ -42,6 +42,9 @@ class Store:
         self.head_names: dict[Tensor, str] = {}
         self.forms: dict[str, str] = {}
         self.declare(_PRELUDE)
+        self._apply, self._merge = (
+            self.parse(f"(run-schedule (run {ruleset}))") for ruleset in ("apply", "merge")
+        )
 
     def close(self) -> None:
         """Free the e-graph now. The collector might do it on another thread, which egglog bans."""
@@ -68,6 +71,15 @@ class Store:
             self.execute(rule.source)
         except bindings.EggSmolError as error:
             raise Error(f"{rule.place}: rule {rule.name}: {error}") from None
+
+    def apply(self) -> None:
+        """Build the results of the matches whose recipes are released."""
+        self.flush()
+        self.egglog.run_program(*self._apply)
+
+    def merge(self) -> None:
+        """Union each result with what it was made of."""
+        self.egglog.run_program(*self._merge)
 
     def size(self) -> int:
         """How many e-nodes there are."""

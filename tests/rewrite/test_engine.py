@@ -158,12 +158,12 @@ def test_egglog_may_ask_from_several_threads():
     """egglog 13 matches in parallel under RAYON_NUM_THREADS, which people set for other tools."""
     script = """
 import os, threading, time, eqsat
-from eqsat.rewrite.engine import Engine
+from eqsat.rewrite.oracle import Oracle
 from tests.rewrite.test_engine import associate, chain, commute
 
-recipe_for, inside, seen = Engine.recipe_for, [], []
+recipe_for, inside, seen = Oracle.recipe_for, [], []
 
-def watched(engine, question):
+def watched(oracle, question):
     if threading.current_thread() is not threading.main_thread():
         inside.append(question)
         time.sleep(0.001)
@@ -171,9 +171,9 @@ def watched(engine, question):
         inside.pop()
         if len(seen) >= 500:
             os._exit(max(seen) - 1)
-    return recipe_for(engine, question)
+    return recipe_for(oracle, question)
 
-Engine.recipe_for = watched
+Oracle.recipe_for = watched
 eqsat.saturate(chain(12), [commute, associate])
 """
     subprocess.check_call(

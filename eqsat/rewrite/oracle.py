@@ -1,0 +1,125 @@
+"""Answers egglog's match rules from Python: which recipe a match gets, or that it must stop."""
+
+from __future__ import annotations
+
+import base64
+import pickle
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from types import FrameType
+
+from eqsat.ir.tensor import Tensor
+from eqsat.rewrite.egraph import RuleStatistics
+from eqsat.rewrite.limits import Meter
+from eqsat.rewrite.queries import Query
+from eqsat.rewrite.recipes import Recipes
+from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
+
+_HALT = "halt"
+# egglog goes on matching when a helper raises. Only an action that fails ends an iteration.
+HALT_IF_ASKED = f'(let going (/ 1 (- 1 (count-matches recipe "{_HALT}"))))'
+
+_running: dict[str, Oracle] = {}
+_serials = count()
+
+
+def ask(question: str) -> str:
+    """What match rules call, with the numbers of an oracle, a query and some heads.
+
+    egglog pickles the function by name and each argument at every call, so they come as one.
+    """
+    oracle = _running[question.partition(" ")[0]]
+    with oracle.lock:  # Under RAYON_NUM_THREADS, egglog 13 matches on several threads.
+        return oracle.recipe_for(question)
+
+
+class Oracle:
+    def __init__(
+        self, rules: Sequence[Rule], heads: Sequence[Tensor], recipes: Recipes, meter: Meter
+    ) -> None:
+        self._heads, self._recipes, self._meter = heads, recipes, meter
+        self._serial = str(next(_serials))
+        self.lock = threading.Lock()
+        self.queries: list[tuple[Rule, Case, Query]] = []
+        self._answers: dict[str, tuple[RuleStatistics, int | str]] = {}
+        self.statistics = {rule.name: RuleStatistics(isinstance(rule, RawRule)) for rule in rules}
+        self.last_fired = dict.fromkeys(self.statistics, 0)
+        """The iteration in which each rule last fired."""
+        self.failure: BaseException | None = None
+        """Why matching halted. It cannot be raised through egglog."""
+
+    def register(self, rule: Rule, case: Case, query: Query) -> list[str]:
+        """The facts with which a match rule asks about this query, and binds `recipe`."""
+        helper = f'(py-object "{base64.b64encode(pickle.dumps(ask)).decode()}")'
+        heads = "".join(f' " " h{k}' for k in range(len(query.rows)))
+        question = f'(py-from-string (+ "{self._serial} {len(self.queries)}"{heads}))'
+        self.queries.append((rule, case, query))
+        return [f"(= recipe (py-to-string (py-call {helper} {question})))", '(!= recipe "")']
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Let match rules find this oracle, and turn Ctrl-C into a halt."""
+
+        def interrupt(_: int, frame: FrameType | None) -> None:
+            self.failure = KeyboardInterrupt()
+            # A rule's own loop must end too. Anywhere else, egglog could get the exception.
+            if any(f.f_code is Oracle._answer.__code__ for f, _ in traceback.walk_stack(frame)):
+                raise self.failure
+
+        takes_over = (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        )
+        _running[self._serial] = self
+        if takes_over:
+            signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            if takes_over:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+            del _running[self._serial]
+        if isinstance(self.failure, KeyboardInterrupt):
+            raise self.failure
+
+    def recipe_for(self, question: str) -> str:
+        """The recipe's number, "" to decline, or `_HALT`."""
+        try:
+            if self.failure is not None:
+                return _HALT
+            self._meter.check_while_matching()
+            if question not in self._answers:
+                _, query, *heads = map(int, question.split())
+                statistics, start = self.statistics[self.queries[query][0].name], time.monotonic()
+                self._answers[question] = statistics, self._answer(query, heads)
+                statistics.seconds += time.monotonic() - start
+            statistics, answer = self._answers[question]
+            statistics.matches += 1
+        except BaseException as error:
+            self.failure = self.failure or error
+            return _HALT
+        if isinstance(answer, str):
+            statistics.declined[answer] += 1
+            return ""
+        recipe = self._recipes.numbered[answer]
+        statistics.fired += 1
+        self.last_fired[recipe.rule] = len(self._meter.growth)
+        batch = self._meter.expect(len(recipe.made))
+        return str(answer if batch is None else self._recipes.hold(answer, batch))
+
+    def _answer(self, number: int, heads: Sequence[int]) -> int | str:
+        """A new recipe's number, or the reason for declining."""
+        rule, case, query = self.queries[number]
+        values = query.instance([self._heads[head] for head in heads])
+        matched = query.matched(values)
+        try:
+            results = rule.apply(case, matched)
+        except Declined as reason:
+            self.statistics[rule.name].examples.setdefault(str(reason), matched)
+            return str(reason)
+        return self._recipes.add(rule.name, query, heads, values, results)
