@@ -46,13 +46,13 @@ class Engine:
         self._matcher = Matcher(rules, store, self._oracle, self._meter)
 
     def saturate(self, program: Program, numerics: str) -> EGraph:
-        order, recipes = walk(program.roots), self._recipes
+        recipes = self._recipes
         with closing(self._store) as store:
-            self._load(order)
+            self._load(walk(program.roots))
             with self._oracle.answering():
                 stop_reason = self._run()
             store.merge()
-            classes, original, firings = freeze(store, recipes.numbered, recipes.waiting, order)
+            classes, original, firings = freeze(store, recipes.numbered, recipes.waiting)
         return EGraph(
             program, classes, original, firings, stop_reason, numerics, self._meter.seconds,
             tuple(self._meter.growth), self._oracle.statistics,

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import ENode, Firing
-from eqsat.rewrite.queries import head_of
 from eqsat.rewrite.recipes import Recipe, Row
 from eqsat.rewrite.store import Store
 from eqsat.support.errors import Error
@@ -20,7 +19,6 @@ def freeze(
     store: Store,
     recipes: Sequence[Recipe],
     dropped: Collection[int],
-    inputs: Sequence[Tensor],
 ) -> tuple[tuple[tuple[ENode, ...], ...], dict[Tensor, ENode], tuple[Firing, ...]]:
     functions, heads = store.egglog.freeze().functions, store.heads
 
@@ -40,19 +38,17 @@ def freeze(
     classes: list[list[ENode]] = [[] for _ in number]
     lookup: dict[Row, int] = {}
     enodes: list[ENode] = []
-    signatures = [[x.type for x in (head, *head.operands)] for head in heads]
     for head, children, out in (nodes[k] for k in order):
         node = ENode(number[out], heads[head], tuple(number[child] for child in children))
         classes[node.eclass].append(node)
         lookup[head, node.children] = len(enodes)
         enodes.append(node)
-        if signatures[head] != [classes[c][0].head.type for c in (node.eclass, *node.children)]:
-            raise Error(f"a raw rule made {node.head!r} equal to, or of, a tensor of another type")
+    if store.raw:  # Other rules' results were checked as they were made.
+        _check_types(enodes, classes)
     original: dict[Tensor, ENode] = {}
-    head_number = {head: k for k, head in enumerate(heads)}
-    for x in inputs:
+    for x, head in store.inputs.items():
         operands = tuple(original[y].eclass for y in x.operands)
-        original[x] = enodes[lookup[head_number[head_of(x)], operands]]
+        original[x] = enodes[lookup[head, operands]]
     uses = []
     for name in (name for name in functions if name.startswith("Matched")):
         for k, columns, _ in rows(name):
@@ -73,6 +69,13 @@ def freeze(
         eclass, holes = use.values[recipe.root], tuple(use.values[: recipe.holes])
         firings.append(Firing(use.rule, eclass, matched, made, recipe.before, recipe.after, holes))
     return tuple(map(tuple, classes)), original, tuple(firings)
+
+
+def _check_types(enodes: Sequence[ENode], classes: Sequence[Sequence[ENode]]) -> None:
+    for node in enodes:
+        wanted = [x.type for x in (node.head, *node.head.operands)]
+        if wanted != [classes[c][0].head.type for c in (node.eclass, *node.children)]:
+            raise Error(f"a raw rule made {node.head!r} equal to, or of, a tensor of another type")
 
 
 class _Use(NamedTuple):

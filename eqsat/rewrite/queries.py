@@ -46,9 +46,12 @@ class Table(NamedTuple):
         return "_".join([self.op.__name__, *map(str, self.lengths)])
 
     @property
+    def arity(self) -> int:
+        return self.op.field_kinds.count("one") + sum(self.lengths)
+
+    @property
     def declaration(self) -> str:
-        arity = self.op.field_kinds.count("one") + sum(self.lengths)
-        return f"(constructor {self.name} (String{' Tensor' * arity}) Tensor)"
+        return f"(constructor {self.name} (String{' Tensor' * self.arity}) Tensor)"
 
 
 def head_of(x: Tensor) -> Tensor:

@@ -40,6 +40,8 @@ class Store:
         self.relations: set[str] = set()
         self.heads: list[Tensor] = []
         self.head_names: dict[Tensor, str] = {}
+        self.inputs: dict[Tensor, int] = {}
+        """The head of each tensor that was loaded, operands first."""
         self.forms: dict[str, str] = {}
         self.declare(_PRELUDE)
         self._apply, self._merge = (
@@ -51,12 +53,16 @@ class Store:
         del self.egglog
 
     def load(self, order: list[Tensor]) -> None:
+        # egglog compiles each command, and a flat fact three times as fast as a nested union.
+        # So the program goes in as facts, and a rule for each table builds its rows.
         number = {x: k for k, x in enumerate(order)}
-        for x in order:
-            head, operands = self.head(x), "".join(f" (Input {number[y]})" for y in x.operands)
-            self.pending.append(
-                f'(union (Input {number[x]}) ({Table.of(x).name} "{head}"{operands}))'
-            )
+        self.inputs = {x: int(self.head(x)) for x in order}
+        self.pending.append("(ruleset eqsat_load)")
+        self.pending += map(_loader, self.tables)
+        for x, head in self.inputs.items():
+            operands = "".join(f" {number[y]}" for y in x.operands)
+            self.pending.append(f'(eqsat_{Table.of(x).name} {number[x]} "{head}"{operands})')
+        self.pending.append("(run-schedule (run eqsat_load))")
         for rule in self.raw:
             self.load_raw(rule)
         self.flush()
@@ -138,3 +144,13 @@ class Store:
 
     def execute(self, text: str) -> list[Any]:
         return self.egglog.run_program(*self.parse(text))
+
+
+def _loader(table: Table) -> str:
+    numbers = [f"k{k}" for k in range(table.arity)]
+    given, operands = f"eqsat_{table.name}", "".join(f" (Input {k})" for k in numbers)
+    return (
+        f"(relation {given} (i64 String{' i64' * table.arity}))\n"
+        f"(rule (({given} k head {' '.join(numbers)}))"
+        f" ((union (Input k) ({table.name} head{operands}))) :ruleset eqsat_load)"
+    )

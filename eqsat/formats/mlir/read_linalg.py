@@ -80,7 +80,8 @@ def _read_result(
     accumulators, inits = [], []
     for n, (argument, x, results) in enumerate(zip(block.arguments, operands, maps)):
         loops = [None if (loop := _loop(e)) is None else order.index(loop) for e in results]
-        x = scope.coerce(x, [size if a is None else shape[a] for a, size in zip(loops, x.shape)])
+        wanted = tuple(size if a is None else shape[a] for a, size in zip(loops, x.shape))
+        x = x if x.shape == wanted else scope.coerce(x, wanted)
         if n >= first_out and axes:
             if {a for a in loops if a is not None} != set(omit(range(len(shape)), axes)):
                 raise Unsupported("results that reduce different loops are not supported")
@@ -92,8 +93,10 @@ def _read_result(
         elif isinstance(x, Fill) and bindings.port(op.operands[n].type).scalar:
             reader.values[argument] = x.value
         elif bindings.is_used(argument):
-            index = tuple(bindings.affine(e, position) for e in results)
-            reader.values[argument] = element(_mapped(scope, x, loops, index, shape))
+            if loops != list(range(len(shape))):
+                index = tuple(bindings.affine(e, position) for e in results)
+                x = _mapped(scope, x, loops, index, shape)
+            reader.values[argument] = element(x)
     steps = reader.read_block(block)
     if not axes:
         result = generic(steps[k], shape)
