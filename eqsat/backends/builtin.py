@@ -16,7 +16,7 @@ class Native(Backend):
 
     def compile(self, job: Job) -> Callable[..., Any]:
         from eqsat.backends.native.driver import native_function
-        from eqsat.backends.native.tiles import default_threads
+        from eqsat.schedule.target import default_threads
 
         threads = job.threads or default_threads()
         return native_function(job.computation, job.plan, threads, job.check_bounds)

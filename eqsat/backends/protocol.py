@@ -15,7 +15,7 @@ from eqsat.ir.primitives import ProgramError
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Sizes, concrete
 from eqsat.ir.types import Array
-from eqsat.schedule.plan import Plan
+from eqsat.loops.plan import Plan
 from eqsat.support.errors import Error
 from eqsat.support.plugins import blamed_on
 

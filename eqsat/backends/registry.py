@@ -9,7 +9,7 @@ from typing import Any
 
 from eqsat.backends.protocol import Backend, Job
 from eqsat.ir.program import Program
-from eqsat.schedule.plan import Plan
+from eqsat.loops.plan import Plan
 from eqsat.support import plugins
 from eqsat.support.errors import Error
 from eqsat.support.files import has_suffix

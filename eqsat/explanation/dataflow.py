@@ -13,7 +13,7 @@ from eqsat.ir.graph import postorder
 from eqsat.ir.movement import View
 from eqsat.ir.sources import Empty, Fill, Global, Iota, Parameter
 from eqsat.ir.tensor import Tensor, walk
-from eqsat.schedule.plan import Plan
+from eqsat.loops.plan import Plan
 
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 122, 36, 130, 56, 10
 _LETTERS = 18

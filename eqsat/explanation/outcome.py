@@ -7,8 +7,8 @@ from typing import Protocol
 
 from eqsat.extraction.cost import CostModel
 from eqsat.ir.program import Program
+from eqsat.loops.plan import Plan
 from eqsat.rewrite.egraph import EGraph, Firing
-from eqsat.schedule.plan import Plan
 
 
 class KernelFigures(Protocol):

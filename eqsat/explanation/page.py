@@ -9,7 +9,7 @@ from eqsat.explanation.dataflow import Drawing, draw, shade
 from eqsat.explanation.outcome import Figures, Outcome
 from eqsat.explanation.steps import NOTE, by_rule, line_ranges, signed, sketch, steps
 from eqsat.ir.calling import close
-from eqsat.schedule.plan import make_plan
+from eqsat.schedule.lowering import lower
 from eqsat.support.quantities import quantity
 
 _STYLE = """
@@ -88,7 +88,7 @@ def picture(result: Outcome) -> str:
 def drawings(result: Outcome) -> tuple[Drawing, Drawing]:
     given = result.egraph.program
     before, after, lines = close(given).results, close(result.program).results, given.entry.lines
-    return draw(before, make_plan(before), lines, "Before"), draw(
+    return draw(before, lower(before).plan, lines, "Before"), draw(
         after, result.plan, lines, "After"
     )
 

@@ -15,7 +15,8 @@ from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import ENode, Firing
 from eqsat.rewrite.patterns import Hole
 from eqsat.rewrite.provenance import source_lines
-from eqsat.schedule.plan import is_external, is_known, make_plan
+from eqsat.schedule.graph import is_external, is_known
+from eqsat.schedule.lowering import lower
 from eqsat.support.quantities import quantity
 
 NOTE = (
@@ -55,7 +56,7 @@ def steps(result: Outcome) -> list[Step]:
     @cache
     def alone(head: Tensor) -> float:
         is_free = isinstance(head, View) or not head.operands or is_external(head)
-        return 0.0 if is_free else sum(model.cost(k.work) for k in make_plan([head]).kernels)
+        return 0.0 if is_free else sum(model.cost(k.work) for k in lower([head]).plan.kernels)
 
     def cost(nodes: Iterable[ENode]) -> float:
         return sum(alone(node.head) for node in dict.fromkeys(nodes) if not is_hoisted(node))

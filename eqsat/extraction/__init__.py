@@ -9,10 +9,10 @@ from eqsat.extraction.pricing import serialize
 from eqsat.extraction.problem import Extractor, Node, Problem, Solution
 from eqsat.extraction.solve import solve
 from eqsat.extraction.timing import example_arguments, program_of, time_calls
-from eqsat.loops.work import Work
+from eqsat.ir.work import Work
+from eqsat.loops.kernel import Kernel
+from eqsat.loops.plan import Plan
 from eqsat.rewrite.library import rule_files
-from eqsat.schedule.kernel import Kernel
-from eqsat.schedule.plan import Plan
 from eqsat.support.errors import import_extra
 from eqsat.support.output import Output, write_atomically
 from eqsat.support.plots import Plot

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from eqsat.loops.work import Work
-from eqsat.schedule.plan import Plan
+from eqsat.ir.work import Work
+from eqsat.loops.plan import Plan
 from eqsat.support import plugins
 from eqsat.support.errors import Error
 from eqsat.support.files import has_suffix, is_file, split_around_files

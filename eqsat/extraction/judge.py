@@ -17,7 +17,8 @@ from eqsat.extraction.problem import InvalidChoices
 from eqsat.ir.calling import close
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor
-from eqsat.schedule.plan import Plan, make_plan
+from eqsat.loops.plan import Plan
+from eqsat.schedule.lowering import lower
 
 # These count work and not time, so that results repeat.
 _SEARCHED_OPS = 80
@@ -60,7 +61,7 @@ def entry_plan(program: Program, stored: frozenset[Tensor]) -> Plan:
     functions, entry = list(program.functions), program.entry
     functions[program.entry_index] = replace(entry, effects=(*entry.effects, *stored))
     closed = close(replace(program, functions=tuple(functions))).results
-    return make_plan(closed[: len(entry.roots)], frozenset(closed[len(entry.roots) :]))
+    return lower(closed[: len(entry.roots)], None, frozenset(closed[len(entry.roots) :])).plan
 
 
 class Judge:
@@ -123,7 +124,7 @@ class Judge:
         stored: frozenset[Tensor],
     ) -> Candidate:
         if (roots, stored) not in self.seen:
-            plan, program = make_plan(roots, stored), self.given.with_roots(roots)
+            plan, program = lower(roots, None, stored).plan, self.given.with_roots(roots)
             cost = checked(self.model.plan_cost, plan)
             self.seen[roots, stored] = Candidate(program, plan, cost, choices, stored)
         return self.seen[roots, stored]

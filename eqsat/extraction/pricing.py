@@ -21,9 +21,9 @@ from eqsat.ir.movement import Broadcast, Gather, Reshape, View, Window
 from eqsat.ir.sizes import estimate
 from eqsat.ir.sources import Empty, Fill, Iota
 from eqsat.ir.tensor import Tensor
-from eqsat.loops.work import Work
+from eqsat.ir.work import Work
 from eqsat.rewrite.egraph import EGraph, ENode
-from eqsat.schedule.plan import is_external, is_known
+from eqsat.schedule.graph import is_external, is_known
 
 STORED, FUSED = 0, 1
 """Problem class `2 * e + mode` is e-class `e`: in memory, or at hand in a consumer's loops."""

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from eqsat.ir import primitives, scalar
-from eqsat.ir.attributes import Axes, Einsum, omit, pick
+from eqsat.ir.attributes import Axes, Einsum, inverse, omit, pick
+from eqsat.ir.elements import Loops, Read
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS
-from eqsat.ir.sizes import Shape
+from eqsat.ir.sizes import Shape, estimate
 from eqsat.ir.sources import Fill, fill
 from eqsat.ir.tensor import Sizes, Tensor, first_placeholder
 from eqsat.ir.types import Array, DType, TensorType
+from eqsat.ir.work import Work
 
 
 class Generic(Tensor):
@@ -36,6 +38,15 @@ class Generic(Tensor):
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         return _at_every_position(self.body, operands)
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        return loops.call(self.body, *operands)[0]
+
+    def work(self) -> Work:
+        return _work(self.body, self.steps)
+
+    def scalar_ops(self) -> tuple[str, ...]:
+        return tuple(step.op for step in self.body.steps)
 
 
 class Reduce(Tensor):
@@ -83,6 +94,27 @@ class Reduce(Tensor):
             primitives.reduce_pairwise(lambda a, b: combine(a, b)[0], terms, self.axes, inits[0])
         )
 
+    @property
+    def fold_shape(self) -> Shape:
+        return pick(self.xs[0].shape, self.axes)
+
+    def reads(self, at: Shape) -> Sequence[Read]:
+        term = Read(pick(at, inverse(self.kept_axes + self.axes)), each_step=True)
+        return [term] * len(self.xs) + [Read(at[: self.rank])] * len(self.inits)
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        xs, inits = operands[: len(self.xs)], operands[len(self.xs) :]
+        if not self.body.combiner:
+            return loops.fold_in_order(self.body, xs, inits, self.result)
+        op, term = self.body.combiner
+        return loops.fold(op, inits[0], loops.call(Body(self.body.inputs, (term,)), *xs)[0])
+
+    def work(self) -> Work:
+        return _work(self.body, self.steps)
+
+    def scalar_ops(self) -> tuple[str, ...]:
+        return tuple(step.op for step in self.body.steps)
+
 
 class Contract(Tensor):
     """`init` plus the sum of products of `lhs` and `rhs`."""
@@ -116,6 +148,20 @@ class Contract(Tensor):
             operands = tuple(map(primitives.wide, operands))
         total = primitives.contract(repr(self.einsum), *operands)
         return np.asarray(total).astype(self.dtype.numpy)
+
+    @property
+    def fold_shape(self) -> Shape:
+        return self.extents[self.rank :]
+
+    def reads(self, at: Shape) -> Sequence[Read]:
+        labels = self.einsum.lhs, self.einsum.rhs
+        return [*(Read(pick(at, axes), each_step=True) for axes in labels), Read(at[: self.rank])]
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        return loops.dot(operands[2], operands[0], operands[1])
+
+    def work(self) -> Work:
+        return Work(contraction_flops=2 * self.steps, contraction_outputs=estimate(self.type.size))
 
 
 def element(x: Tensor) -> Scalar:
@@ -198,6 +244,10 @@ def _abstract(
         tuple(leaf.dtype for leaf in args), tuple(scalar.replace_leaves(results, args.__getitem__))
     )
     return body, tuple(leaf.detail for leaf in elements)
+
+
+def _work(body: Body, times: int) -> Work:
+    return Work(flops=times * len(body.steps), weighted_flops=times * body.work)
 
 
 def _at_every_position(body: Body, operands: Sequence[Array]) -> Array:

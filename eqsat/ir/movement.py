@@ -8,11 +8,25 @@ from itertools import accumulate
 import numpy as np
 
 from eqsat.ir import primitives, reshapes, sizes
-from eqsat.ir.attributes import Axes, Box, IndexMap, Padding, Spread, inverse, omit, pick, replaced
+from eqsat.ir.attributes import (
+    Axes,
+    Box,
+    IndexMap,
+    Padding,
+    Span,
+    Spread,
+    inverse,
+    omit,
+    pick,
+    replaced,
+)
+from eqsat.ir.elements import Loops, Read
+from eqsat.ir.scalar import Scalar, apply
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import index_arrays
 from eqsat.ir.tensor import Sizes, Tensor, concrete
 from eqsat.ir.types import Array, DType, TensorType
+from eqsat.ir.work import Work
 
 _WIDEST, _BRANCHING = 64, 32
 """egglog's time and memory for an op grow with the square of its operand count."""
@@ -22,9 +36,16 @@ class View(Tensor):
     """An op each of whose elements is the element of `x` at `source_index`."""
 
     x: Tensor
+    is_view = True
 
     def source_index(self, index: Shape) -> Shape:
         raise NotImplementedError
+
+    def reads(self, at: Shape) -> Sequence[Read]:
+        return [Read(self.source_index(at))]
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        return operands[0]
 
     @property
     def index_map(self) -> IndexMap:
@@ -57,6 +78,7 @@ class Reshape(View):
     """The same elements in row-major order: any expand, collapse, or pair of them."""
 
     dims: Shape
+    keeps_order = True
 
     def infer(self) -> TensorType:
         gap = sizes.product(self.dims) - self.x.type.size
@@ -100,6 +122,7 @@ class Broadcast(View):
     """`x` repeated along new axes."""
 
     spread: Spread
+    repeats = True
 
     def infer(self) -> TensorType:
         shape, axes = self.spread.shape, self.spread.source_axes
@@ -122,6 +145,7 @@ class Window(View):
     """`x` read through any index map, such as a convolution's `d1 + d4`."""
 
     mapping: IndexMap
+    repeats = True
 
     def infer(self) -> TensorType:
         self.require(len(self.mapping.index) == self.x.rank, "the map has the wrong rank")
@@ -169,6 +193,13 @@ class Pad(Tensor):
         border = np.broadcast_to(value, concrete(self.shape, sizes))
         return np.asarray(primitives.inserted(border, where, x))
 
+    def reads(self, at: Shape) -> Sequence[Read]:
+        box = Box(Span(low, n) for low, n in zip(self.padding.low, self.x.shape))
+        return [_read_inside(box, at), Read(())]
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        return apply("select", loops.holds(self.reads(loops.at)[0].where), *operands)
+
 
 class Concat(Tensor):
     xs: tuple[Tensor, ...]
@@ -191,6 +222,25 @@ class Concat(Tensor):
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         return np.concatenate(operands, self.axis)
+
+    @property
+    def parts(self) -> Sequence[tuple[Tensor, Box]]:
+        whole, axis = Box.whole(self.shape), self.axis
+        spans = (Span(start, x.shape[axis]) for x, start in zip(self.xs, self.starts))
+        return [(x, whole.replace(axis, span)) for x, span in zip(self.xs, spans)]
+
+    def reads(self, at: Shape) -> Sequence[Read]:
+        along = (at[self.axis] - start for start in self.starts)
+        return [
+            Read(replaced(at, self.axis, i), [i, x.shape[self.axis] - 1 - i])
+            for x, i in zip(self.xs, along)
+        ]
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        value = operands[-1]
+        for start, earlier in reversed(list(zip(self.starts[1:], operands))):
+            value = apply("select", loops.holds([start - 1 - loops.at[self.axis]]), earlier, value)
+        return value
 
 
 class Insert(Tensor):
@@ -217,6 +267,16 @@ class Insert(Tensor):
         x, dest = operands
         return np.asarray(primitives.inserted(dest, _python_slices(self.box, sizes), x))
 
+    @property
+    def parts(self) -> Sequence[tuple[Tensor, Box]]:
+        return [(self.dest, Box.whole(self.shape)), (self.x, self.box)]
+
+    def reads(self, at: Shape) -> Sequence[Read]:
+        return [_read_inside(self.box, at), Read(at)]
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        return apply("select", loops.holds(self.reads(loops.at)[0].where), *operands)
+
 
 class Gather(Tensor):
     """`table[indices[0][p], indices[1][p], …]` at each position `p`. The indices are checked."""
@@ -232,6 +292,15 @@ class Gather(Tensor):
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         return np.asarray(primitives.gather(*operands))
+
+    def reads(self, at: Shape) -> Sequence[Read]:
+        return [Read(None), *[Read(at)] * len(self.indices)]
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        return loops.look_up(operands[0], self.table.shape, operands[1:])
+
+    def work(self) -> Work:
+        return Work(flops=self.steps, weighted_flops=4 * self.steps)
 
 
 def squeeze(x: Tensor, axes: Iterable[int]) -> Tensor:
@@ -249,6 +318,15 @@ def concatenated(xs: Sequence[Tensor], axis: int) -> Tensor:
     while len(xs) > _WIDEST:
         xs = [Concat(tuple(xs[k : k + _BRANCHING]), axis) for k in range(0, len(xs), _BRANCHING)]
     return Concat(tuple(xs), axis)
+
+
+def _read_inside(box: Box, at: Shape) -> Read:
+    """Where a position falls in a box, if it does."""
+    index, conditions = [], []
+    for i, (start, n, step) in zip(at, box):
+        index.append((i - start) // step)
+        conditions += [i - start, start + (n - 1) * step - i, -((i - start) % step)]
+    return Read(tuple(index), conditions)
 
 
 def _python_slices(box: Box, values: Sizes) -> tuple[slice, ...]:

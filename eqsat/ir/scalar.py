@@ -1,4 +1,4 @@
-"""Scalar expressions: the bodies of generics and reductions, and of the planner's loop nests."""
+"""Scalar expressions: the bodies of generics and reductions, and the base of loops' values."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -32,10 +32,13 @@ class Scalar:
     detail: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return node, (self.op, self.args, self.dtype, self.detail)
+        return interned, (type(self), self.op, self.args, self.dtype, self.detail)
 
     def __repr__(self) -> str:
         return describe([self])
+
+    def with_args(self, args: tuple[Scalar, ...]) -> Self:
+        return interned(type(self), self.op, args, self.dtype, self.detail)
 
     @property
     def value(self) -> Any:
@@ -44,13 +47,19 @@ class Scalar:
         return np.array(self.detail, f"u{self.dtype.bytes}").view(self.dtype.numpy)[()]
 
 
-_interned = Interned[Scalar]()
+S = TypeVar("S", bound=Scalar)
+_interned = Interned[Any]()
+
+
+def interned(kind: type[S], op: str, args: tuple[Scalar, ...], dtype: DType, detail: Any) -> S:
+    key = (op, args, dtype, detail)
+    found: S = _interned.get(key) or _interned.add(key, kind(*key))
+    return found
 
 
 def node(op: str, args: tuple[Scalar, ...], dtype: DType, detail: Hashable = None) -> Scalar:
     """Intern a node as it is, with no checks."""
-    key = (op, args, dtype, detail)
-    return _interned.get(key) or _interned.add(key, Scalar(*key))
+    return interned(Scalar, op, args, dtype, detail)
 
 
 def const(value: Any, dtype: DType) -> Scalar:

@@ -10,6 +10,7 @@ import numpy as np
 
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import IndexMap
+from eqsat.ir.elements import Loops
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.tensor import Sizes, Tensor, concrete
@@ -56,6 +57,7 @@ class Data:
 class Constant(Tensor):
     data: Data
     dims: Shape
+    is_fixed = True
 
     def infer(self) -> TensorType:
         self.require(sizes.product(self.dims) == self.data.flat.size, "wrong number of elements")
@@ -82,6 +84,9 @@ class Fill(Tensor):
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         return np.broadcast_to(self.value.value, concrete(self.dims, sizes))
 
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        return self.value
+
 
 class Empty(Tensor):
     """A tensor whose elements are unspecified. They read as zero."""
@@ -93,6 +98,9 @@ class Empty(Tensor):
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         return np.broadcast_to(np.zeros((), self.dtype.numpy), concrete(self.shape, sizes))
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        return scalar.const(0, self.dtype)
 
 
 class Iota(Tensor):
@@ -110,6 +118,9 @@ class Iota(Tensor):
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         return index_arrays(self.mapping, sizes)[0]
 
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        return loops.index(self.mapping.at(loops.at)[0])
+
 
 class Global(Tensor):
     """What a global holds when the function starts. It may be read with fewer unit dims."""
@@ -119,6 +130,10 @@ class Global(Tensor):
     retypable: bool
     """It is private, and the writer rewrites every load, store and initializer of it."""
     mutable: bool
+
+    @property
+    def is_fixed(self) -> bool:
+        return not self.mutable
 
     def infer(self) -> TensorType:
         return self.of
@@ -130,6 +145,7 @@ class Unavailable(Tensor):
     attribute: str
     of: TensorType
     place: str
+    is_fixed = True
 
     def infer(self) -> TensorType:
         return self.of

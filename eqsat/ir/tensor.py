@@ -7,14 +7,22 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, dataclass_transform
+
+import numpy as np
 
 from eqsat.ir import sizes
+from eqsat.ir.attributes import Box
+from eqsat.ir.elements import Loops, Read
 from eqsat.ir.graph import postorder
 from eqsat.ir.interning import Interned
+from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.types import Array, DType, TensorType
+from eqsat.ir.work import OpSummary, Work
 from eqsat.support.errors import Error, IllTyped
+from eqsat.support.plugins import blamed_on
 
 Sizes = Mapping[str, int]
 """The run-time value of each symbol, by name."""
@@ -86,6 +94,14 @@ class Tensor(metaclass=_Op):
     """`one` for an operand, `many` for a tuple of them, and `attribute` for the rest."""
     field_sorts: ClassVar[Mapping[str, Any]] = {}
     signature: ClassVar[inspect.Signature]
+    lowering: ClassVar[Literal["ops", "loops", "host"] | None] = None
+    """Which of `expand`, `element` and `call` the op defines."""
+    is_view: ClassVar[bool] = False
+    """Each element is one of its only operand's, so it needs no memory of its own."""
+    repeats: ClassVar[bool] = False
+    """It is a view that may read an element many times."""
+    keeps_order: ClassVar[bool] = False
+    """It is a view whose elements are its operand's in row-major order."""
 
     if TYPE_CHECKING:
 
@@ -104,6 +120,9 @@ class Tensor(metaclass=_Op):
         scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
         sorts = {name: _sort(text, scope) for name, text in own.items()}
         cls.field_sorts = {**cls.field_sorts, **sorts}
+        ways: dict[str, Any] = {"call": "host", "expand": "ops", "element": "loops"}
+        for method in ways.keys() & vars(cls).keys():
+            cls.lowering = ways[method]
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
         cls.signature = inspect.Signature(
             [inspect.Parameter(n, kind, default=vars(cls).get(n, empty)) for n in cls.field_names]
@@ -124,6 +143,69 @@ class Tensor(metaclass=_Op):
         raise Error(
             f"the op {self.__class__.__name__} must define evaluate(self, sizes, *operands)"
         )
+
+    def expand(self) -> Tensor:
+        """The same value, built from other ops."""
+        raise NotImplementedError
+
+    def call(self, *operands: Array) -> Array:
+        """The value, from a function that a plan calls between its kernels."""
+        raise NotImplementedError
+
+    def called(self, values: Sizes, *operands: Array) -> Array:
+        """What `call` gives, which must have the op's type."""
+        with blamed_on(self.call, unless=(Error, MemoryError)):
+            given, wanted = np.asarray(self.call(*operands)), concrete(self.shape, values)
+        if (given.dtype, given.shape) != (self.dtype.numpy, wanted):
+            raise Error(
+                f"{type(self).__name__}.call must give {self.dtype.numpy}{list(wanted)}, "
+                f"not {given.dtype}{list(given.shape)}"
+            )
+        return given
+
+    def element(self, loops: Loops, *operands: Scalar) -> Scalar:
+        """One element, from what `reads` asked for."""
+        raise NotImplementedError
+
+    def reads(self, at: Shape) -> Sequence[Read]:
+        """What an element needs of each operand. `at` is its position, and then the fold's step."""
+        return [Read(at)] * len(self.operands)
+
+    @property
+    def fold_shape(self) -> Shape | None:
+        """The extents that each element is reduced over, if the op has a fold."""
+        return None
+
+    @property
+    def parts(self) -> Sequence[tuple[Tensor, Box]]:
+        """What to write where, in order, if the op only places its operands."""
+        return ()
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its value is the same in every call, given operands that are."""
+        return self.lowering is not None
+
+    def work(self) -> Work:
+        """The arithmetic of all its elements."""
+        return Work()
+
+    def scalar_ops(self) -> tuple[str, ...]:
+        return ()
+
+    @cached_property
+    def summary(self) -> OpSummary:
+        def usual(shape: Shape) -> tuple[int, ...]:
+            return tuple(map(sizes.estimate, shape))
+
+        shapes = tuple(usual(x.shape) for x in self.operands)
+        name, folded = self.__class__.__name__, usual(self.fold_shape or ())
+        return OpSummary(name, self.dtype, usual(self.shape), folded, shapes, self.scalar_ops())
+
+    @property
+    def steps(self) -> int:
+        """The usual number of elements, times the steps of each one's fold."""
+        return sizes.estimate(sizes.product((*self.shape, *(self.fold_shape or ()))))
 
     def changes_nothing(self) -> bool:
         return False

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from eqsat.ir.sizes import Size
-from eqsat.loops.nest import Buffer
-from eqsat.schedule.kernel import Kernel
+from eqsat.loops.buffers import Buffer
+from eqsat.loops.kernel import ALIGNMENT, Kernel
 
-ALIGNMENT = 64
+Number = Callable[[Size], int]
 
 
 class Arena(NamedTuple):
@@ -18,30 +18,75 @@ class Arena(NamedTuple):
     largest_live_set: int
 
 
+class Workspace(NamedTuple):
+    """All the memory of a call, besides arguments, constants and results."""
+
+    size: int
+    offsets: dict[Buffer, int]
+    scratch: list[tuple[int, int]]
+    """For each kernel, where the first thread's scratch is, and how much each thread has."""
+
+
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def place_temporaries(kernels: Sequence[Kernel], number: Callable[[Size], int]) -> Arena:
-    """Largest first, each at the lowest offset that is free for its whole life."""
+def thread_bytes(kernel: Kernel, number: Number) -> int:
+    """What each thread needs for scratch and panels."""
+    return aligned(number(kernel.scratch_offsets[-1]) + max(map(number, kernel.panels), default=0))
+
+
+def lifetimes(kernels: Sequence[Kernel]) -> tuple[dict[Buffer, range], dict[Buffer, Buffer]]:
+    """The steps that each piece of memory is live for, and the piece that each temporary is in."""
     life: dict[Buffer, range] = {}
+    home: dict[Buffer, Buffer] = {}
     for step, kernel in enumerate(kernels):
-        for buffer in kernel.writes + kernel.reads:
+        for new, old in kernel.overwrites.items():
+            home[new] = home.get(old, old)
+        for buffer in (*kernel.writes, *kernel.reads):
             if buffer.role == "temporary":
-                life[buffer] = range(life[buffer].start if buffer in life else step, step + 1)
-    size = {buffer: aligned(number(buffer.size) * buffer.dtype.bytes) for buffer in life}
-    live: list[list[Buffer]] = [[] for _ in kernels]
-    offsets: dict[Buffer, int] = {}
-    for buffer in sorted(life, key=lambda b: -size[b]):
-        offset = 0
-        for other in sorted(
-            {b for step in life[buffer] for b in live[step]}, key=offsets.__getitem__
-        ):
-            if offset + size[buffer] <= offsets[other]:
+                first = home.setdefault(buffer, buffer)
+                life[first] = range(life[first].start if first in life else step, step + 1)
+    return life, home
+
+
+def place_temporaries(kernels: Sequence[Kernel], number: Number) -> Arena:
+    life, home = lifetimes(kernels)
+    size = [aligned(number(buffer.size) * buffer.dtype.bytes) for buffer in life]
+    placed, top, most = _packed(size, list(life.values()))
+    offsets = dict(zip(life, placed))
+    return Arena({buffer: offsets[first] for buffer, first in home.items()}, top, most)
+
+
+def workspace(kernels: Sequence[Kernel], number: Number, threads: int, shares: bool) -> Workspace:
+    """Scratch follows the arena, or if it `shares` takes the gaps that each kernel leaves there."""
+    each = [thread_bytes(kernel, number) for kernel in kernels]
+    if not shares:
+        arena, most = place_temporaries(kernels, number), max(each, default=0)
+        scratch = [(arena.size, most)] * len(kernels)
+        return Workspace(arena.size + threads * most, arena.offsets, scratch)
+    life, home = lifetimes(kernels)
+    size = [aligned(number(buffer.size) * buffer.dtype.bytes) for buffer in life]
+    steps = [range(k, k + 1) for k in range(len(kernels))]
+    placed, top, _ = _packed([*size, *(threads * n for n in each)], [*life.values(), *steps])
+    offsets = dict(zip(life, placed))
+    scratch = list(zip(placed[len(life) :], each))
+    return Workspace(top, {buffer: offsets[first] for buffer, first in home.items()}, scratch)
+
+
+def _packed(size: Sequence[int], life: Sequence[range]) -> tuple[list[int], int, int]:
+    """Largest first, each at the lowest offset that is free for its whole life.
+
+    Gives the offsets, their top, and the most that is live at once.
+    """
+    live: list[list[int]] = [[] for _ in range(max((steps.stop for steps in life), default=0))]
+    offsets = [0] * len(size)
+    for k in sorted(range(len(size)), key=lambda k: -size[k]):
+        for other in sorted({j for step in life[k] for j in live[step]}, key=offsets.__getitem__):
+            if offsets[k] + size[k] <= offsets[other]:
                 break
-            offset = max(offset, offsets[other] + size[other])
-        offsets[buffer] = offset
-        for step in life[buffer]:
-            live[step].append(buffer)
-    top = max((offsets[b] + size[b] for b in life), default=0)
-    return Arena(offsets, top, max((sum(size[b] for b in step) for step in live), default=0))
+            offsets[k] = max(offsets[k], offsets[other] + size[other])
+        for step in life[k]:
+            live[step].append(k)
+    top = max((offset + n for offset, n in zip(offsets, size)), default=0)
+    return offsets, top, max((sum(size[k] for k in step) for step in live), default=0)

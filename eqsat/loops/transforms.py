@@ -9,9 +9,14 @@ from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import replaced
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Shape, Size, Symbol
-from eqsat.loops.nest import Nest, change_folds, expressions, fold_terms, names, refold
+from eqsat.loops.nest import Nest, names
+from eqsat.loops.values import Combine, Dot, Fold, Holds, Load, expressions
 
 _MAX_REGIONS = 24
+_MAX_FOLD_CUTS = 3
+"""Each region is code of its own, so past these the points are tested."""
+_UNEVEN_REACH = 1 << 10
+"""A step that is not uniform is taken to leave the page."""
 
 Change = tuple[dict[Symbol, Size], tuple[Symbol, ...]]
 """The old loops in terms of the new ones, and the new ones."""
@@ -60,31 +65,30 @@ def find_merge(found: Sequence[Size], loops: Sequence[Symbol], first: int = 0) -
 def tidy_folds(nest: Nest) -> Nest:
     """Give each fold affine loops, as few as possible, with the smallest steps innermost."""
 
-    def tidy(fold: Scalar) -> Scalar:
-        while change := find_split(_term_expressions(fold), fold.detail.loops):
-            fold = refold(fold, *change)
-        if fold.detail.combiner and len(fold.detail.loops) > 1:
-            loads = [s.detail for s in scalar.walk(fold_terms(fold)) if s.op == "load"]
+    def tidy(fold: Fold) -> Scalar:
+        while change := find_split(expressions(fold.inside), fold.loops):
+            fold = fold.over(change[1], change[0])
+        if isinstance(fold, Combine) and len(fold.loops) > 1:
+            loads = [s.address for s in fold.inside if isinstance(s, Load)]
             # A factor that spans the vector lanes gets packed, so the other one sets the order.
-            scalars = [a for a in loads if nest.vector not in names(sizes.loops(a.address))]
-            addresses = [a.address for a in scalars or loads]
-            fold = refold(fold, {}, sorted(fold.detail.loops, key=lambda v: -reach(addresses, v)))
-        while change := find_merge(_term_expressions(fold), fold.detail.loops):
-            fold = refold(fold, *change)
+            addresses = [a for a in loads if nest.vector not in names(sizes.loops(a))] or loads
+            fold = fold.over(sorted(fold.loops, key=lambda v: -reach(addresses, v)), {})
+        while change := find_merge(expressions(fold.inside), fold.loops):
+            fold = fold.over(change[1], change[0])
         return fold
 
-    return change_folds(nest, tidy)
+    return nest.with_folds(tidy)
 
 
 def reach(addresses: Iterable[Size], loop: Symbol) -> int:
     """How far one step of a loop moves through memory."""
     steps = (sizes.stride(address, loop) for address in addresses)
-    return sum(1 << 10 if step is None else abs(sizes.estimate(step)) for step in steps)
+    return sum(_UNEVEN_REACH if step is None else abs(sizes.estimate(step)) for step in steps)
 
 
 def merge_loops(nest: Nest, first: int) -> Nest:
     """Merge what can be merged among the loops from position `first` on."""
-    bounds = [v.extent for fold in nest.folds for v in fold.detail.loops]
+    bounds = [v.extent for fold in nest.folds for v in fold.loops]
     while change := find_merge(nest.expressions + bounds, nest.loops, first):
         if nest.vector and nest.vector not in names(change[1]):
             break
@@ -100,7 +104,7 @@ def regions(nest: Nest) -> list[Nest]:
         nest = pending.pop()
         cut = _find_cut(nest.scalars, nest.loops)
         if cut is None or len(done) + len(pending) >= _MAX_REGIONS:
-            done.append(change_folds(nest, _fold_regions))
+            done.append(nest.with_folds(_fold_regions))
         else:
             k, parts = cut
             pending += [
@@ -110,36 +114,33 @@ def regions(nest: Nest) -> list[Nest]:
     return done
 
 
-def _fold_regions(fold: Scalar, budget: int = 3) -> Scalar:
+def _fold_regions(fold: Fold, budget: int = _MAX_FOLD_CUTS) -> Scalar:
     """One fold over each region in turn, each starting from the one before."""
-    loops = fold.detail.loops
-    cut = _find_cut(scalar.walk(fold_terms(fold)), loops) if fold.detail.combiner else None
-    if cut is None or not budget:
+    if not isinstance(fold, Combine):
+        return fold
+    if not budget or (cut := _find_cut(fold.inside, fold.loops)) is None:
         return _once(fold)
-    value, (k, parts) = fold.args[0], cut
+    value, (k, parts) = fold.starts[0], cut
     for part in parts:
-        started = scalar.node("fold", (value, *fold.args[1:]), fold.dtype, fold.detail)
-        value = _fold_regions(
-            refold(started, {loops[k]: part.expr}, replaced(loops, k, part)), budget - 1
-        )
+        loops, new = replaced(fold.loops, k, part), {fold.loops[k]: part.expr}
+        value = _fold_regions(fold.starting_from(value).over(loops, new), budget - 1)
     return value
 
 
-def _once(fold: Scalar) -> Scalar:
+def _once(fold: Combine) -> Scalar:
     """A fold over padding, whose literal changes nothing after the first step, as that step."""
-    loops, combiner, _ = fold.detail
-    term = fold.args[-1]
-    if combiner in (None, "dot") or term.op != "const":
+    term = fold.terms[0]
+    if isinstance(fold, Dot) or term.op != "const":
         return fold
-    is_idempotent = combiner.startswith(("max", "min", "and", "or")) or term.value == 0
-    runs = all(sizes.at_most(1, loop.extent) for loop in loops)
-    return scalar.apply(combiner, *fold.args) if is_idempotent and runs else fold
+    is_idempotent = fold.combiner.startswith(("max", "min", "and", "or")) or term.value == 0
+    runs = all(sizes.at_most(1, loop.extent) for loop in fold.loops)
+    return scalar.apply(fold.combiner, *fold.args) if is_idempotent and runs else fold
 
 
 def _find_cut(
     scalars: Sequence[Scalar], loops: Sequence[Symbol]
 ) -> tuple[int, list[Symbol]] | None:
-    conditions = [c for s in scalars if s.op == "holds" for c in s.detail]
+    conditions = [c for s in scalars if isinstance(s, Holds) for c in s.conditions]
     for k, loop in enumerate(loops):
         start, stop = loop.range
         for condition in conditions:
@@ -155,7 +156,3 @@ def _find_cut(
             ):
                 return k, [sizes.loop(loop.name, edge, start), sizes.loop(loop.name, stop, edge)]
     return None
-
-
-def _term_expressions(fold: Scalar) -> list[Size]:
-    return expressions(scalar.walk(fold_terms(fold)))

@@ -11,7 +11,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from eqsat.backends.native.tiles import default_threads
 from eqsat.ir.program import Program
 from eqsat.ir.sources import Constant, Data
 from eqsat.ir.tensor import Tensor, listing, walk
@@ -19,6 +18,7 @@ from eqsat.optimizer.report import Report
 from eqsat.rewrite.egraph import EGraph, Firing
 from eqsat.rewrite.library import rule_sets
 from eqsat.rewrite.rule import Rule
+from eqsat.schedule.target import default_threads
 from eqsat.support import plugins
 from eqsat.support.disk_cache import cached
 

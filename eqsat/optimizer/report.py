@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from eqsat import backends
 from eqsat.extraction.cost import CostModel
-from eqsat.schedule.plan import Plan
+from eqsat.loops.plan import Plan
+from eqsat.schedule.target import default_threads
 
 PLAN_FORMAT_VERSION = 1
 
@@ -48,7 +48,7 @@ class Figures:
             )
             for kernel in plan.kernels
         ]
-        work, temporary = plan.work, backends.temporary_bytes(plan)
+        work, temporary = plan.work, plan.temporary_bytes(default_threads())
         totals = (work.total_flops, work.contraction_flops, work.bytes_moved, temporary)
         return Figures(kernels, float(model.plan_cost(plan)), *map(exact, totals))
 

@@ -10,9 +10,9 @@ from typing import Any
 from eqsat.backends.registry import NamedBackend, compile_program
 from eqsat.extraction.cost import CostModel
 from eqsat.ir.program import Program
+from eqsat.loops.plan import Plan
 from eqsat.optimizer.report import Report
 from eqsat.rewrite.egraph import EGraph, Firing
-from eqsat.schedule.plan import Plan
 
 
 @dataclass(frozen=True, eq=False, repr=False)

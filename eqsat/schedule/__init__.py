@@ -1,1 +1,1 @@
-"""Turns tensors into kernels over buffers: fusion, layout, tiling and memory."""
+"""Targets and schedules, the proposers of their choices, and lowering under a schedule."""

@@ -3,53 +3,67 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from eqsat.ir import scalar, sizes
+from eqsat.ir import sizes
 from eqsat.ir.attributes import IndexMap
 from eqsat.ir.movement import Reshape, Window
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Symbol
-from eqsat.loops import nest as nests
-from eqsat.loops.nest import Buffer, Nest, fold_terms
-from eqsat.schedule.layout import is_worth_copying, numbered, product_along, walks_far
+from eqsat.loops.buffers import buffer, temporary
+from eqsat.loops.nest import Nest, extent
+from eqsat.loops.patterns import product_along
+from eqsat.loops.values import Fold, Load, load, plain_load
+from eqsat.schedule.cycles import is_worth_copying
+from eqsat.schedule.decisions import Decider
+from eqsat.schedule.target import Target
+
+_FAR = 1024
+"""A step of this many bytes defeats the prefetcher, and crowds a few sets of the cache."""
 
 
-def with_copies(nest: Nest) -> list[Nest]:
+def with_copies(nest: Nest, decide: Decider) -> list[Nest]:
     """The nests to run in place of `nest`, which comes last. Constants are copied ahead of time."""
+    found: dict[Load, tuple[Fold, Symbol]] = {}
+    for s, fold, inner in _against_the_grain(nest, decide.target):
+        if is_worth_copying(s, fold, nest):
+            found.setdefault(s, (fold, inner))
+    if not decide.flag("copies", True, None if found else "no load would repay a copy"):
+        return [nest]
     copies: list[Nest] = []
     swaps: dict[Scalar, Scalar] = {}
-    for load, fold, inner in _against_the_grain(nest):
-        if load in swaps or not is_worth_copying(load, fold, nest):
-            continue
-        source, address, _ = load.detail
-        used = sizes.loops(address)
-        loops = (*(v for v in (*nest.loops, *fold.detail.loops) if v in used - {inner}), inner)
-        copy = nests.temporary(loops, load.dtype)
-        if source.role == "constant":
+    for s, (fold, inner) in found.items():
+        used = sizes.loops(s.address) - {inner}
+        loops = (*(v for v in (*nest.loops, *fold.loops) if v in used), inner)
+        copy = temporary(f"{decide.name}.copy{len(swaps)}", loops, s.dtype)
+        if s.buffer.role == "constant":
             shape = copy.buffer.tensor.shape
-            index = sizes.substitute(address, dict(zip(loops, sizes.positions(shape))))
-            turned = Window(Reshape(source.tensor, (source.size,)), IndexMap(shape, (index,)))
-            copy = copy._replace(buffer=Buffer("constant", turned))
+            index = sizes.substitute(s.address, dict(zip(loops, sizes.positions(shape))))
+            turned = Window(Reshape(s.buffer.tensor, (s.buffer.size,)), IndexMap(shape, (index,)))
+            copy = copy._replace(buffer=buffer(copy.buffer.name, "constant", turned))
         else:
-            copies.append(numbered(Nest(loops, copy, load, inner.name)))
-        swaps[load] = nests.load(copy)
-    if swaps:
-        nest = replace(nest, value=nests.rebuild(nest.value, lambda s, _: swaps.get(s)))
-    return [*copies, nest]
+            copies.append(Nest(loops, copy, s, inner.name).numbered())
+        swaps[s] = load(copy)
+    return [*copies, nest.with_value(lambda s, _: swaps.get(s))]
 
 
-def _against_the_grain(nest: Nest) -> Iterator[tuple[Scalar, Scalar, Symbol]]:
+def walks_far(s: Load, loop: Symbol, target: Target) -> bool:
+    """Whether `loop` takes a load across more than the cache holds, in long steps."""
+    step = None if s.is_gather or s.guards else sizes.stride(s.address, loop)
+    size = 0 if step is None else abs(sizes.estimate(step)) * s.dtype.bytes
+    return size >= _FAR and size * extent(loop) >= target.cache_bytes
+
+
+def _against_the_grain(nest: Nest, target: Target) -> Iterator[tuple[Load, Fold, Symbol]]:
     """Loads, each with its fold and the loop that it should run along."""
     column, product = nest.vector_loop, product_along(nest, nest.vector)
     for fold in nest.folds if column else ():
         assert column
-        if product and fold is product.fold:
+        if product and fold is product.dot:
             # As in `x.T @ y`. The other factor is packed into panels.
-            depth = fold.detail.loops[-1:]
-            if product.rows and depth and walks_far(product.scalars, depth[0]):
-                yield product.scalars, fold, depth[0]
+            rows = plain_load(product.scalars) if product.rows and fold.loops else None
+            if rows and walks_far(rows, fold.loops[-1], target):
+                yield rows, fold, fold.loops[-1]
             continue
-        for s in scalar.walk(fold_terms(fold)):  # As for the taps of a depthwise convolution.
-            if s.op == "load" and sizes.stride(s.detail.address, column) not in (0, 1):
+        for s in fold.inside:  # As for the taps of a depthwise convolution.
+            if isinstance(s, Load) and sizes.stride(s.address, column) not in (0, 1):
                 yield s, fold, column

@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from eqsat.ir.attributes import Box, Span
-from eqsat.ir.movement import Concat, Insert
+from eqsat.ir.attributes import Box
 from eqsat.ir.tensor import Tensor
 
 _FEW = 16
@@ -21,23 +20,15 @@ class Piece(NamedTuple):
 
 def many_pieces(x: Tensor, may_dissolve: Callable[[Tensor], bool]) -> list[Piece]:
     """What to write where, in order, to make `x`. None at all unless they are many."""
-    if not isinstance(x, Concat | Insert):
+    if not x.parts:
         return []
     pieces, pending, repeated = [], [Piece(x, Box.whole(x.shape))], set[Tensor]()
     while pending:
         y, box = piece = pending.pop()
-        if isinstance(y, Concat | Insert) and y not in repeated and (y is x or may_dissolve(y)):
+        if (parts := y.parts) and y not in repeated and (y is x or may_dissolve(y)):
             # To dissolve a repeated operand would double the pieces at each level.
             repeated.update(z for z, n in Counter(y.operands).items() if n > 1)
-            pending += [Piece(z, box.then(inner)) for z, inner in reversed(_parts(y))]
+            pending += [Piece(z, box.then(inner)) for z, inner in reversed(parts)]
         elif 0 not in y.shape:
             pieces.append(piece)
     return pieces if len(pieces) > _FEW else []
-
-
-def _parts(x: Concat | Insert) -> list[Piece]:
-    whole = Box.whole(x.shape)
-    if isinstance(x, Insert):
-        return [Piece(x.dest, whole), Piece(x.x, x.box)]
-    spans = (Span(start, y.shape[x.axis]) for y, start in zip(x.xs, x.starts))
-    return [Piece(y, whole.replace(x.axis, span)) for y, span in zip(x.xs, spans)]

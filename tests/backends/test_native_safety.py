@@ -12,21 +12,23 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.backends.native import jit, tiles, workspace
+from eqsat.backends.native import jit, workspace
 from eqsat.dsl import IndexMap, Window, sizes
 from eqsat.ir.index_limits import OverflowCheck
 from eqsat.ir.primitives import ProgramError
+from tests.targets import on_target
 
 
 @pytest.fixture
 def oldest_cpu():
     """x86-64 as it first was: no F16C, FMA or rounding instructions."""
-    if "sse2" not in tiles.host().features:
+    if "sse2" not in jit.host().features:
         pytest.skip("needs an x86-64 machine")
-    tiles.host.cache_clear()
-    with patch.object(tiles, "Host", return_value=tiles.Host("x86-64", "", 128, 16)):
+    with (
+        patch.object(jit, "host", lambda: jit.Host("x86-64", "")),
+        on_target(vector_bits=128, registers=16),
+    ):
         yield
-    tiles.host.cache_clear()
 
 
 def assert_same_bits(actual, wanted):

@@ -3,13 +3,11 @@
 import ctypes
 import mmap
 from contextlib import contextmanager
-from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
 
 import eqsat
-from eqsat.backends.native import tiles
 from eqsat.checking.compare import as_tuple
 from eqsat.ir.arguments import argument_sizes
 from eqsat.ir.calling import reference
@@ -18,6 +16,7 @@ from eqsat.ir.movement import Insert, Slice
 from eqsat.ir.sources import Global, Parameter
 from eqsat.ir.tensor import concrete
 from eqsat.rewrite.library import select_rules
+from tests.targets import vectors_of
 
 from .flattening import flattened, marks, without_unknown_ops
 from .in_iree import run_in_iree
@@ -75,18 +74,6 @@ def fenced(array, at_end):
         address = ctypes.c_void_p(memory.ctypes.data + offset)
         assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(size), access) == 0
     return copy
-
-
-@contextmanager
-def vectors_of(bits):
-    """Tile as for another CPU. LLVM fits the vectors to this one."""
-    other = tiles.host()._replace(vector_bits=bits, registers=16 if bits == 256 else 32)
-    tiles.host.cache_clear()
-    try:
-        with patch.object(tiles, "Host", return_value=other):
-            yield
-    finally:
-        tiles.host.cache_clear()
 
 
 def check(case, random, jax=False, iree=False, share=0.3):

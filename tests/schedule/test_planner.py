@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.backends.native import driver, machine_code, module, points, tiles
+from eqsat.backends.native import driver, machine_code, module
 from eqsat.backends.native.driver import NativeBody
 from eqsat.dsl import (
     Box,
@@ -34,6 +34,7 @@ from eqsat.dsl import (
 )
 from eqsat.ir.calling import close
 from eqsat.ir.program import Function, Port, Program
+from tests.targets import vectors_of
 
 F32 = DType.f32
 
@@ -235,16 +236,14 @@ def test_a_reshape_of_a_transpose_needs_no_division():
 
 
 @pytest.mark.parametrize("bits", [128, 256, 512])
-def test_tiles_for_every_vector_width_are_right(bits, monkeypatch):
-    # LLVM splits vectors that are wider than the host's, so each width runs anywhere.
-    other = tiles.host()._replace(vector_bits=bits, registers=32)
-    for user in (tiles, points):
-        monkeypatch.setattr(user, "host", lambda: other)
+def test_tiles_for_every_vector_width_are_right(bits):
     q, k, w = draw((3, 200, 37), (3, 75, 37), (75, 83))
-    result = optimized(
-        lambda q, k: einsum("hij,jd->hid", softmax(einsum("hid,hjd->hij", q, k)), constant(w)),
-        [q, k],
-    )
+    with vectors_of(bits):
+        result = optimized(
+            lambda q, k: einsum("hij,jd->hid", softmax(einsum("hid,hjd->hij", q, k)), constant(w)),
+            [q, k],
+        )
+    assert result.plan.vector_bits == bits
     check(result, [q, k], numpy_softmax(q.astype(np.float64) @ k.transpose(0, 2, 1)) @ w)
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.backends.native import points, tiles
 from eqsat.dsl import (
     Concat,
     IndexMap,
@@ -20,16 +19,16 @@ from eqsat.dsl import (
     sizes,
 )
 from eqsat.ir.program import Function, Port, Program
-from eqsat.schedule import layout, sweep
+from eqsat.schedule import copies, sweep
 from tests.differential.checks import fenced
 from tests.schedule.test_planner import F32, check, draw, einsum, optimized
+from tests.targets import on_target, vectors_of
 
 
 @pytest.fixture(params=[128, 256, 512])
-def any_width(request, monkeypatch):
-    other = tiles.host()._replace(vector_bits=request.param, registers=32)
-    for module in (tiles, points):
-        monkeypatch.setattr(module, "host", lambda: other)
+def any_width(request, fixed_caches):
+    with vectors_of(request.param):
+        yield
 
 
 def far_steps(plan):
@@ -40,7 +39,7 @@ def far_steps(plan):
         for nest in kernel.nests
         for fold in nest.folds
         for access in nest.loads
-        for loop in fold.detail.loops
+        for loop in fold.loops
         if sizes.interval(loop.extent)[1] > 64
         and (step := 4 * sizes.stride(access.address, loop)) >= 4096
     ]
@@ -123,10 +122,10 @@ def test_the_last_columns_of_a_padded_factor_read_nothing_past_its_end(any_width
 
 
 def test_the_partial_results_of_a_split_reduction_can_be_swept(monkeypatch):
-    monkeypatch.setattr(layout, "_FAR", 8)
-    monkeypatch.setattr(layout, "_BEYOND_CACHE", 64)
+    monkeypatch.setattr(copies, "_FAR", 8)
     monkeypatch.setattr(sweep, "_RUN_BYTES", 32)
     [x] = arrays = draw((4001, 28))
-    result = optimized(lambda x: reduce("addf", x, (0,), fill(0, F32, (28,))), arrays)
+    with on_target(cache_bytes=64):
+        result = optimized(lambda x: reduce("addf", x, (0,), fill(0, F32, (28,))), arrays)
     assert [bool(kernel.scratch) for kernel in result.plan.kernels] == [False, True]
     check(result, arrays, x.sum(0, dtype=np.float64))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import addressof
@@ -11,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from eqsat.backends.native import workspace
+from eqsat.backends.native.host_calls import HOST_FAILED, HostCalls
 from eqsat.backends.native.jit import Library
-from eqsat.backends.native.module import Module, Packed, Slot
+from eqsat.backends.native.module import Block, Module, Packed, Slot
 from eqsat.backends.native.runtime import runtime
-from eqsat.backends.native.tiles import default_threads
 from eqsat.ir import sizes
 from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.index_limits import OverflowCheck
@@ -24,11 +25,13 @@ from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Sizes, concrete
 from eqsat.ir.types import Array
-from eqsat.loops.arena import aligned, place_temporaries
-from eqsat.loops.nest import Buffer
-from eqsat.schedule.plan import Plan
+from eqsat.loops.buffers import Buffer, buffer
+from eqsat.loops.kernel import Kernel
+from eqsat.loops.plan import Plan
+from eqsat.schedule.target import default_threads
 
-_SCRATCH, _HEADER = 1, 3
+_WORKSPACE, _HEADER = 1, 2
+_STEP_WORDS = 7
 _LARGEST = 1 << 48
 _REFUSED = -1
 
@@ -40,12 +43,8 @@ class _Call:
         def number(size: Size) -> int:
             return max(0, int(sizes.evaluate(size, values)))
 
-        self.values, launches = values, body.module.launches
-        arena = place_temporaries(body.plan.kernels, number)
-        scratch = aligned(
-            max((number(n) for launch in launches for n in launch.scratch_bytes), default=0)
-        )
-        self.workspace_bytes = size = arena.size + scratch * body.threads
+        self.values, memory = values, body.plan.workspace(body.threads, number)
+        self.workspace_bytes = size = memory.size
         self.results = [
             (concrete(x.shape, values), x.dtype.numpy) for x in body.computation.results
         ]
@@ -53,27 +52,31 @@ class _Call:
         if largest > _LARGEST:
             raise MemoryError(f"{largest:,} bytes")
         body.overflow.check(values)
-        self.frame = (ctypes.c_int64 * (_HEADER + len(body.slots)))(0, 0, scratch)
-        self.offsets, self.workspace_address = {_SCRATCH: arena.size}, 0
+        self.frame = (ctypes.c_int64 * (_HEADER + len(body.slots)))()
+        self.offsets, self.workspace_address = {_WORKSPACE: 0}, 0
         """For each place in the frame that points into the workspace, how far."""
+        blocks = {kernel: kernel.blocks(body.threads, number) for kernel in body.plan.kernels}
         for slot, k in body.slots.items():
             if isinstance(slot, Symbol):
                 self.frame[k] = values[slot.name]
+            elif isinstance(slot, Block):
+                self.frame[k] = blocks[slot.kernel][slot.number]
             elif slot in body.constants:
                 self.frame[k] = body.constants[slot].ctypes.data
-            elif isinstance(slot, Buffer) and slot in arena.offsets:
-                self.offsets[k] = arena.offsets[slot]
-        steps = [
-            (body.library.address(launch.function), table.ctypes.data, number(launch.cells))
-            for launch, table in zip(launches, body.tables)
-        ]
-        self.steps = _words([*(n for step in steps for n in step), 0])
+            elif isinstance(slot, Buffer) and slot in memory.offsets:
+                self.offsets[k] = memory.offsets[slot]
+        self.host, steps = HostCalls(self.frame, body.slots, values), list[int]()
+        for kernel, scratch in zip(body.plan.kernels, memory.scratch):
+            code = (self.host.address(kernel.call), 0) if kernel.call else body.code(kernel)
+            counts = (-(-number(c.loop.extent) // n) for c, n in zip(kernel.cuts, blocks[kernel]))
+            steps += [*code, math.prod(counts), *scratch, 0, 0]
+        self.steps = _words([*steps, *[0] * _STEP_WORDS])
         parameters = body.computation.parameters
         arrays = [(concrete(x.shape, values), x.dtype.numpy) for x in parameters] + self.results
         self.shapes = [_words(shape) for shape, _ in arrays]
         call = [addressof(self.steps), addressof(self.frame), id(np.ndarray), len(arrays)]
-        for buffer, (shape, dtype), words in zip(body.arrays, arrays, self.shapes):
-            place = addressof(self.frame) + 8 * body.slots[buffer]
+        for held, (shape, dtype), words in zip(body.arrays, arrays, self.shapes):
+            place = addressof(self.frame) + 8 * body.slots[held]
             call += [place, id(dtype.type), len(shape), addressof(words)]
         self.words = _words(call)
         self.integers = [
@@ -87,6 +90,11 @@ class _Call:
         for k, offset in self.offsets.items():
             self.frame[k] = address + offset
         self.workspace_address = address
+
+    def kernel_seconds(self) -> list[float]:
+        """How long each kernel took in the last run."""
+        whole, part = np.array(self.steps).reshape(-1, _STEP_WORDS)[:, -2:].T
+        return [float(seconds) for seconds in np.diff(whole) + np.diff(part) * 1e-9]
 
     def with_integers(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """`args` with each integer as an array, or none at all if one is not what it was."""
@@ -114,18 +122,28 @@ class NativeBody:
         self.overflow = OverflowCheck(plan.exact_sizes)
         self.library = Library(module.parts(default_threads()), module.kernels.values())
         self.runtime = runtime()
-        self.arrays = [plan.inputs.get(x) or Buffer("argument", x) for x in computation.parameters]
+        self.arrays = [
+            plan.inputs.get(x) or buffer("unused", "argument", x) for x in computation.parameters
+        ]
         self.arrays += plan.results
         self.slots: dict[Slot, int] = {}
-        for slot in [*self.arrays, *(s for launch in module.launches for s in launch.slots)]:
+        called = (b for k in plan.kernels if k.call for b in (*k.call.operands, k.call.result))
+        launched = (slot for launch in module.launches.values() for slot in launch.slots)
+        for slot in [*self.arrays, *called, *launched]:
             self.slots.setdefault(slot, _HEADER + len(self.slots))
-        self.tables = [
-            np.array([self.slots[s] for s in launch.slots], np.int64) for launch in module.launches
-        ]
+        self.tables = {
+            kernel: np.array([self.slots[slot] for slot in launch.slots], np.int64)
+            for kernel, launch in module.launches.items()
+        }
         self.constants = self._constants()
         self.idle: list[_Call] = []
         # The shared memory may have grown for this function alone.
         weakref.finalize(self, workspace.idle.clear)
+
+    def code(self, kernel: Kernel) -> tuple[int, int]:
+        """The addresses of a kernel's function, and of its table of slots."""
+        function = self.module.launches[kernel].function
+        return self.library.address(function), self.tables[kernel].ctypes.data
 
     def _constants(self) -> dict[Slot, Array]:
         sources = {
@@ -171,9 +189,12 @@ class NativeBody:
             call.move_to(memory.address)
         code = runtime.run_on_arrays(runtime.pool(self.threads), call.words, (*args, *results))
         workspace.idle.append(memory)
+        raised = call.host.raised.pop() if code == HOST_FAILED else None
         self.idle.append(call)
+        if raised:
+            raise raised
         if code > 0:
-            raise ProgramError(list(self.module.codes)[code - 1])
+            raise ProgramError(list(self.module.shared.codes)[code - 1])
         return None if code == _REFUSED else results
 
 
@@ -198,3 +219,15 @@ def native_function(
         return results[0] if count == 1 else tuple(results[:count])
 
     return call
+
+
+def kernel_timer(computation: Computation, plan: Plan, threads: int) -> Callable[..., list[float]]:
+    """A function that runs the plan on its arguments, and gives the seconds of each kernel."""
+    body = NativeBody(computation, plan, threads, False)
+    run = Executable(computation, body)
+
+    def timed(*args: Any) -> list[float]:
+        run(*args)
+        return body.idle[-1].kernel_seconds()
+
+    return timed

@@ -9,17 +9,28 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
 
 from llvmlite import binding
 
 from eqsat.backends.native import machine_code
-from eqsat.backends.native.tiles import host
 from eqsat.support import disk_cache
 from eqsat.support.errors import Error
 from eqsat.support.lifetime import Lock
 
 _lock = Lock()
+
+
+class Host(NamedTuple):
+    cpu: str
+    features: str
+
+
+@cache
+def host() -> Host:
+    return Host(binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
 
 
 def _here(text: str) -> bytes:

@@ -10,17 +10,18 @@ from eqsat.backends.native.builder import Builder, Value, i64
 from eqsat.backends.native.machine_code import AS_WRITTEN
 from eqsat.backends.native.nests import PANEL, NestFunction
 from eqsat.backends.native.panels import Panels
-from eqsat.backends.native.tiles import host, panel_sizes
+from eqsat.backends.native.points import Shared
 from eqsat.ir import sizes
-from eqsat.ir.sizes import Shape, Size, Symbol
+from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Empty
-from eqsat.loops.arena import ALIGNMENT
-from eqsat.loops.nest import Buffer, Nest
-from eqsat.schedule.kernel import Grid, Kernel
-from eqsat.schedule.plan import Plan
+from eqsat.loops.buffers import Buffer, buffer
+from eqsat.loops.kernel import Cut, Kernel, block_start, block_stop
+from eqsat.loops.nest import Nest
+from eqsat.loops.plan import Plan
 
 _PART_CHARACTERS = 100_000
 """LLVM takes about twice as long over this much text as a process takes to start."""
+_ENDS = block_start, block_stop
 
 
 class Packed(NamedTuple):
@@ -30,35 +31,38 @@ class Packed(NamedTuple):
     source: Buffer
 
 
-Slot: TypeAlias = "Buffer | Packed | Symbol"
-"""Something that a call's frame holds: an address, or a dynamic size."""
+class Block(NamedTuple):
+    """How many steps of a kernel's `number`-th cut a thread takes at once, which varies by call."""
+
+    kernel: Kernel
+    number: int
+
+
+Slot: TypeAlias = "Buffer | Packed | Symbol | Block"
+"""Something that a call's frame holds: an address, or a number."""
 
 
 class Launch(NamedTuple):
     function: str
     slots: list[Slot]
-    cells: Size
-    scratch_bytes: list[Size]
-    """The most of these is what a thread needs."""
 
 
 class Module:
-    """Each kernel is `void (ptr frame, ptr slots, i64 first_cell, i64 stop_cell, ptr scratch)`.
+    """Each kernel is `void (ptr frame, ptr slots, i64 first_block, i64 stop_block, ptr scratch)`.
 
     It finds its k-th slot at `frame[slots[k]]`, and leaves an assert's code in `frame[0]`.
     """
 
     def __init__(self, plan: Plan, check_bounds: bool = False) -> None:
-        self.check_bounds = check_bounds
-        self.declarations: dict[str, None] = {}
-        self.codes: dict[str, int] = {}
+        self.check_bounds, self.vector_bits = check_bounds, plan.vector_bits
+        self.shared = Shared(plan.vector_bits // 32, check_bounds)
         self.nests: dict[str, str] = {}
         self.kernels: dict[str, str] = {}
         self.callees: dict[str, list[str]] = {}
         """The nests of each kernel."""
         self.emitted: dict[object, NestFunction] = {}
-        self.stand_in = cache(lambda _, role, kind: Buffer(role, Empty(kind)))
-        self.launches = [self.launch(kernel) for kernel in plan.kernels]
+        self.stand_in = cache(lambda k, role, kind: buffer(f"a{k}", role, Empty(kind)))
+        self.launches = {kernel: self.launch(kernel) for kernel in plan.kernels if not kernel.call}
 
     @property
     def text(self) -> str:
@@ -66,7 +70,7 @@ class Module:
 
     def text_of(self, kernels: Collection[str]) -> str:
         names = {*kernels, *(name for kernel in kernels for name in self.callees[kernel])}
-        bits = host().vector_bits
+        bits = self.vector_bits
         return "\n\n".join(
             [
                 *[AS_WRITTEN] * self.check_bounds,
@@ -76,7 +80,7 @@ class Module:
                     if n in names
                 ),
                 *(f"define void @{n}{text}" for text, n in self.kernels.items() if n in names),
-                "\n".join(self.declarations),
+                "\n".join(self.shared.declarations),
                 f'attributes #0 = {{ noinline nounwind "min-legal-vector-width"="{bits}" }}\n',
             ]
         )
@@ -95,63 +99,50 @@ class Module:
             held[k], totals[k] = held[k] | nests, grown[k]
         return [self.text_of(share) for share in shares]
 
-    def function(self, nest: Nest, grid: Grid) -> tuple[str, list[Slot | str]]:
+    def function(self, nest: Nest, cuts: tuple[Cut, ...]) -> tuple[str, list[Slot | str]]:
         """The name of a nest's function, and its arguments. Layers differ only in their buffers."""
         stand_ins = {
-            buffer: self.stand_in(k, buffer.role, buffer.tensor.type)
-            for k, buffer in enumerate(dict.fromkeys(a.buffer for a in (nest.store, *nest.loads)))
+            own: self.stand_in(k, own.role, own.tensor.type)
+            for k, own in enumerate(dict.fromkeys(a.buffer for a in (nest.store, *nest.loads)))
         }
         nest = nest.with_buffers(stand_ins)
-        key = (nest.loops, nest.store, nest.value, nest.vector, grid)
+        key = (nest.loops, nest.store, nest.value, nest.vector, nest.tile, cuts)
         if key not in self.emitted:
-            self.emitted[key] = NestFunction(
-                nest, grid, self.declarations, self.codes, self.check_bounds
-            )
+            self.emitted[key] = NestFunction(nest, cuts, self.shared)
         function, actual = self.emitted[key], {new: old for old, new in stand_ins.items()}
 
         def slot(argument: Buffer | Panels | Symbol | str) -> Slot | str:
             if isinstance(argument, Panels):
-                return Packed(argument, actual[argument.factor.detail.buffer])
+                return Packed(argument, actual[argument.weight.buffer])
             return actual.get(argument, argument) if isinstance(argument, Buffer) else argument
 
         name = self.nests.setdefault(function.text, f"nest{len(self.nests)}")
         return name, [slot(argument) for argument in function.arguments]
 
     def launch(self, kernel: Kernel) -> Launch:
-        b = Builder(self.declarations)
-        functions = [self.function(nest, kernel.grid) for nest in kernel.nests]
+        b = Builder(self.shared.declarations)
+        cuts = (*kernel.cuts, *(Cut(band.loop, band.most, 1) for band in kernel.bands))
+        functions = [self.function(nest, cuts) for nest in kernel.nests]
         frame, scratch = Value("%frame", "ptr"), Value("%scratch", "ptr")
-        slots: list[Slot] = []
-        values: dict[Slot | str, Value] = {}
-        own = [kernel.cells, *kernel.scratch.values(), *(loop.extent for loop, _ in kernel.grid)]
         wanted = [a for _, arguments in functions for a in arguments]
-        panels = panel_sizes(kernel.nests)
-        capacities = {a: _bytes(a, kernel, panels) for a in wanted if self.is_checked(a)}
-        own += capacities.values()
+        capacities = {a: _bytes(a, kernel) for a in wanted if self.is_checked(a)}
+        own = [*kernel.scratch_offsets, *capacities.values(), *(v.extent for v, *_ in kernel.cuts)]
         wanted += sorted({s for size in own for s in sizes.symbols(size)}, key=str)
-        for slot in dict.fromkeys(wanted):
-            if not isinstance(slot, str) and slot not in kernel.scratch:
-                at = b.fresh(
-                    f"load i64, {b.offset(Value('%slots', 'ptr'), 'i64', i64(len(slots)))}", "i64"
-                )
-                element = "i64" if isinstance(slot, Symbol) else "ptr"
-                values[slot] = b.fresh(f"load {element}, {b.offset(frame, 'i64', at)}", element)
-                slots.append(slot)
+        wanted += [Block(kernel, k) for k, cut in enumerate(kernel.cuts) if cut.cell != cut.block]
+        slots = [s for s in dict.fromkeys(wanted) if not isinstance(s, str)]
+        slots = [slot for slot in slots if slot not in kernel.scratch]
+        values: dict[Slot | str, Value] = {}
+        for k, slot in enumerate(slots):
+            at = b.fresh(f"load i64, {b.offset(Value('%slots', 'ptr'), 'i64', i64(k))}", "i64")
+            element = "i64" if isinstance(slot, Symbol | Block) else "ptr"
+            values[slot] = b.fresh(f"load {element}, {b.offset(frame, 'i64', at)}", element)
         names = {slot.name: values[slot] for slot in slots if isinstance(slot, Symbol)}
-        used: Size = 0
-        for buffer, size in kernel.scratch.items():
-            values[buffer] = b.offset(scratch, "i8", b.size(used, names))
-            used += sizes.ceildiv(size * buffer.dtype.bytes, ALIGNMENT) * ALIGNMENT
-        values[PANEL] = b.offset(scratch, "i8", b.size(used, names))
-        with b.loop(Value("%first", "i64"), Value("%stop", "i64")) as cell:
-            ranges: list[Value] = []
-            for loop, block in reversed(kernel.grid):
-                count = b.size(sizes.ceildiv(loop.extent, block), names)
-                start, cell = (
-                    b.binary("mul", b.binary("urem", cell, count), i64(block)),
-                    b.binary("udiv", cell, count),
-                )
-                ranges[:0] = [start, b.binary("add", start, i64(block))]
+        places: list[Buffer | str] = [*kernel.scratch, PANEL]
+        for place, offset in zip(places, kernel.scratch_offsets):
+            values[place] = b.offset(scratch, "i8", b.size(offset, names))
+        blocks = [values.get(Block(kernel, k), i64(c.block)) for k, c in enumerate(kernel.cuts)]
+        with b.loop(Value("%first", "i64"), Value("%stop", "i64")) as number:
+            ranges = _ranges(b, kernel, blocks, number, names)
             for name, arguments in functions:
                 limits = (b.size(capacities[a], names) for a in arguments if a in capacities)
                 args = ", ".join(map(str, [*(values[a] for a in arguments), *ranges, *limits]))
@@ -162,16 +153,35 @@ class Module:
         text = f"(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch) #0 {{\n{b.body}\n}}"
         name = self.kernels.setdefault(text, f"kernel{len(self.kernels)}")
         self.callees[name] = [nest for nest, _ in functions]
-        return Launch(name, slots, kernel.cells, [used + n for n in (0, *panels)])
+        return Launch(name, slots)
 
     def is_checked(self, argument: Slot | str) -> bool:
         return self.check_bounds and not isinstance(argument, Symbol)
 
 
-def _bytes(pointer: Slot | str, kernel: Kernel, panels: Shape) -> Size:
+def _ranges(
+    b: Builder, kernel: Kernel, blocks: list[Value], number: Value, names: dict[str, Value]
+) -> list[Value]:
+    """The start and stop of each cut, and then of each band, in the block of this number."""
+    ranges: list[Value] = []
+    for (loop, *_), block in reversed(list(zip(kernel.cuts, blocks))):
+        rounded = b.binary("add", b.size(loop.extent - 1, names), block)
+        count = b.binary("udiv", rounded, block)
+        start = b.binary("mul", b.binary("urem", number, count), block)
+        number = b.binary("udiv", number, count)
+        ranges[:0] = [start, b.binary("add", start, block)]
+    loops = [*(cut.loop for cut in kernel.cuts), *(band.loop for band in kernel.bands)]
+    edges = [end(v).name for v in loops for end in _ENDS]
+    for band in kernel.bands:
+        known = names | dict(zip(edges, ranges))
+        ranges += [b.size(band.start, known), b.size(band.stop, known)]
+    return ranges
+
+
+def _bytes(pointer: Slot | str, kernel: Kernel) -> Size:
     """How much memory lies behind an argument of a nest."""
     if isinstance(pointer, Buffer):
         return kernel.scratch.get(pointer, pointer.size) * pointer.dtype.bytes
     if isinstance(pointer, Packed):
         return pointer.panels.constant_bytes
-    return reduce(sizes.maximum, (0, *panels))
+    return reduce(sizes.maximum, (0, *kernel.panels))

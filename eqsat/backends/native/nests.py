@@ -11,49 +11,43 @@ from functools import reduce
 from eqsat.backends.native.bounds import size_of
 from eqsat.backends.native.builder import Builder, Value, i64
 from eqsat.backends.native.panels import Panels
-from eqsat.backends.native.points import Point, PointEmitter
+from eqsat.backends.native.points import Point, PointEmitter, Shared
 from eqsat.backends.native.tables import tabulate
-from eqsat.backends.native.tiles import choose_tile
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Symbol
-from eqsat.loops.nest import Buffer, Nest, cell_start, extent, loops_of
-from eqsat.schedule.kernel import Grid
-from eqsat.schedule.layout import crosswise_loads
+from eqsat.loops.buffers import Buffer
+from eqsat.loops.kernel import Cut, block_start
+from eqsat.loops.nest import Nest, extent
+from eqsat.loops.patterns import crosswise_loads
+from eqsat.loops.values import loops_of
 
 PANEL = "panel"
 """The argument that points at a thread's space for packing."""
 
 
 class NestFunction:
-    """A function of its `arguments`, and then the start and stop of each grid loop.
+    """A function of its `arguments`, and then the start and stop of each cut loop.
 
     In the checked mode, the size in bytes of each argument that is a pointer comes last.
     It returns 0, or the code of the first assert that failed.
     """
 
-    def __init__(
-        self,
-        nest: Nest,
-        grid: Grid,
-        declarations: dict[str, None],
-        codes: dict[str, int],
-        check_bounds: bool,
-    ) -> None:
-        self.b = b = Builder(declarations)
-        self.nest = nest = replace(nest, value=tabulate(nest.value))
-        self.tile = choose_tile(nest)
+    def __init__(self, nest: Nest, cuts: Sequence[Cut], shared: Shared) -> None:
+        self.b = b = Builder(shared.declarations)
+        self.nest = nest = tabulate(nest)
+        self.tile = nest.tile
         self.panels: Panels | None = None
         self.arguments: dict[Buffer | Panels | Symbol | str, Value] = {}
-        self.emitter = PointEmitter(b, self.argument, codes, check_bounds)
-        self.grid = {loop.name: (loop, block) for loop, block in grid}
-        starts = {cell_start(loop).name: Value(f"%{loop.name}.start", "i64") for loop, _ in grid}
+        self.emitter = PointEmitter(b, self.argument, shared)
+        self.grid = {cut.loop.name: cut for cut in cuts}
+        starts = {block_start(v).name: Value(f"%{v.name}.start", "i64") for v, *_ in cuts}
         bounds = [n for loop in nest.all_loops for n in loop.range]
         used = {
             s for size in nest.expressions + bounds for s in sizes.symbols(size) if s.stop is None
         }
         dynamic = sorted((s for s in used if s.name not in starts), key=str)
         self.origin = Point(starts | {s.name: self.argument(s) for s in dynamic})
-        if self.tile.fold:
+        if self.tile.dot:
             self.product()
         else:
             self.plain()
@@ -62,7 +56,9 @@ class NestFunction:
             f"{v.type}{' noalias' * (v.element == 'ptr')} {v.name}" for v in self.arguments.values()
         ]
         parameters += [f"i64 %{name}.{end}" for name in self.grid for end in ("start", "stop")]
-        pointers = [v for v in self.arguments.values() if v.element == "ptr" and check_bounds]
+        pointers = [
+            v for v in self.arguments.values() if v.element == "ptr" and shared.check_bounds
+        ]
         parameters += [str(size_of(pointer)) for pointer in pointers]
         self.text = f"({', '.join(parameters)}) #0 {{\n{b.body}\n}}"
 
@@ -71,7 +67,7 @@ class NestFunction:
         return self.arguments.setdefault(key, Value(f"%a{len(self.arguments)}", element))
 
     def bounds(self, loop: Symbol) -> tuple[Value, Value]:
-        """A loop's range, cut to the cell."""
+        """A loop's range, cut to the block."""
         b = self.b
         start, stop = (b.size(n, self.origin.names) for n in loop.range)
         if loop.name not in self.grid:
@@ -89,7 +85,8 @@ class NestFunction:
             self.emitter.store(self.nest.store, value, p)
 
     def plain(self) -> None:
-        b, (vector, lanes, width) = self.b, self.tile[:3]
+        b, (lanes, width) = self.b, self.tile[:2]
+        vector = self.nest.vector_loop if lanes > 1 else None
         along, loads = crosswise_loads(self.nest) if vector else (None, [])
         with ExitStack() as stack:
             p = self.enter(stack, [v for v in self.nest.loops if v not in (vector, along)])
@@ -106,21 +103,21 @@ class NestFunction:
                 self.write(at)
 
     def across(self, p: Point, vector: Symbol, width: int) -> Iterator[list[Point]]:
-        _, block = self.grid.get(vector.name, (vector, 0))
-        cells_are_whole = not block or (vector.start == 0 and block % self.tile.span == 0)
+        cut = self.grid.get(vector.name)
+        cells_are_whole = not cut or (vector.start == 0 and cut.cell % self.tile.span == 0)
         known = vector.extent if cells_are_whole else None
         return self.emitter.across(p, vector, self.bounds(vector), self.tile.lanes, width, known)
 
     def product(self) -> None:
         """For each panel of columns: pack it, and then run tiles down the rows."""
         b, tile = self.b, self.tile
-        vector, span = tile.vector, tile.span
+        vector, span = self.nest.vector_loop, tile.span
         assert vector
         outer = [v for v in self.nest.loops if v is not vector and v not in tile.rows]
         if tile.packed:
-            self.panels = Panels(tile, [v for v in outer if v in loops_of(tile.packed)])
+            self.panels = Panels(tile, vector, [v for v in outer if v in loops_of(tile.packed)])
         base, end = (b.size(n, self.origin.names) for n in vector.range)
-        # A panel belongs to the cell that holds its first column.
+        # A panel belongs to the block that holds its first column.
         first, last = (self.round_up(edge, base, span) for edge in self.bounds(vector))
         whole = b.binary("sub", end, i64(span - 1))
         rest = vector.extent % span if isinstance(vector.extent, int) else None
@@ -154,14 +151,14 @@ class NestFunction:
 
     def down_rows(self, columns: list[Point]) -> None:
         b, tile, panels = self.b, self.tile, self.panels
-        assert tile.fold
+        assert tile.dot
         is_constant = tile.packs_ahead
         if panels and is_constant:
             panel = panels.find_constant(b, base := self.argument(panels), columns[0])
         elif panels:
             panel = base = self.argument(PANEL)
             panels.pack(self.emitter, panel, columns)
-        blocks = (self.grid.get(v.name, (v, extent(v)))[1] for v in tile.rows)
+        blocks = (self.grid[v.name].block if v.name in self.grid else extent(v) for v in tile.rows)
         usual_rows = math.prod(min(block, extent(v)) for block, v in zip(blocks, tile.rows))
 
         def preload(at: Sequence[Point]) -> list[Point]:
@@ -169,7 +166,7 @@ class NestFunction:
                 panels.prefetch_next(b, panel, at[0].names, top, usual_rows)
             return [panels.read(self.emitter, base, panel, p) if panels else p for p in at]
 
-        self.emitter.preloads[tile.fold] = preload
+        self.emitter.preloads[tile.dot] = preload
         ranges = [(start, b.length(start, stop)) for start, stop in map(self.bounds, tile.rows)]
         count = reduce(lambda a, n: b.binary("mul", a, n), (n for _, n in ranges), i64(1))
         last = b.binary("sub", count, i64(1))

@@ -10,12 +10,12 @@ import numpy as np
 
 from eqsat.backends.native.builder import Builder, Value, i64, memory_type, number
 from eqsat.backends.native.points import Point, PointEmitter
-from eqsat.backends.native.tiles import Tile
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size, Symbol, estimate
 from eqsat.ir.types import Array
-from eqsat.loops.arena import ALIGNMENT
-from eqsat.loops.nest import points
+from eqsat.loops.kernel import ALIGNMENT
+from eqsat.loops.nest import Tile, points
+from eqsat.loops.values import Load, plain_load
 
 
 def aligned_array(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
@@ -28,12 +28,17 @@ def aligned_array(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
 class Panels:
     """The panels of one nest: one for each step of the `outer` loops and each tile of columns."""
 
-    def __init__(self, tile: Tile, outer: Sequence[Symbol]) -> None:
-        assert tile.vector and tile.fold and tile.packed
-        self.tile, self.factor, self.column = tile, tile.packed, tile.vector
-        self.depth: tuple[Symbol, ...] = tile.fold.detail.loops
-        self.outer = outer
+    def __init__(self, tile: Tile, column: Symbol, outer: Sequence[Symbol]) -> None:
+        assert tile.dot and tile.packed
+        self.tile, self.factor, self.column = tile, tile.packed, column
+        self.depth, self.outer = tile.dot.loops, outer
         self.element = memory_type(self.factor.dtype)
+
+    @property
+    def weight(self) -> Load:
+        """The factor, where it is packed ahead of time."""
+        assert isinstance(self.factor, Load)
+        return self.factor
 
     @property
     def constant_bytes(self) -> Size:
@@ -43,7 +48,7 @@ class Panels:
 
     def pack_constant(self, source: Array) -> Array:
         """Every panel at once, from the buffer that the factor loads."""
-        address, span, axis = self.factor.detail.address, self.tile.span, len(self.outer)
+        address, span, axis = self.weight.address, self.tile.span, len(self.outer)
         loops = [*self.outer, self.column, *self.depth]
         shape = [estimate(v.extent) for v in loops]
         start = estimate(sizes.substitute(address, {v: v.range[0] for v in loops}))
@@ -73,10 +78,8 @@ class Panels:
         with emitter.loops(outer, columns[0]) as names:
             columns = [p.at(names) for p in columns]
             start, stop = (b.size(n, columns[0].names) for n in last.range)
-            access = (
-                self.factor.detail if self.factor.op == "load" and not self.factor.args else None
-            )
-            if access and sizes.stride(access.address, last) == 1 and not columns[-1].mask:
+            load = plain_load(self.factor)
+            if load and sizes.stride(load.address, last) == 1 and not columns[-1].mask:
                 # The factor runs the other way, so load squares along it and turn them.
                 end = b.binary(
                     "add", start, b.binary("and", b.binary("sub", stop, start), i64(-lanes))

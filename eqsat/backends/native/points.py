@@ -20,15 +20,25 @@ from eqsat.backends.native.builder import (
 )
 from eqsat.backends.native.functions import expand
 from eqsat.backends.native.long_sums import LONGEST_CHAIN, BlockedSum
-from eqsat.backends.native.tiles import host
 from eqsat.ir import scalar, sizes
-from eqsat.ir.compute import typed_op
 from eqsat.ir.graph import postorder
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.types import DType
-from eqsat.loops.nest import Access, Buffer, expressions, extent, fold_terms
+from eqsat.loops.buffers import Access, Buffer
+from eqsat.loops.nest import extent
+from eqsat.loops.values import (
+    Combine,
+    Dot,
+    Fold,
+    Holds,
+    Index,
+    Load,
+    Recurrence,
+    carried,
+    expressions,
+)
 
 _EXACT_STEPS = 512
 """An f32 accumulator that would take more steps than this is kept in f64."""
@@ -53,15 +63,22 @@ class Point:
 Preload = Callable[[Sequence[Point]], list[Point]]
 
 
+@dataclass(frozen=True)
+class Shared:
+    """What the functions of a module have in common."""
+
+    lanes: int
+    """How many 32-bit elements a vector holds."""
+    check_bounds: bool
+    declarations: dict[str, None] = field(default_factory=dict)
+    codes: dict[str, int] = field(default_factory=dict)
+    """The number of each assert's message."""
+
+
 class PointEmitter:
-    def __init__(
-        self,
-        b: Builder,
-        pointer: Callable[[Buffer], Value],
-        codes: dict[str, int],
-        check_bounds: bool,
-    ) -> None:
-        self.b, self.pointer, self.codes, self.check_bounds = b, pointer, codes, check_bounds
+    def __init__(self, b: Builder, pointer: Callable[[Buffer], Value], shared: Shared) -> None:
+        self.b, self.pointer, self.lanes = b, pointer, shared.lanes
+        self.codes, self.check_bounds = shared.codes, shared.check_bounds
         self.failure = b.variable(i64(0))
         self.nowhere = b.variable(Value("zeroinitializer", "i64", 16))._replace(
             element="ptr", lanes=1
@@ -74,23 +91,23 @@ class PointEmitter:
         def needs(s: Scalar) -> Sequence[Scalar]:
             if s in at[0].given:
                 return ()
-            return s.args[: -len(fold_terms(s))] if s.op == "fold" else s.args
+            return s.starts if isinstance(s, Fold) else s.args
 
         found: dict[Scalar, list[Value]] = {}
         order = postorder([root], needs)
         # Folds carry all the points together. The rest goes two at a time, to spare registers.
-        for fold in (s for s in order if s.op == "fold"):
+        for fold in (s for s in order if isinstance(s, Fold)):
             if any(self.key(fold, p) not in self.b.known for p in at):
                 starts = [self.values(a, at) for a in needs(fold)]
                 for p, value in zip(at, self.fold(fold, starts, at)):
                     self.b.known[self.key(fold, p)] = value
-        order = postorder([root], lambda s: () if s.op == "fold" else needs(s))
+        order = postorder([root], lambda s: () if isinstance(s, Fold) else needs(s))
         results = []
         for start in range(0, len(at), 2):
             pair = at[start : start + 2]
             for s in order:
                 found[s] = [
-                    self.one(s, [found[a][k] for a in needs(s) if s.op != "fold"], p)
+                    self.one(s, [found[a][k] for a in needs(s) if not isinstance(s, Fold)], p)
                     for k, p in enumerate(pair)
                 ]
             results += found[root]
@@ -106,18 +123,18 @@ class PointEmitter:
         b = self.b
         if s in p.given:
             return p.given[s]
-        match s.op:
-            case "const":
-                return literal(s)
-            case "index":
-                return b.size(s.detail, self.lane_names(p, s.detail))
-            case "holds":
-                return self.holds(s.detail, p) or Value("true", "i1")
-            case "load":
-                return self.load(s.detail, args, p)
-            case "fold":
+        match s:
+            case Index():
+                return b.size(s.size, self.lane_names(p, s.size))
+            case Holds():
+                return self.holds(s.conditions, p) or Value("true", "i1")
+            case Load():
+                return self.load(s.access, args, p)
+            case Fold():
                 return b.known[self.key(s, p)]
-            case "assert":
+            case Scalar(op="const"):
+                return literal(s)
+            case Scalar(op="assert"):
                 self.fail_unless(args[0], s.detail, p.mask)
                 return args[1]
         generic = tuple(
@@ -307,10 +324,11 @@ class PointEmitter:
         hidden = b.fresh(f"load volatile i32, ptr {cell.name}", "i32")
         return b.binary("icmp slt", counting_numbers(lanes, "i32"), hidden)
 
-    def fold(self, fold: Scalar, starts: list[list[Value]], at: Sequence[Point]) -> list[Value]:
-        b, loops, combiner = self.b, fold.detail.loops, fold.detail.combiner
-        if combiner is None:
+    def fold(self, fold: Fold, starts: list[list[Value]], at: Sequence[Point]) -> list[Value]:
+        if isinstance(fold, Recurrence):
             return self.fold_in_order(fold, starts, at)
+        assert isinstance(fold, Combine)
+        b, loops = self.b, fold.loops
         if at[0].vector is None and loops and extent(loops[-1]) >= 4:
             return [self.fold_across_lanes(fold, start, p) for start, p in zip(starts[0], at)]
         # A product's tile has no registers to spare for wider accumulators.
@@ -319,7 +337,7 @@ class PointEmitter:
             b.variable(b.splat(self.widened(x, dtype), p.lanes)) for x, p in zip(starts[0], at)
         ]
         steps, blocked = sizes.product(v.extent for v in loops), None
-        is_unwidened_sum = combiner in ("addf", "dot") and dtype.is_float and dtype is fold.dtype
+        is_unwidened_sum = fold.combiner == "addf" and dtype is fold.dtype
         if is_unwidened_sum and not sizes.at_most(steps, LONGEST_CHAIN):
             blocked = BlockedSum(b, cells, b.size(steps, at[0].names))
         with self.loops(loops, at[0], blocked) as names:
@@ -330,32 +348,30 @@ class PointEmitter:
         return [b.cast("fptrunc", b.read(cell), register_type(fold.dtype)) for cell in cells]
 
     def fold_in_order(
-        self, fold: Scalar, starts: list[list[Value]], at: Sequence[Point]
+        self, fold: Recurrence, starts: list[list[Value]], at: Sequence[Point]
     ) -> list[Value]:
-        b, loops = self.b, fold.detail.loops
+        b, loops = self.b, fold.loops
         cells = [[b.variable(b.splat(x, p.lanes)) for x, p in zip(column, at)] for column in starts]
-        carried = [scalar.node("carried", (), s.dtype, k) for k, s in enumerate(fold_terms(fold))]
+        before = [carried(k, s.dtype) for k, s in enumerate(fold.terms)]
         with self.loops(loops, at[0]) as names:
             inner = [
                 replace(
                     p.at(names),
-                    given={c: b.read(column[k]) for c, column in zip(carried, cells)},
+                    given={c: b.read(column[k]) for c, column in zip(before, cells)},
                 )
                 for k, p in enumerate(at)
             ]
-            for column, values in [
-                (c, self.values(s, inner)) for c, s in zip(cells, fold_terms(fold))
-            ]:
+            for column, values in [(c, self.values(s, inner)) for c, s in zip(cells, fold.terms)]:
                 for cell, value in zip(column, values):
                     b.write(cell, value)
-        return [b.read(cell) for cell in cells[fold.detail.result]]
+        return [b.read(cell) for cell in cells[fold.result]]
 
-    def fold_across_lanes(self, fold: Scalar, start: Value, p: Point) -> Value:
-        b, (*outer, last) = self.b, fold.detail.loops
-        lanes = min(host().vector_bits // 32, 1 << (extent(last) - 1).bit_length())
-        width = 4 if extent(last) >= 8 * lanes and len(scalar.walk(fold_terms(fold))) < 32 else 1
+    def fold_across_lanes(self, fold: Combine, start: Value, p: Point) -> Value:
+        b, (*outer, last) = self.b, fold.loops
+        lanes = min(self.lanes, 1 << (extent(last) - 1).bit_length())
+        width = 4 if extent(last) >= 8 * lanes and len(fold.inside) < 32 else 1
         dtype = self.accumulator_type(fold, lanes * width)
-        op = typed_op("add", dtype) if fold.detail.combiner == "dot" else fold.detail.combiner
+        op = fold.combiner
         identity = b.splat(literal(scalar.const(neutral(op, dtype), dtype)), lanes)
         cells = [b.variable(identity) for _ in range(width)]
         with self.loops(outer, p) as names:
@@ -375,17 +391,17 @@ class PointEmitter:
 
     def accumulate(
         self,
-        fold: Scalar,
+        fold: Combine,
         cells: Sequence[Value],
         dtype: DType,
         at: Sequence[Point],
         masked: bool = False,
     ) -> None:
-        b, op = self.b, fold.detail.combiner
+        b, op = self.b, fold.combiner
         for cell, p in zip(cells, at):
-            terms = [self.widened(self.values(term, [p])[0], dtype) for term in fold_terms(fold)]
+            terms = [self.widened(self.values(term, [p])[0], dtype) for term in fold.terms]
             before = b.read(cell)
-            if op != "dot":
+            if not isinstance(fold, Dot):
                 after = arithmetic.emit(b, op, [before, *terms], dtype, dtype)
             elif dtype.is_float:
                 after = b.intrinsic("fmuladd", *terms, before)
@@ -397,8 +413,8 @@ class PointEmitter:
         return self.b.cast("fpext", x, register_type(dtype))
 
     @staticmethod
-    def accumulator_type(fold: Scalar, parallel: int) -> DType:
-        most_steps = sizes.interval(sizes.product(v.extent for v in fold.detail.loops))[1]
+    def accumulator_type(fold: Combine, parallel: int) -> DType:
+        most_steps = sizes.interval(sizes.product(v.extent for v in fold.loops))[1]
         is_long = most_steps > _EXACT_STEPS * parallel
-        is_sum = fold.detail.combiner in ("addf", "dot") and fold.dtype is DType.f32
+        is_sum = fold.combiner == "addf" and fold.dtype is DType.f32
         return DType.f64 if is_sum and is_long else fold.dtype

@@ -1,14 +1,15 @@
 ; The driver and thread pool, which are the same for every plan.
 ;
-; The cells of the running kernel that nobody has claimed are one word: the first in its low half,
+; The blocks of the running kernel that nobody has claimed are one word: the first in its low half,
 ; and the stop in its high half. Even threads claim from the front and odd ones from the back, so a
 ; thread tends to meet the data that it left in its cache. The caller works too, and waits only for
-; claimed cells, so a sleeping or missing worker never holds it up.
+; claimed blocks, so a sleeping or missing worker never holds it up.
 
 %Pool = type { i64, [7 x i64], i64, [7 x i64], ptr, ptr, i64, i64, i64, i64, [16 x i64], [16 x i64] }
 ; 0 unclaimed, 2 finished, 4 step, 5 frame, 6 threads, 7 busy, 8 sleepers, 9 workers, 10 mutex, 11 condition
-%Step = type { ptr, ptr, i64 }
-; kernel, slots, cells. A frame starts with the failure code, the scratch base, and its size a thread.
+%Step = type { ptr, ptr, i64, i64, i64, [2 x i64] }
+; kernel, slots, blocks, the offset of its scratch, the size of that for a thread, and when it began.
+; A frame starts with the failure code and the address of the workspace.
 %Caller = type { ptr, i64 }
 ; Python's thread state, and the tick at which it last handled signals. A worker passes null for it.
 
@@ -67,8 +68,8 @@ done:
   ret void
 }
 
-; Runs cells until they are done or the plan has failed, in batches that grow to about a tick long.
-define internal void @run_cells(
+; Runs blocks until they are done or the plan has failed, in batches that grow to about a tick long.
+define internal void @run_blocks(
     ptr %step, ptr %frame, i64 %first, i64 %stop, i64 %thread, ptr %caller) {
 entry:
   %kernel = load ptr, ptr %step
@@ -76,9 +77,12 @@ entry:
   %slots = load ptr, ptr %slots.at
   %base.at = getelementptr i64, ptr %frame, i64 1
   %base = load ptr, ptr %base.at
-  %size.at = getelementptr i64, ptr %frame, i64 2
+  %start.at = getelementptr %Step, ptr %step, i32 0, i32 3
+  %start = load i64, ptr %start.at
+  %size.at = getelementptr %Step, ptr %step, i32 0, i32 4
   %size = load i64, ptr %size.at
-  %offset = mul i64 %size, %thread
+  %others = mul i64 %size, %thread
+  %offset = add i64 %start, %others
   %scratch = getelementptr i8, ptr %base, i64 %offset
   br label %check
 check:
@@ -104,7 +108,7 @@ done:
   ret void
 }
 
-; Claims some cells and runs them. False if there were none.
+; Claims some blocks and runs them. False if there were none.
 define internal i1 @work(ptr %pool, i64 %thread, ptr %caller) {
   %word = load atomic i64, ptr %pool seq_cst, align 8
   %low = and i64 %word, 4294967295
@@ -135,7 +139,7 @@ run:
   %back = sub i64 %high, %count
   %first = select i1 %from.back, i64 %back, i64 %low
   %stop = add i64 %first, %count
-  call void @run_cells(ptr %step, ptr %frame, i64 %first, i64 %stop, i64 %thread, ptr %caller)
+  call void @run_blocks(ptr %step, ptr %frame, i64 %first, i64 %stop, i64 %thread, ptr %caller)
   %finished.at = getelementptr %Pool, ptr %pool, i32 0, i32 2
   atomicrmw add ptr %finished.at, i64 %count seq_cst
   br label %again
@@ -214,7 +218,7 @@ done:
   ret void
 }
 
-define internal void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %cells, ptr %caller) {
+define internal void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %blocks, ptr %caller) {
 entry:
   %finished.at = getelementptr %Pool, ptr %pool, i32 0, i32 2
   %step.at = getelementptr %Pool, ptr %pool, i32 0, i32 4
@@ -223,7 +227,7 @@ entry:
   store ptr %step, ptr %step.at
   store ptr %frame, ptr %frame.at
   store atomic i64 0, ptr %finished.at monotonic, align 8
-  %word = shl i64 %cells, 32
+  %word = shl i64 %blocks, 32
   store atomic i64 %word, ptr %pool seq_cst, align 8
   %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
   %asleep = icmp ne i64 %sleepers, 0
@@ -241,7 +245,7 @@ help:
 wait:
   %spins = phi i64 [ 0, %help ], [ %more, %spin ]
   %finished = load atomic i64, ptr %finished.at seq_cst, align 8
-  %all = icmp eq i64 %finished, %cells
+  %all = icmp eq i64 %finished, %blocks
   br i1 %all, label %done, label %spin
 spin:
   call void @relax(i64 %spins)
@@ -270,6 +274,8 @@ entry:
   br label %check
 check:
   %step = phi ptr [ %steps, %entry ], [ %next, %advance ]
+  %began.at = getelementptr %Step, ptr %step, i32 0, i32 5
+  call i32 @clock_gettime(i32 0, ptr %began.at)
   %kernel = load ptr, ptr %step
   %failure = load atomic i64, ptr %frame seq_cst, align 8
   %ended = icmp eq ptr %kernel, null
@@ -277,17 +283,17 @@ check:
   %stop = or i1 %ended, %failed
   br i1 %stop, label %finish, label %launch
 launch:
-  %cells.at = getelementptr %Step, ptr %step, i32 0, i32 2
-  %cells = load i64, ptr %cells.at
-  %over.two = sub i64 %cells, 2
+  %blocks.at = getelementptr %Step, ptr %step, i32 0, i32 2
+  %blocks = load i64, ptr %blocks.at
+  %over.two = sub i64 %blocks, 2
   %fits = icmp ult i64 %over.two, 2147483646
   %shared = and i1 %ours, %fits
   br i1 %shared, label %together, label %alone
 together:
-  call void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %cells, ptr %caller)
+  call void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %blocks, ptr %caller)
   br label %advance
 alone:
-  call void @run_cells(ptr %step, ptr %frame, i64 0, i64 %cells, i64 0, ptr %caller)
+  call void @run_blocks(ptr %step, ptr %frame, i64 0, i64 %blocks, i64 0, ptr %caller)
   br label %advance
 advance:
   %next = getelementptr %Step, ptr %step, i64 1

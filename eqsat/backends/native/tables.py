@@ -14,15 +14,17 @@ from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS, TRANSCENDENTAL_WORK
 from eqsat.ir.sources import constant
 from eqsat.ir.types import DType
-from eqsat.loops.nest import Access, Buffer, load, rebuild
+from eqsat.loops.buffers import Access, Buffer, buffer
+from eqsat.loops.nest import Nest
+from eqsat.loops.values import load, rebuild
 
 _ENTRIES = 1 << 16
 
 
-def tabulate(value: Scalar) -> Scalar:
-    order = scalar.walk([value])
+def tabulate(nest: Nest) -> Nest:
+    value, order = nest.value, nest.scalars
     if not any(s.dtype.is_float and s.dtype.bits == 16 for s in order):
-        return value
+        return nest
     # For each value, the furthest 16-bit float that it alone depends on, and if the way is costly.
     origin: dict[Scalar, tuple[Scalar, bool]] = {}
     for s in order:
@@ -47,7 +49,7 @@ def tabulate(value: Scalar) -> Scalar:
     new: dict[Scalar, Scalar] = {}
 
     def change(s: Scalar, args: tuple[Scalar, ...]) -> Scalar:
-        new[s] = scalar.node(s.op, args, s.dtype, s.detail)
+        new[s] = s.with_args(args)
         if (s in leaving or s is value) and s in origin and origin[s][1]:
             source = origin[s][0]
             function = rebuild(s, lambda t, _: scalar.arg(0, t.dtype) if t is source else None)
@@ -60,10 +62,10 @@ def tabulate(value: Scalar) -> Scalar:
             new[s] = load(access, (scalar.const(1, DType.i1), key))
         return new[s]
 
-    return rebuild(value, change)
+    return nest.with_value(change)
 
 
 @lru_cache(64)
 def _table(body: Body) -> Buffer:
     [values] = body.evaluate(np.arange(_ENTRIES, dtype=np.uint16).view(body.inputs[0].numpy))
-    return Buffer("constant", constant(values, body.results[0].dtype))
+    return buffer("table", "constant", constant(values, body.results[0].dtype))

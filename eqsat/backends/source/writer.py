@@ -31,7 +31,7 @@ from eqsat.ir.sizes import Shape
 from eqsat.ir.sources import Constant, Empty, Fill, Iota
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array, DType
-from eqsat.schedule.plan import is_known
+from eqsat.schedule.graph import is_known
 
 _REDUCERS = {
     "addf": "float_sum",

@@ -1,0 +1,50 @@
+"""Lets the runtime launch a function of the host as it does a kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from eqsat.backends.native.module import Slot
+from eqsat.ir.tensor import Sizes, concrete
+from eqsat.ir.types import Array
+from eqsat.loops.buffers import Buffer
+from eqsat.loops.kernel import HostCall
+
+HOST_FAILED = -3
+_KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
+
+
+class HostCalls:
+    """Those of one frame. Each is one block, so it runs on the caller's thread."""
+
+    def __init__(
+        self, frame: ctypes.Array[ctypes.c_int64], slots: Mapping[Slot, int], values: Sizes
+    ) -> None:
+        self.frame, self.slots, self.values = frame, slots, values
+        self.raised: list[BaseException] = []
+        self._alive: list[object] = []
+
+    def address(self, call: HostCall) -> int:
+        def kernel(*_: int) -> None:
+            try:
+                operands = [self._array(buffer) for buffer in call.operands]
+                for operand in operands:
+                    operand.flags.writeable = False
+                with np.errstate(all="ignore"):
+                    self._array(call.result)[...] = call.op.called(self.values, *operands)
+            except BaseException as error:  # It cannot pass through native code.
+                self.raised.append(error)
+                self.frame[0] = HOST_FAILED
+
+        self._alive.append(callback := _KERNEL(kernel))
+        return ctypes.cast(callback, ctypes.c_void_p).value or 0
+
+    def _array(self, buffer: Buffer) -> Array:
+        shape = concrete(buffer.tensor.shape, self.values)
+        memory = ctypes.c_char * (math.prod(shape) * buffer.dtype.bytes)
+        found = memory.from_address(self.frame[self.slots[buffer]])
+        return np.ndarray(shape, buffer.dtype.numpy, memoryview(found))

@@ -1,0 +1,107 @@
+"""What every schedule of some tensors starts from: their names, inputs and results."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from eqsat.ir.expansion import expanded
+from eqsat.ir.graph import postorder
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.loops.buffers import Buffer, buffer
+
+_HOISTED_BYTES = 16 << 20
+"""A constant may grow to this size, or to four times its operands', by being computed ahead."""
+
+
+def is_external(x: Tensor) -> bool:
+    """Whether `x` is an op that we do not compute. It takes its operands from memory."""
+    return bool(x.operands) and x.lowering is None
+
+
+def is_free(x: Tensor) -> bool:
+    """Whether `x` needs no memory: it is a view, or a function of position alone."""
+    return x.is_view or (x.lowering == "loops" and not x.operands)
+
+
+def is_known(x: Tensor, known_operands: bool) -> bool:
+    """Whether `x` is computed before any call, given whether all its operands are."""
+    if not known_operands or not x.is_fixed or x.symbols:
+        return False
+    if x.is_view or not x.operands:
+        return True
+    held = sum(y.type.estimated_bytes for y in x.operands if not _is_spread(y))
+    return x.type.estimated_bytes <= max(_HOISTED_BYTES, 4 * held)
+
+
+def _is_spread(x: Tensor) -> bool:
+    return is_free(x) and (x.repeats or not x.operands)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    names: Mapping[Tensor, str]
+    """Every tensor of the program, operands first."""
+    fanout: Mapping[Tensor, int]
+    inputs: Mapping[Tensor, Buffer]
+    """What is in memory at the start."""
+    outputs: Mapping[Tensor, Buffer]
+    """What must be in memory at the end."""
+    results: tuple[Buffer, ...]
+    """Those that are no output are copies of an input or an output."""
+    ops: int
+
+    @cached_property
+    def order(self) -> list[Tensor]:
+        """What is computed, and the inputs that it reads."""
+        return postorder(self.outputs, lambda x: () if x in self.inputs else x.operands)
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: x for x, name in self.names.items()}
+
+    @cached_property
+    def digest(self) -> str:
+        """It leaves out the elements of constants, so a schedule outlasts a change of weights."""
+        lines = (
+            f"{label(x)} {' '.join(self.names[y] for y in x.operands)} {x in self.inputs}"
+            for x in self.names
+        )
+        return f"{zlib.crc32(chr(10).join(lines).encode()):08x}"
+
+
+def label(x: Tensor) -> str:
+    return f"{type(x).__name__} : {x.type}"
+
+
+def graph_of(given: Sequence[Tensor]) -> Graph:
+    order, roots = walk(given), given
+    ops = len(order)
+    if any(x.lowering == "ops" for x in order):
+        order = walk(roots := list(map(expanded(given).__getitem__, given)))
+    names = {x: f"%{k}" for k, x in enumerate(order)}
+    known: set[Tensor] = set()
+    inputs: dict[Tensor, Buffer] = {}
+    for x in order:
+        if is_known(x, known.issuperset(x.operands)):
+            known.add(x)
+        if (x in known or x.lowering is None) and not is_free(x):
+            inputs[x] = buffer(names[x], "constant" if x in known else "argument", x)
+    handed_over = dict.fromkeys(y for x in order if is_external(x) for y in x.operands)
+    outputs: dict[Tensor, Buffer] = {}
+    results: list[Buffer] = []
+    for x in [*roots, *(y for y in handed_over if y not in inputs and y not in roots)]:
+        while x.keeps_order:  # A result is row-major, so it takes any shape for free.
+            [x] = x.operands
+        if x in outputs or (x in inputs and not is_external(x)):
+            results.append(buffer(f"out{len(results)}", "result", x))
+        else:
+            results.append(buffer(names[x], "result", x))
+            if x not in inputs:
+                outputs[x] = results[-1]
+    used = postorder([b.tensor for b in results], lambda x: () if x in inputs else x.operands)
+    fanout = Counter(y for x in used for y in set(x.operands))
+    return Graph(names, fanout, inputs, outputs, tuple(results), ops)

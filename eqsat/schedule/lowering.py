@@ -1,0 +1,130 @@
+"""Lowers tensors to a plan under a schedule. The result depends on nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from eqsat.ir.tensor import Tensor
+from eqsat.loops.buffers import Buffer
+from eqsat.loops.kernel import Kernel
+from eqsat.loops.plan import Plan
+from eqsat.schedule.decisions import Decisions, Offer
+from eqsat.schedule.graph import Graph, graph_of, label
+from eqsat.schedule.grouping import Group, grouped
+from eqsat.schedule.kernels import Context, build_kernel
+from eqsat.schedule.nests import Nests, nests_of, sources, written
+from eqsat.schedule.schedule import Choices, Schedule
+
+_REMEMBERED = 4
+"""How many sets of nests are kept, for a search that goes back and forth."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scheduled:
+    """A plan, and how it came about."""
+
+    lowering: Lowering
+    given: Schedule
+    plan: Plan
+    decisions: Decisions
+    computed: Mapping[str, Sequence[Tensor]]
+    """For each stored value, the tensors that its nests compute."""
+
+    @property
+    def offers(self) -> Sequence[Offer]:
+        return self.decisions.offers
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """What was given, completed by all that was proposed."""
+        graph, made = self.lowering.graph, self.decisions.made
+        position = {name: k for k, name in enumerate(graph.tensors)}
+        names = sorted(made, key=lambda name: position.get(name.partition(".")[0], len(position)))
+        labels = {name: label(graph.tensors[name]) for name in names if name in graph.tensors}
+        values = {name: Choices(**made[name]) for name in names}
+        return replace(self.given, values=values, program=graph.digest, labels=labels)
+
+
+class Lowering:
+    """Remembers its steps, so that a schedule near the last one costs little."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._nests: dict[object, Nests] = {}
+        self._kernels: dict[object, tuple[Kernel, Decisions]] = {}
+
+    def __call__(self, schedule: Schedule) -> Scheduled:
+        graph, nests = self.graph, self._nests_under(schedule)
+        decisions = Decisions(schedule.values, schedule.target)
+        decisions.absorb(nests.decisions)
+        local = {
+            name
+            for name, choices in schedule.values.items()
+            if choices.place == "local" and name in decisions.made
+        }
+        for name in local:
+            decisions.made[name]["place"] = "local"
+        groups = grouped(nests.steps, local, decisions)
+        contexts = _contexts(groups, graph, nests)
+        kernels = tuple(self._kernel(*pair, decisions) for pair in zip(groups, contexts))
+        bits, shares = schedule.target.vector_bits, schedule.shares_arena
+        plan = Plan(kernels, graph.inputs, graph.results, graph.ops, bits, shares)
+        return Scheduled(self, schedule, plan, decisions, nests.computed)
+
+    def _nests_under(self, schedule: Schedule) -> Nests:
+        early = {
+            name: Choices(c.place, c.vector, c.order, c.splits, c.copies)
+            for name, c in schedule.values.items()
+        }
+        early = {name: choices for name, choices in early.items() if choices != Choices()}
+        key = frozenset(early.items()), schedule.target
+        if key not in self._nests:
+            if len(self._nests) >= _REMEMBERED:
+                del self._nests[next(iter(self._nests))]
+            self._nests[key] = nests_of(self.graph, Decisions(early, schedule.target))
+        return self._nests[key]
+
+    def _kernel(self, group: Group, context: Context, decisions: Decisions) -> Kernel:
+        nests = [(n.loops, n.store, n.value, n.vector) for n in (*group.local, *group.nests)]
+        choices = [decisions.given.get(written(step).name) for step in group.steps]
+        key = (*nests, *choices, group.shared, group.call, context, decisions.target)
+        if key not in self._kernels:
+            own = Decisions(decisions.given, decisions.target)
+            self._kernels[key] = build_kernel(group, context, own), own
+        kernel, own = self._kernels[key]
+        decisions.absorb(own)
+        return kernel
+
+
+def _contexts(groups: Sequence[Group], graph: Graph, nests: Nests) -> Iterator[Context]:
+    last_reader: dict[Buffer, Group] = {}
+    for group in groups:
+        own = set(map(written, group.steps))
+        reads = (buffer for step in group.steps for buffer in sources(step))
+        last_reader |= dict.fromkeys((buffer for buffer in reads if buffer not in own), group)
+    outputs = {buffer.name for buffer in (*graph.results, *graph.outputs.values())}
+    described: set[str] = set()
+    for group in groups:
+        own = set(map(written, group.steps))
+        kept = (buffer for buffer in own if buffer in last_reader or buffer.name in outputs)
+        reads = (b for step in group.steps for b in sources(step) if b.role == "temporary")
+        dying = (b for b in reads if last_reader.get(b) is group and b.name not in outputs)
+        names = dict.fromkeys(written(step).owner for step in group.steps)
+        # The pieces of a value are many kernels, and the first stands for them all.
+        tensors = [
+            x for name in names if name not in described for x in nests.computed.get(name, ())
+        ]
+        described.update(names if group.is_piece else ())
+        yield Context(frozenset(kept), frozenset(dying), tuple(x.summary for x in tensors))
+
+
+def lower(
+    roots: Sequence[Tensor], schedule: Schedule | None = None, stored: Collection[Tensor] = ()
+) -> Scheduled:
+    """Tensors in `stored` reach memory even where they could be fused."""
+    graph, schedule = graph_of(roots), schedule or Schedule()
+    if forced := {graph.names[x]: Choices("stored") for x in stored if x in graph.names}:
+        schedule = replace(schedule, values={**schedule.values, **forced})
+    return Lowering(graph)(schedule)
