@@ -99,7 +99,8 @@ def _call_seconds() -> float:
 def fit(samples: Sequence[Sample], start: Profile) -> Profile:
     """The profile with the least total error in the logarithm of time, by coordinate descent."""
     # The size from which results take fresh pages is a step, so it has no slope to follow.
-    keys = [key for key in vars(start) if key not in ("name", "fresh_bytes")]
+    fixed = ("name", "fresh_bytes", "cores", "call_seconds")
+    keys = [key for key in vars(start) if key not in fixed]
 
     def loss(profile: Profile) -> float:
         model = Roofline(profile)

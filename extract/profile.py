@@ -32,14 +32,31 @@ class Profile:
     fresh_bytes_per_second: float = math.inf
     overlap: float = 1.0
     name: str = ""
+    math_flops_per_second: float = math.inf
+    gathered_per_second: float = math.inf
+    idle_lanes_per_second: float = math.inf
+    idle_contraction_flops_per_second: float = math.inf
+    contraction_loads_per_second: float = math.inf
+    packed_per_second: float = math.inf
+    runs_per_second: float = math.inf
+    reread_bytes_per_second: float = math.inf
+    strided_bytes_per_second: float = math.inf
+    strided_memory_bytes_per_second: float = math.inf
+    local_bytes_per_second: float = math.inf
+    core_cache_bytes: float = math.inf
+    cores: int = 1
+    sharing_seconds: float = 0.0
+    call_seconds: float = 0.0
 
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
             if key == "name":
                 continue
             is_number = isinstance(value, int | float) and not isinstance(value, bool)
-            if key.endswith("per_second"):
+            if key.endswith("per_second") or key == "core_cache_bytes":
                 wanted, is_valid = "above 0", is_number and value > 0
+            elif key == "cores":
+                wanted, is_valid = "that is whole and above 0", type(value) is int and value > 0
             elif key == "overlap":
                 wanted, is_valid = "from 0 to 1", is_number and 0 <= value <= 1
             else:

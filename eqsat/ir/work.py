@@ -46,14 +46,28 @@ class Work:
     """Elements loaded or stored outside the steps of a matrix product, cached or not."""
     scattered: int = 0
     """The accesses that go one element at a time: strided, gathered, or in an in-order fold."""
+    gathered: int = 0
+    """The same, less those that a transpose turns in registers, and counted each time they run."""
+    math_flops: int = 0
+    """The part of `weighted_flops` that is divisions and math functions, whose steps must wait."""
     idle_lanes: int = 0
-    """The weighted flops and accesses that the unused lanes of vectors could have done."""
+    """The weighted flops and accesses that lanes could have done while unused or repeating work."""
     idle_contraction_flops: int = 0
-    """The same for contractions, with the unused rows of their tiles."""
+    """The same for contractions, with the unused rows of tiles and the waits of small ones."""
+    contraction_loads: int = 0
+    """Elements that tiles bring into registers. A larger tile takes fewer for the same flops."""
     packed: int = 0
     """Elements that products copy into panels at run time, counted for each time."""
     reread_bytes: int = 0
     """What each block of a product's rows reads again of the factor that they share."""
+    strided_bytes: int = 0
+    """Bytes that are read or written in runs too short for the prefetcher."""
+    local_bytes: int = 0
+    """Bytes that are written to a block's scratch or read from it."""
+    block_bytes: int = 0
+    """The size of that scratch."""
+    runs: int = 0
+    """How often an innermost loop starts, which counts where rows are short."""
     cells: int = 0
     """How many parts could run side by side. It is 0 where no grid is known yet."""
     tensor_ops: tuple[OpSummary, ...] = field(default=(), compare=False, repr=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat.ir import scalar, sizes
@@ -12,13 +12,24 @@ from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.work import OpSummary, Work
-from eqsat.loops.buffers import Buffer
+from eqsat.loops.buffers import Access, Buffer
+from eqsat.loops.kernel import ALIGNMENT
 from eqsat.loops.nest import Nest, extent, is_weight, points
-from eqsat.loops.patterns import Product, product_along
+from eqsat.loops.patterns import Product, crosswise_loads, product_along
 from eqsat.loops.values import Combine, Dot, Fold, Load, loops_of
 
 _SHARED_BY = 8
 """About how many lanes use each element of a product's scalar factor."""
+_FEWEST_BLOCKS = 4
+"""With a second thread, a call halves a kernel's blocks until there are this many."""
+_LATENCY = 4
+"""The cycles of an add. A fold with fewer accumulators than this waits for them."""
+_PLAIN_WORK = 4
+"""An op of more instructions than this is a division or a math function."""
+_STREAMS, _LONG_RUN_BYTES = 16, 2048
+"""The prefetcher follows this many runs at once, and is up to speed after this much of each."""
+_FIRST_CACHE_BYTES = 32 << 10
+"""A buffer that fits needs no prefetcher."""
 
 
 class Blocks(NamedTuple):
@@ -33,17 +44,20 @@ class Blocks(NamedTuple):
 
 def kernel_work(
     nests: Sequence[Nest],
-    scratch: Collection[Buffer],
+    scratch: Mapping[Buffer, Size],
     blocks: Blocks,
     lanes: int,
     ops: tuple[OpSummary, ...],
 ) -> Work:
     """The work of nests that run as one kernel, on vectors of `lanes`."""
     total: Counter[str] = Counter(launches=1, cells=blocks.cells)
+    total["block_bytes"] = sum(sizes.estimate(n) * b.dtype.bytes for b, n in scratch.items())
+    steps = _steps_as_run(nests[-1], blocks) if nests else {}
     read: Counter[Buffer] = Counter()
     for nest in nests:
-        buffer = nest.store.buffer
-        for key, count in _NestCount(nest, blocks, lanes, read).total.items():
+        buffer, counted = nest.store.buffer, _NestCount(nest, steps, lanes, scratch)
+        read.update(counted.read)
+        for key, count in counted.total.items():
             total[key] += round(count * blocks.repeats.get(buffer, 1))
         if buffer not in scratch:
             total["bytes_written"] += nest.points * buffer.dtype.bytes
@@ -56,74 +70,181 @@ def kernel_work(
     return Work(**total, tensor_ops=ops)
 
 
+def _steps_as_run(nest: Nest, blocks: Blocks) -> dict[str, int]:
+    """The steps of a block once there are enough to share. Its tiles may then be part empty."""
+    steps, extents = dict(blocks.steps), {v.name: extent(v) for v in nest.loops}
+    cut, wanted = [name for name in steps if name in extents], min(_FEWEST_BLOCKS, blocks.cells)
+    for name in cut:
+        least = nest.tile.span if name == nest.vector and nest.tile.dot else 1
+        while steps[name] > least and math.prod(-(-extents[v] // steps[v]) for v in cut) < wanted:
+            steps[name] = -(-steps[name] // 2)
+    return steps
+
+
 class _NestCount:
-    def __init__(self, nest: Nest, blocks: Blocks, lanes: int, read: Counter[Buffer]) -> None:
-        self.nest, self.lanes = nest, lanes
+    def __init__(
+        self, nest: Nest, steps: Mapping[str, int], lanes: int, scratch: Mapping[Buffer, Size]
+    ) -> None:
+        self.nest, self.lanes, self.scratch = nest, lanes, scratch
+        self.block = {v: max(1, min(extent(v), steps.get(v.name, extent(v)))) for v in nest.loops}
         self.total: Counter[str] = Counter()
-        product = product_along(nest, nest.vector)
-        times = dict.fromkeys(nest.scalars, nest.points)
-        fold_of: dict[Scalar, Fold] = {}
+        self.read: Counter[Buffer] = Counter()
+        self.product = product_along(nest, nest.vector)
+        self.times = dict.fromkeys(nest.scalars, nest.points)
+        self.repeats: dict[Scalar, float] = {}
+        """For the parts of a product's factors, how many lanes are spent on each of those times."""
+        self.waste = {fold: self.idle_share(fold) for fold in (None, *nest.folds)}
+        fold_of = {s: fold for fold in nest.folds for s in fold.inside}
         for fold in nest.folds:
-            steps = nest.points * points(fold.loops)
-            times.update(dict.fromkeys(fold.inside, steps))
-            fold_of.update(dict.fromkeys(fold.inside, fold))
-            if isinstance(fold, Dot):
-                self.total["contraction_flops"] += 2 * steps
-                self.total["contraction_outputs"] += nest.points
-                self.total["idle_contraction_flops"] += int(2 * steps * self.waste(fold))
-            elif isinstance(fold, Combine):
-                self.count_op(fold.combiner, steps, fold)
-        if product:
-            # The factor across the lanes is computed once into a panel, the other once a vector.
-            rows = max(1, points(product.rows))
-            times.update({s: times[s] // _SHARED_BY for s in scalar.walk([product.scalars])})
-            times.update({s: times[s] // rows for s in scalar.walk([product.vectors])})
-            self.count_blocks(product, blocks)
-        self.count_access(nest.store.address, nest.points, self.vector_loops(None), None)
-        for s, count in times.items():
-            inside = fold_of.get(s)
+            self.count_fold(fold)
+        if self.product:
+            self.count_factors(self.product)
+        if nest.vector_loop and not nest.tile.dot:
+            self.total["runs"] += nest.points // self.block[nest.vector_loop]
+        self.total["gathered"] += self.count_access(nest.store, nest.points, None, ())
+        self.count_bytes(nest.store, nest.points, None)
+        self.turned = crosswise_loads(nest)[1]
+        for s, count in self.times.items():
             if s.op in OPS:
-                self.count_op(s.op, count, inside)
+                slots = self.repeats.get(s, 1) * (1 + self.waste[fold_of.get(s)])
+                self.count_op(s.op, count, slots)
             elif isinstance(s, Load):
-                read[s.buffer] += count if s.is_gather else points(sizes.loops(s.address))
-                from_data = {v for index in s.args for v in loops_of(index)}
-                along = [v for v in self.vector_loops(inside) if v not in from_data]
-                in_product = product and inside is product.dot
-                if not (product and in_product and (s is product.scalars or is_weight(s))):
-                    self.count_access(s.address, count, along, inside)
+                self.count_load(s, count, fold_of.get(s))
 
     def vector_loops(self, inside: Fold | None) -> Sequence[Symbol]:
         if self.nest.vector_loop:
             return [self.nest.vector_loop]
         return inside.loops if isinstance(inside, Combine) else ()
 
-    def waste(self, inside: Fold | None) -> float:
+    def tiles_along(self, loops: Sequence[Symbol], size: int) -> int:
+        """How many tiles of `size` steps cover the loops, when each block starts a new one."""
+        at_once = math.prod(self.block[v] for v in loops)
+        whole, rest = divmod(points(loops), at_once)
+        return whole * -(-at_once // size) + -(-rest // size)
+
+    def idle_share(self, inside: Fold | None) -> float:
         """The idle lanes for each busy one."""
-        length = max(1, math.prod(map(extent, self.vector_loops(inside)[-1:])))
-        slots, tile = -(-length // self.lanes) * self.lanes / length, self.nest.tile
-        if inside and inside is tile.dot and (rows := points(tile.rows)):
-            slots *= -(-rows // tile.height) * tile.height / rows
+        tile, along = self.nest.tile, self.vector_loops(inside)[-1:]
+        used, length = tile.lanes if tile.lanes > 1 else self.lanes, max(1, points(along))
+        is_cut = self.nest.vector_loop and not tile.dot  # A product's blocks take whole panels.
+        vectors = self.tiles_along(along, used) if is_cut else -(-length // used)
+        slots = max(1, vectors) * max(used, self.lanes) / length
+        if rows := points(tile.rows):
+            slots *= self.tiles_along(tile.rows, tile.height) * tile.height / rows
         return slots - 1
 
-    def count_op(self, op: str, count: int, inside: Fold | None) -> None:
+    def count_fold(self, fold: Fold) -> None:
+        nest, tile = self.nest, self.nest.tile
+        steps, slots = nest.points * points(fold.loops), 1 + self.waste[fold]
+        self.times.update(dict.fromkeys(fold.inside, steps))
+        if not nest.vector_loop:
+            self.total["runs"] += nest.points * points(fold.loops[:-1])
+        elif tile.lanes > 1:
+            width = max(1, min(tile.width, -(-extent(nest.vector_loop) // tile.lanes)))
+            if fold is tile.dot:
+                self.total["contraction_loads"] += int(
+                    steps * slots * (1 / width + 1 / tile.height)
+                )
+            if points(fold.loops) > _LATENCY**2:  # Shorter folds overlap their neighbours.
+                slots *= max(1, _LATENCY / (width * tile.height))
+        if isinstance(fold, Dot):
+            self.total["contraction_flops"] += 2 * steps
+            self.total["contraction_outputs"] += nest.points
+            self.total["idle_contraction_flops"] += int(2 * steps * (slots - 1))
+        elif isinstance(fold, Combine):
+            self.count_op(fold.combiner, steps, slots)
+
+    def count_factors(self, product: Product) -> None:
+        """Each block of rows goes through the whole of the factor across the lanes."""
+        tile, rows = self.nest.tile, max(1, points(product.rows))
+        passes = max(1, -(-rows // math.prod(self.block[v] for v in product.rows)))
+        factor = self.nest.points * points(product.dot.loops) // rows
+        self.total["reread_bytes"] += (passes - 1) * factor * product.dot.dtype.bytes
+        if tile.packed and not tile.packs_ahead:
+            self.total["packed"] += passes * factor
+        scalars, vectors = scalar.walk([product.scalars]), scalar.walk([product.vectors])
+        self.times.update({s: self.times[s] // _SHARED_BY for s in scalars})
+        self.times.update({s: self.times[s] // rows for s in vectors})
+        if tile.dot is product.dot:
+            # One is computed in a single lane for each tile. So is the other, unless it is packed.
+            again = passes if tile.packed else self.tiles_along(product.rows, tile.height)
+            self.repeats = dict.fromkeys(scalars, _SHARED_BY / tile.width)
+            self.repeats |= dict.fromkeys(vectors, again)
+
+    def count_op(self, op: str, count: int, slots: float) -> None:
+        work = count * OPS[op].work
         self.total["flops"] += count
-        self.total["weighted_flops"] += count * OPS[op].work
-        self.total["idle_lanes"] += int(count * OPS[op].work * self.waste(inside))
+        self.total["weighted_flops"] += work
+        self.total["math_flops"] += work * (OPS[op].work > _PLAIN_WORK)
+        self.total["idle_lanes"] += int(work * (slots - 1))
+
+    def count_load(self, load: Load, count: int, inside: Fold | None) -> None:
+        tile, product = self.nest.tile, self.product
+        elements = count if load.is_gather else points(sizes.loops(load.address))
+        self.read[load.buffer] += elements
+        in_product = product and inside is product.dot
+        if product and in_product and load is product.scalars:
+            self.total["local_bytes"] += elements * load.dtype.bytes * (load.buffer in self.scratch)
+            return
+        is_packed, repeats = load is tile.packed, self.repeats.get(load, 1)
+        if in_product and is_weight(load):
+            if is_packed or load not in self.repeats:
+                return
+            scattered = 0 if self.is_dense(load.access, inside, ()) else count
+        else:
+            scattered = self.count_access(load.access, count, inside, load.args)
+        depth = tile.dot.loops[-1:] if tile.dot and is_packed else ()
+        if load not in self.turned and not any(sizes.stride(load.address, v) == 1 for v in depth):
+            self.total["gathered"] += int(scattered * repeats)
+        self.count_bytes(load.access, int(elements * repeats), inside)
+
+    def is_dense(self, access: Access, inside: Fold | None, indices: Sequence[Scalar]) -> bool:
+        from_data = {v for index in indices for v in loops_of(index)}
+        along = (v for v in self.vector_loops(inside) if v not in from_data)
+        return any(sizes.stride(access.address, loop) in (0, 1) for loop in along)
 
     def count_access(
-        self, address: Size, count: int, along: Sequence[Symbol], inside: Fold | None
-    ) -> None:
+        self, access: Access, count: int, inside: Fold | None, indices: Sequence[Scalar]
+    ) -> int:
+        """Returns how many are scattered."""
+        scattered = 0 if self.is_dense(access, inside, indices) else count
         self.total["accesses"] += count
-        if any(sizes.stride(address, loop) in (0, 1) for loop in along):
-            self.total["idle_lanes"] += int(count * self.waste(inside))
-        else:
-            self.total["scattered"] += count
+        self.total["scattered"] += scattered
+        self.total["idle_lanes"] += int((count - scattered) * self.waste[inside])
+        return scattered
 
-    def count_blocks(self, product: Product, blocks: Blocks) -> None:
-        """Each block of rows goes through the whole of the other factor."""
-        nest, rows = self.nest, max(1, points(product.rows))
-        at_once = math.prod(min(extent(v), blocks.steps.get(v.name, rows)) for v in product.rows)
-        passes, factor = rows / max(1, at_once), nest.points * points(product.dot.loops) // rows
-        self.total["reread_bytes"] += int((passes - 1) * factor * product.dot.dtype.bytes)
-        if nest.tile.packed and not nest.tile.packs_ahead:
-            self.total["packed"] += int(passes * factor)
+    def count_bytes(self, access: Access, elements: int, inside: Fold | None) -> None:
+        size = elements * access.buffer.dtype.bytes
+        if access.buffer in self.scratch:
+            self.total["local_bytes"] += size
+        elif size > _FIRST_CACHE_BYTES:
+            run = self.run_bytes(access, inside)
+            self.total["strided_bytes"] += int(size * max(0, 1 - run / _LONG_RUN_BYTES))
+
+    def run_bytes(self, access: Access, inside: Fold | None) -> float:
+        """How far an access goes through memory before it leaves for more places than a few."""
+        size = run = access.buffer.dtype.bytes
+        streams = 1
+        for loop, count, step in self.inside_out(inside):
+            stride = sizes.stride(access.address, loop)
+            if stride is None:
+                continue  # It comes of a reshape, which mostly keeps neighbours together.
+            if (jump := abs(sizes.estimate(stride)) * step * size) < run + ALIGNMENT:
+                run += jump * (count - 1)
+            elif (streams := streams * count) > _STREAMS:
+                return run
+        return math.inf
+
+    def inside_out(self, inside: Fold | None) -> Iterator[tuple[Symbol, int, int]]:
+        """The loops of a block as they run: each with its count, and the steps that one takes."""
+        nest, tile, vector = self.nest, self.nest.tile, self.nest.vector_loop
+        length = self.block[vector] if vector else 1
+        span = min(length, tile.span) if tile.lanes > 1 else length
+        if vector:
+            yield vector, span, 1
+        yield from ((v, extent(v), 1) for v in reversed(inside.loops if inside else ()))
+        yield from ((v, self.block[v], 1) for v in reversed(tile.rows))
+        if vector:
+            yield vector, -(-length // span), span
+        outer = (v for v in reversed(nest.loops) if v is not vector and v not in tile.rows)
+        yield from ((v, self.block[v], 1) for v in outer)
