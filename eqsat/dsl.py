@@ -27,6 +27,7 @@ from eqsat.ir.compute import (
     reduce,
     reduction,
 )
+from eqsat.ir.elements import Loops, Read
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import (
     Broadcast,
@@ -47,8 +48,9 @@ from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter, constant, fill, iota
-from eqsat.ir.tensor import Tensor
+from eqsat.ir.tensor import Sizes, Tensor
 from eqsat.ir.types import Array, DType, TensorType
+from eqsat.ir.work import Work
 from eqsat.rewrite.patterns import ANY, any_of, each, named, some, var
 from eqsat.rewrite.rule import Rule, raw_rule, require, rule
 
@@ -72,16 +74,19 @@ __all__ = [
     "IndexMap",
     "Insert",
     "Iota",
+    "Loops",
     "Pad",
     "Padding",
     "Parameter",
     "ProgramError",
+    "Read",
     "Reduce",
     "Reshape",
     "Rule",
     "Scalar",
     "Shape",
     "Size",
+    "Sizes",
     "Slice",
     "Span",
     "Spread",
@@ -90,6 +95,7 @@ __all__ = [
     "Transpose",
     "View",
     "Window",
+    "Work",
     "any_of",
     "cast",
     "compute",

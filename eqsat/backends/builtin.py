@@ -7,7 +7,7 @@ from typing import Any
 
 from eqsat.backends.protocol import Backend, Job
 from eqsat.ir.calling import close, reference
-from eqsat.ir.foreign import require_no_foreign_ops
+from eqsat.ir.expansion import require_lowerings
 from eqsat.support.errors import import_extra
 
 
@@ -25,7 +25,7 @@ class Native(Backend):
         from eqsat.backends.native.module import Module
 
         # Kernels hold no weights, so they print even where those are missing and nothing can run.
-        require_no_foreign_ops(close(job.program).results)
+        require_lowerings(close(job.program).results)
         return Module(job.plan).text
 
 

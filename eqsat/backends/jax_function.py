@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.experimental import checkify
 
+from eqsat.backends.jax_host_calls import HostCalls
 from eqsat.backends.source.jax_runtime import viewed, with_64_bits
 from eqsat.backends.source.jax_writer import JaxWriter
 from eqsat.backends.source.library import load, with_library
@@ -34,7 +35,7 @@ class JaxFunction:
     """
 
     def __init__(self, computation: Computation) -> None:
-        writer = JaxWriter(computation)
+        writer = JaxWriter(computation, makes_calls=True)
         scope = load(with_library(writer, writer.source))
         self._function = function = computation.function
         self.__name__ = function.name
@@ -45,6 +46,7 @@ class JaxFunction:
         self._state = dict(zip(computation.state, compute(list(computation.state.values()))))
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             self._constants = [jax.device_put(x) for x in writer.constants.values()]
+        self._host = HostCalls(writer.calls, function.name) if writer.calls else None
         # JAX finds its compiled code by the identity of the function.
         self._at_sizes = lru_cache(256)(partial(partial, self._run))
         self._checked = lru_cache(256)(checkify.checkify)
@@ -120,16 +122,17 @@ class JaxFunction:
                 f"@{function.name} has a 64-bit result, which JAX would narrow. "
                 'Call jax.config.update("jax_enable_x64", True)'
             )
-        run = self._at_sizes(*known)
+        run = self._at_sizes(*([self._host.traced] if self._host else []), *known)
         return with_64_bits(run)(*arrays) if self._needs_64_bits else jax.jit(run)(*arrays)
 
     def _on_data(self, known: tuple[int, ...], arrays: list[Any]) -> Any:
-        function = self._function
-        run = self._at_sizes(*known)
+        function, host = self._function, self._host
+        run = self._at_sizes(*([host.on_data] if host else []), *known)
         with jax.enable_x64(True), jax.core.eval_context():
-            results = jax.jit(self._checked(run) if self._may_fail else run)(*arrays)
-            if self._largest(known) > _AWAITED_BYTES:
-                jax.block_until_ready(results)
+            with host.raising() if host else nullcontext():
+                results = jax.jit(self._checked(run) if self._may_fail else run)(*arrays)
+                if host or self._largest(known) > _AWAITED_BYTES:
+                    jax.block_until_ready(results)
             if self._may_fail:
                 failure, results = results
                 if message := failure.get():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.ir.calling import Computation, Executable, close, require_runnable
-from eqsat.ir.foreign import require_no_foreign_ops
+from eqsat.ir.expansion import require_lowerings
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Sizes, concrete
@@ -38,7 +38,7 @@ class Job:
         """The entry function as a pure function. Raises the error that names what cannot run."""
         computation = close(self.program)
         require_runnable(computation)
-        require_no_foreign_ops(computation.results)
+        require_lowerings(computation.results)
         return computation
 
     def function(

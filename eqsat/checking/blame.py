@@ -8,7 +8,9 @@ from typing import Any
 
 from eqsat.checking.compare import as_tuple, compare
 from eqsat.checking.equality import Equation, Inconclusive
-from eqsat.ir.calling import argument_sizes, as_argument, close, reference
+from eqsat.checking.lowerings import Lowerings
+from eqsat.ir.arguments import argument_sizes, as_argument
+from eqsat.ir.calling import close, reference
 from eqsat.ir.interpreter import compute
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.sources import Global
@@ -25,6 +27,9 @@ def blame(result: Result, args: Sequence[Any], tolerance: float | None = None) -
     """Say what is at fault, given that the compiled result is wrong on these arguments."""
     egraph = result.egraph
     if _agrees_in_the_reference(result, args, tolerance):
+        lowerings = Lowerings(result.program.entry.roots, egraph.numerics)
+        if lowerings.equations and (wrong := lowerings.difference(*_argument_values(egraph, args))):
+            return f"An op is to blame: {wrong}."
         return (
             "No rule is to blame: the optimized program agrees in the reference interpreter. "
             "So the back end differs, or rounding does by more than the tolerance."

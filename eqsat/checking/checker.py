@@ -15,6 +15,7 @@ from eqsat.checking.counterexample import Counterexample
 from eqsat.checking.draws import Draws, Record, shrink, vary
 from eqsat.checking.equality import Equation, Inconclusive
 from eqsat.checking.instances import Instance, Instances
+from eqsat.checking.lowerings import Lowerings
 from eqsat.checking.samples import EVERY_KIND, FINITE, FLOAT_CORNERS, samples
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
@@ -191,12 +192,15 @@ def refute(
     """Values on which the sides differ. Raises `Inconclusive` where none could be compared."""
     # Overflow depends on a sum's order, which a rule is free to change.
     corners = () if equation.fast else ("zeros", "special") if equation.has_sums else FLOAT_CORNERS
-    compared = False
+    compared, lowerings = False, Lowerings(equation.before + equation.after, equation.numerics)
     for inputs in samples(instance, kinds, abs(seed), corners):
         try:
             problem = equation.difference(inputs, instance.sizes)
+            problem = problem or lowerings.difference(inputs, instance.sizes)
         except Inconclusive:
             continue
+        except Error as error:  # An op's own code failed.
+            problem = str(error)
         if problem:
             return Counterexample(problem, equation.before, equation.after, inputs, instance.sizes)
         compared = True

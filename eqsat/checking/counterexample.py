@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -35,6 +38,7 @@ class Counterexample:
             "",
         ]
         order = walk(self.before + self.after)
+        lines += _definitions(order)
         used = {s.name for x in order for s in x.symbols}
         values = {name: value for name, value in self.sizes.items() if name in used}
         lines += [f"{name} = sizes.symbol({name!r}).expr" for name in values]
@@ -52,6 +56,22 @@ class Counterexample:
                 arguments += f", {values}" * bool(values)
                 lines.append(f"print({label + ':'!r}, *evaluate({arguments}))")
         return "\n".join(lines) + "\n"
+
+
+def _definitions(tensors: Sequence[Tensor]) -> list[str]:
+    """Lines that fetch the classes that `eqsat.dsl` may lack, from the files that define them."""
+    names = defaultdict(set)
+    for x in tensors:
+        for kind in (
+            [] if x.is_core else [type(x), *(type(a) for a in x.attributes if isinstance(a, Enum))]
+        ):
+            if kind is not DType:
+                names[x.infer.__code__.co_filename].add(kind.__name__)
+    lines = ["import runpy"] * bool(names)
+    for path, found in names.items():
+        lines.append(f"defined = runpy.run_path({os.path.abspath(path)!r})")
+        lines += [f"{name} = defined[{name!r}]" for name in sorted(found)]
+    return lines
 
 
 def _op(x: Tensor, names: Mapping[Tensor, str]) -> str:
@@ -73,8 +93,8 @@ def _source(value: Any, names: Mapping[Tensor, str]) -> str:
     match value:
         case Tensor():
             return names[value]
-        case DType():
-            return f"DType.{value}"
+        case Enum():
+            return f"{type(value).__name__}.{value.name}"
         case Scalar("const"):
             number = float(value.value) if value.dtype.is_float else int(value.value)
             return call("scalar.const", number, value.dtype)

@@ -12,6 +12,7 @@ from eqsat.checking.compare import TOLERANCES
 from eqsat.checking.vacuous import hides_non_finite
 from eqsat.ir import scalar
 from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.expansion import in_core_ops
 from eqsat.ir.interpreter import compute
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.scalar import Body, Scalar
@@ -44,17 +45,18 @@ class Equation:
     """Under `strict` the sides agree bit for bit, unless they hold sums that may be reordered."""
 
     def __init__(self, before: Sequence[Tensor], after: Sequence[Tensor], numerics: str) -> None:
-        self.before, self.after, self.fast = tuple(before), tuple(after), numerics == "fast"
+        self.before, self.after = tuple(before), tuple(after)
+        self.numerics, self.fast = numerics, numerics == "fast"
 
     @cached_property
     def has_sums(self) -> bool:
-        return any(map(_rounds_by_order, walk(self.before + self.after)))
+        return any(map(_rounds_by_order, walk(in_core_ops(self.before + self.after))))
 
     @cached_property
     def float_types(self) -> set[DType]:
         """Those that set the tolerance. Only under `fast` do the result's count."""
         types: set[DType] = set()
-        for x in walk(self.before + self.after * self.fast):
+        for x in walk(in_core_ops(self.before + self.after * self.fast)):
             steps = scalar.walk(x.body.results) if isinstance(x, Generic | Reduce) else []
             types |= {x.dtype, *(step.dtype for step in steps)}
         return types & TOLERANCES.keys()
@@ -153,7 +155,8 @@ class Equation:
 def _rounds_by_order(x: Tensor) -> bool:
     if isinstance(x, Reduce) and x.body.combiner:
         return x.body.combiner[0] == "addf"
-    return isinstance(x, Contract) and x.dtype.is_float
+    is_product = x.work().contraction_flops > 0 if x.lowering == "host" else isinstance(x, Contract)
+    return is_product and x.dtype.is_float
 
 
 def _steps_from_integers(x: Tensor) -> Iterator[Tensor]:

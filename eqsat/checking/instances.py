@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from math import prod
 from typing import Any, cast
 
 from eqsat.checking.bodies import DTYPES
+from eqsat.checking.draft_any import draft_any
 from eqsat.checking.drafter import Drafter
 from eqsat.checking.drafts import DRAFTS
 from eqsat.checking.draws import Draws
 from eqsat.checking.extents import Extents
 from eqsat.ir import sizes
-from eqsat.ir.attributes import Box, IndexMap, Spread, pick
-from eqsat.ir.compute import Contract, Reduce
+from eqsat.ir.attributes import Box, IndexMap, Spread
+from eqsat.ir.compute import Reduce
 from eqsat.ir.movement import Gather
 from eqsat.ir.sources import Iota, Parameter
 from eqsat.ir.tensor import Tensor, walk
@@ -42,9 +43,10 @@ class Instance:
 
 
 def _work(x: Tensor) -> sizes.Size:
-    if isinstance(x, Reduce) and not x.body.combiner:  # It takes a Python loop.
-        return x.type.size + 300 * sizes.product(pick(x.xs[0].shape, x.axes))
-    return x.type.size + (sizes.product(x.extents) // 30 if isinstance(x, Contract) else 0)
+    steps = 0 if x.fold_shape is None else sizes.product(x.fold_shape)
+    if isinstance(x, Reduce):  # Its terms are its operands. In order, it takes a Python loop.
+        return x.type.size + 300 * steps * (not x.body.combiner)
+    return x.type.size + x.type.size * steps // 30
 
 
 class Instances:
@@ -86,7 +88,9 @@ class _Builder:
         dtype = draws.pick("dtype", DTYPES)
         if has_iota and draws.chance("index", 0.5):
             dtype = DType.index
-        return self.tensor(pattern, Hole(0, TensorType(shape, dtype)), _Place(f"root{number}"))
+        return self.tensor(
+            pattern, Hole(0, TensorType(shape, dtype)), _Place(f"root{number}", is_root=True)
+        )
 
     def tensor(self, pattern: Any, wanted: Tensor, place: _Place) -> Tensor:
         """An instance of `pattern` with the type of `wanted`, and if it can, its attributes."""
@@ -104,14 +108,16 @@ class _Builder:
                 return self.tensors[name]
             case Either(options):
                 option = self.draws.within(place.path).pick("option", options)
-                return self.tensor(option, wanted, place.then("o"))
-            case OpPattern(op, fields) if op not in DRAFTS:
+                return self.tensor(option, wanted, replace(place, path=f"{place.path}.o"))
+            case OpPattern(op, fields) if op not in DRAFTS and op.infer is Tensor.infer:
                 ops = [o for o in DRAFTS if issubclass(o, op)]
                 if not ops:
-                    raise IllTyped(f"{op.__name__} cannot be evaluated")
+                    raise op.missing("type")
                 chosen = self.draws.within(place.path).pick("subclass", ops)
                 rest = (ANY,) * (len(chosen.field_names) - len(fields))
                 return self.tensor(OpPattern(chosen, fields + rest), wanted, place.then("s"))
+            case OpPattern(op) if op.is_core and op not in DRAFTS:
+                raise IllTyped(f"{op.__name__} cannot be evaluated")
             case OpPattern():
                 return self.op(pattern, wanted, place)
         return cast(Tensor, pattern)
@@ -162,10 +168,13 @@ class _Builder:
         self.first_scope.setdefault(op, scope)
         draws = self.draws.within(scope, twin if twin and not own.chance("unlike", 0.35) else None)
         self.require_small(wanted)
-        draft = DRAFTS[op](
-            Drafter(draws, self.extents, self.numbers, self.drafts, given, wanted, place.below)
+        drafter = Drafter(
+            draws, self.extents, self.numbers, self.drafts, given, wanted, place.below
         )
-        if type(draft) is not op or draft.type != wanted.type or not _agrees(draft, given):
+        of_any_type = place.is_root and op not in DRAFTS
+        draft = DRAFTS[op](drafter) if op in DRAFTS else draft_any(op, drafter, of_any_type)
+        fits = type(draft) is op and (of_any_type or draft.type == wanted.type)
+        if not fits or not _agrees(draft, given):
             raise IllTyped("the draft does not fit")
         draft.require(self.extents.value(_work(draft)) <= 2 * _MOST_ELEMENTS, "it is too slow")
         for operand in draft.operands:
@@ -197,6 +206,7 @@ class _Place:
     suffix: str = ""
     """Tells apart the copies of a variable under `each`."""
     below: int | None = None
+    is_root: bool = False
 
     def then(self, step: str) -> _Place:
         return _Place(f"{self.path}.{step}", self.suffix, self.below)

@@ -12,7 +12,6 @@ from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.bindings import bindings
 from eqsat.rewrite.engine import Engine, Limits
 from eqsat.rewrite.patterns import ANY, OpPattern, Variable
-from eqsat.rewrite.queries import Table
 from eqsat.rewrite.rule import Declined, RawRule
 from eqsat.rewrite.store import Store
 from eqsat.support.errors import Error
@@ -25,7 +24,7 @@ def left_sides(rule: RawRule) -> list[tuple[OpPattern]]:
         commands = store.parse(rule.source)
     found: list[tuple[OpPattern]] = []
     for command in commands:
-        candidates = (_pattern(expression) for expression in _matched(command))
+        candidates = (_pattern(expression, rule) for expression in _matched(command))
         found += islice(((p,) for p in candidates if isinstance(p, OpPattern)), 1)
     if not found:
         raise Error(f"{rule.place}: rule {rule.name} matches no op, so it cannot be checked")
@@ -60,13 +59,13 @@ def _matched(command: Any) -> Iterator[Any]:
             yield from [fact.left, fact.right] if isinstance(fact, bindings.Eq) else [fact.expr]
 
 
-def _pattern(expression: Any) -> Any:
+def _pattern(expression: Any, rule: RawRule) -> Any:
     if isinstance(expression, bindings.Var):
         return Variable(expression.name, Tensor) if expression.name.isidentifier() else ANY
-    table = Table.named(expression.name) if isinstance(expression, bindings.Call) else None
+    table = rule.tables.get(expression.name) if isinstance(expression, bindings.Call) else None
     if table is None:
         return ANY
-    operands, lengths = map(_pattern, expression.args[1:]), iter(table.lengths)
+    operands, lengths = (_pattern(a, rule) for a in expression.args[1:]), iter(table.lengths)
     fields: list[Any] = []
     for kind in table.op.field_kinds:
         if kind == "many":

@@ -9,6 +9,7 @@ import numpy as np
 
 from eqsat.checking.instances import Instance
 from eqsat.ir import sizes
+from eqsat.ir.expansion import in_core_ops
 from eqsat.ir.movement import Gather
 from eqsat.ir.sources import Global, Parameter
 from eqsat.ir.tensor import Tensor, concrete, walk
@@ -26,7 +27,7 @@ def samples(
     order, rng = walk(instance.roots), np.random.default_rng(seed)
     leaves = [x for x in order if isinstance(x, Parameter | Global)]
     limits: dict[Tensor, int] = {}
-    for gather in (x for x in order if isinstance(x, Gather)):
+    for gather in (x for x in walk(in_core_ops(instance.roots)) if isinstance(x, Gather)):
         for index, extent in zip(gather.indices, gather.table.shape):
             limit = max(1, sizes.evaluate(extent, instance.sizes))
             limits |= {x: min(limit, limits.get(x, limit)) for x in walk([index])}

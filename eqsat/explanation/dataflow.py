@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from html import escape
 from statistics import mean
 
-from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.expansion import expanded, ops_above
 from eqsat.ir.graph import postorder
-from eqsat.ir.movement import View
-from eqsat.ir.sources import Empty, Fill, Global, Iota, Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.loops.plan import Plan
+from eqsat.schedule.graph import is_free
 
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 122, 36, 130, 56, 10
 _LETTERS = 18
@@ -52,7 +51,7 @@ def shade(kernel: int) -> str:
 
 def draw(roots: Sequence[Tensor], plan: Plan, lines: Mapping[Tensor, int], name: str) -> Drawing:
     """The last op of kernel `k` has the id `{name}{k}`."""
-    layers, kernels = _layers(roots), _kernels_of(plan, set(walk(roots)))
+    layers, kernels = _layers(roots), _kernels_of(plan, expanded(roots))
     boxes = [box for layer in reversed(layers) for box in layer]
     left = min((box.x for box in boxes), default=0)
     right = max((box.x for box in boxes), default=0)
@@ -89,7 +88,7 @@ def _layers(roots: Sequence[Tensor]) -> list[list[_Box]]:
     users: defaultdict[Tensor, list[_Box]] = defaultdict(list)
     order, plain = walk(roots), set[Tensor]()
     for x in order:
-        if isinstance(x, Fill | Iota | Empty) or (isinstance(x, View) and x.x in plain):
+        if is_free(x) and plain.issuperset(x.operands):
             plain.add(x)
     for x in reversed(order):
         is_repeated = users[x] and x in plain
@@ -124,9 +123,16 @@ def _spread(layer: list[_Box]) -> None:
         box.x = min(max(box.x - drift, k - limit), limit - (len(layer) - 1 - k))
 
 
-def _kernels_of(plan: Plan, ops: set[Tensor]) -> dict[Tensor, list[int]]:
+def _kernels_of(plan: Plan, lowered: Mapping[Tensor, Tensor]) -> dict[Tensor, list[int]]:
     """The kernels that compute each op: back from what a kernel writes to what is in memory."""
-    written = [{nest.store.buffer.tensor for nest in kernel.nests} for kernel in plan.kernels]
+    ops = set(walk(lowered.values()))
+    written = [
+        {
+            buffer.tensor
+            for buffer in (*kernel.writes, *(nest.store.buffer for nest in kernel.nests))
+        }
+        for kernel in plan.kernels
+    ]
     for k, kernel in reversed(list(enumerate(plan.kernels))):
         if written[k].isdisjoint(ops):  # It does the first half of an op that the planner split.
             readers = (j for j, r in enumerate(plan.kernels) if set(r.reads) & set(kernel.writes))
@@ -136,11 +142,15 @@ def _kernels_of(plan: Plan, ops: set[Tensor]) -> dict[Tensor, list[int]]:
     for k, own in enumerate(written):
         for x in postorder(own, lambda x: (y for y in x.operands if y not in stored)):
             found[x].append(k)
-    return found
+    return {
+        x: sorted({k for y in own for k in found[y]})
+        for x, new in lowered.items()
+        for own in [ops_above(new, [lowered[y] for y in x.operands])]
+    }
 
 
 def _node(x: Tensor, kernels: Sequence[int], line: int | None, is_result: bool) -> str:
-    title, size = _title(x), str(x.type)
+    title, size = x.caption, str(x.type)
     tip = [x.label[:400], size, *([f"line {line}"] if line else [])]
     tip += [f"kernel {', '.join(map(str, kernels))}"] * bool(kernels)
     colour = shade(kernels[0]) if kernels else "#fff"
@@ -153,19 +163,6 @@ def _node(x: Tensor, kernels: Sequence[int], line: int | None, is_result: bool) 
         f'<text x="{_WIDTH // 2}" y="29" font-size="10" fill="#475569">'
         f"{_fitted(tag + size, _LETTERS + 3)}</text>"
     )
-
-
-def _title(x: Tensor) -> str:
-    op = type(x).__name__
-    if isinstance(x, Generic):
-        return " ".join(step.op for step in x.body.steps) or op
-    if isinstance(x, Reduce):
-        return f"{op} {x.body.combiner[0]}" if x.body.combiner else op
-    if isinstance(x, Contract):
-        return f"{op} {x.einsum}"
-    if isinstance(x, Parameter | Global):
-        return x.name.rpartition("/")[2]
-    return f"{op} {x.value.value!s}" if isinstance(x, Fill) else op
 
 
 def _fitted(text: str, letters: int = _LETTERS) -> str:

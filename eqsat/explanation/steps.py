@@ -10,12 +10,11 @@ from itertools import groupby
 
 from eqsat.explanation.outcome import Outcome
 from eqsat.extraction.cost import cost_model
-from eqsat.ir.movement import View
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import ENode, Firing
 from eqsat.rewrite.patterns import Hole
 from eqsat.rewrite.provenance import source_lines
-from eqsat.schedule.graph import is_external, is_known
+from eqsat.schedule.graph import is_free, is_known
 from eqsat.schedule.lowering import lower
 from eqsat.support.quantities import quantity
 
@@ -55,8 +54,9 @@ def steps(result: Outcome) -> list[Step]:
 
     @cache
     def alone(head: Tensor) -> float:
-        is_free = isinstance(head, View) or not head.operands or is_external(head)
-        return 0.0 if is_free else sum(model.cost(k.work) for k in lower([head]).plan.kernels)
+        if is_free(head) or not head.lowering:
+            return 0.0
+        return sum(model.cost(k.work) for k in lower([head]).plan.kernels)
 
     def cost(nodes: Iterable[ENode]) -> float:
         return sum(alone(node.head) for node in dict.fromkeys(nodes) if not is_hoisted(node))

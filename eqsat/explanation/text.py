@@ -47,6 +47,8 @@ def why_not(result: Outcome, rule: Rule, selected: bool) -> str:
     """What became of one rule, from whether it was in use to whether its result was chosen."""
     egraph, used = result.egraph, result.report.rules_used.get(rule.name)
     statistics = egraph.statistics.get(rule.name)
+    if rule.is_retired:
+        return f"{rule.name} is no longer a rule. {rule.doc}"
     if not selected:
         return f"{rule.name} was not among the rules in use. --add-rules {rule.name} adds it."
     if statistics is None:

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import math
-import warnings
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
+from eqsat.extraction import ties
 from eqsat.extraction.cost import CostModel, checked, cost_model
 from eqsat.extraction.gym import Serialized
 from eqsat.extraction.problem import Node, Problem
-from eqsat.extraction.ties import loop_shape, unit_loops
 from eqsat.ir import sizes
-from eqsat.ir.compute import Contract, Generic, Reduce
-from eqsat.ir.foreign import is_foreign, why_unusable
-from eqsat.ir.movement import Broadcast, Gather, Reshape, View, Window
+from eqsat.ir.expansion import expanded, ops_above
 from eqsat.ir.sizes import estimate
-from eqsat.ir.sources import Empty, Fill, Iota
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.work import Work
 from eqsat.rewrite.egraph import EGraph, ENode
-from eqsat.schedule.graph import is_external, is_known
+from eqsat.schedule.graph import is_free, is_known
 
 STORED, FUSED = 0, 1
 """Problem class `2 * e + mode` is e-class `e`: in memory, or at hand in a consumer's loops."""
@@ -50,7 +47,7 @@ class Priced:
         return frozenset(
             x
             for eclass, x in built.items()
-            if eclass % 2 == STORED and x.operands and not isinstance(x, View)
+            if eclass % 2 == STORED and x.operands and not x.is_view
         )
 
     def chosen(self, choices: Mapping[int, int]) -> list[ENode]:
@@ -80,17 +77,17 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
         head: Tensor, operands: tuple[_Held, ...]
     ) -> list[tuple[int, tuple[int, ...], float, int]]:
         return [
-            (mode, modes, checked(model.cost, work), _tie(head, mode))
+            (mode, modes, checked(model.cost, work), ties.of_node(head, mode == STORED))
             for mode, modes, work in _ways(head, operands)
         ]
 
-    held, left_out = _holdings(egraph), _foreign_nodes(egraph)
+    held, given = _holdings(egraph), set(egraph.original.values())
     nodes: list[Node] = []
     enodes: list[ENode | None] = []
     for eclass, members in enumerate(egraph.classes):
         for enode in members:
-            if enode in left_out:
-                continue
+            if enode.head.lacks_lowering() and enode not in given:
+                continue  # It is only a step between two rules.
             operands = tuple([held[child] for child in enode.children])
             for mode, modes, own, tie in options(enode.head, operands):
                 children = tuple([2 * child + m for child, m in zip(enode.children, modes)])
@@ -102,20 +99,6 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
     return Priced(Problem(nodes, 2 * len(egraph.classes), roots), enodes)
 
 
-def _foreign_nodes(egraph: EGraph) -> set[ENode]:
-    """The ops of users' own classes that rules made. No program that has one could run."""
-    nodes = {node for members in egraph.classes for node in members if is_foreign(node.head)}
-    nodes.difference_update(egraph.original.values())
-    if not nodes:
-        return nodes
-    # An op that some rule matches may be only a step on the way.
-    rewritten = {type(node.head) for firing in egraph.firings for node in firing.matched}
-    for op, head in {type(node.head): node.head for node in nodes}.items():
-        if op not in rewritten:
-            warnings.warn(f"{why_unusable(head)}. It is left out", stacklevel=1)
-    return nodes
-
-
 def _holdings(egraph: EGraph) -> list[_Held]:
     held: list[_Held] = []
     for eclass, members in enumerate(egraph.classes):
@@ -123,10 +106,8 @@ def _holdings(egraph: EGraph) -> list[_Held]:
         for _, head, children in members:
             if all(child < eclass for child in children):
                 known = known or is_known(head, all(held[child].is_known for child in children))
-                if isinstance(head, View):
-                    size = min(size, held[children[0]].size)
-                elif isinstance(head, Fill | Iota | Empty):
-                    size = 0
+                if is_free(head):
+                    size = min(size, held[children[0]].size) if children else 0
         held.append(_Held(size, known))
     return held
 
@@ -143,53 +124,68 @@ def serialize(egraph: EGraph, cost: str | CostModel = "roofline") -> Serialized:
     return Serialized(problem, class_ids, node_ids, ops)
 
 
-def _ways(x: Tensor, operands: Sequence[_Held]) -> Iterator[tuple[int, tuple[int, ...], Work]]:
-    """Each way to have an op: its own mode, its operands' modes, and its work."""
+Way = tuple[int, tuple[int, ...], Work]
+"""An op's own mode, its operands' modes, and its work."""
+
+
+def _ways(x: Tensor, operands: Sequence[_Held]) -> Iterator[Way]:
     stored, fused, one = (STORED,) * len(operands), (FUSED,) * len(operands), Work(ops=1)
     known = is_known(x, all(operand.is_known for operand in operands))
-    if isinstance(x, View):
+    if x.lowering == "ops" and not known:
+        yield from _ways_of_expansion(x, operands)
+    elif x.is_view:
         yield STORED, stored, one
-        if isinstance(x, Broadcast | Window):  # Its source is read many times, so it is stored.
+        if x.repeats:  # Its source is read many times, so it is stored.
             yield FUSED, stored, one + operands[0].read(x.type.estimated_bytes)
         elif not known:
             yield FUSED, fused, one
-        return
-    if isinstance(x, Fill | Iota | Empty):
+    elif is_free(x):
         yield from [(STORED, (), one), (FUSED, (), one)]
-        return
-    if known or not operands or is_external(x):
+    elif known or x.lowering is None:
         yield STORED, stored, one
-        return
-    modes, work = fused, one
-    steps, size = estimate(sizes.product(loop_shape(x))), estimate(x.type.size)
-    if isinstance(x, Generic | Reduce):
-        work = Work(ops=1, flops=steps * len(x.body.steps), weighted_flops=steps * x.body.work)
-    elif isinstance(x, Contract):
-        modes = (
-            *(FUSED if estimate(y.type.size) == steps else STORED for y in (x.lhs, x.rhs)),
-            FUSED,
-        )
-        reads = (operand.read() for operand, mode in zip(operands, modes) if mode == STORED)
-        work = sum(reads, Work(ops=1, contraction_flops=2 * steps, contraction_outputs=size))
-    elif isinstance(x, Gather):
-        modes = (STORED, *fused[1:])
-        work = Work(ops=1, flops=steps, weighted_flops=4 * steps)
-        work += operands[0].read(x.type.estimated_bytes)
-    yield FUSED, modes, work
-    # What is stored is loaded again, so both accesses are counted here.
-    written = Work(launches=1, bytes_written=x.type.estimated_bytes, accesses=2 * size)
-    yield STORED, modes, work + written
+    elif x.lowering == "host":
+        reads = (operand.read() for operand in operands)
+        yield STORED, stored, sum(reads, one + x.work() + _written(x))
+    else:
+        modes, work = _in_loops(x, operands) if x.computes else (fused, one)
+        yield FUSED, modes, work
+        yield STORED, modes, work + _written(x)
 
 
-def _tie(x: Tensor, mode: int) -> int:
-    """The order of `ties.measure` as one number, as far as one node can tell."""
-    is_written = (
-        (isinstance(x, Broadcast) and mode == STORED) if isinstance(x, View) else bool(x.operands)
+def _written(x: Tensor) -> Work:
+    """What is stored is loaded again, so both accesses are counted here."""
+    return Work(
+        launches=1, bytes_written=x.type.estimated_bytes, accesses=2 * estimate(x.type.size)
     )
-    written = x.type.estimated_bytes * is_written
-    between = (
-        isinstance(x, Reshape)
-        and mode == FUSED
-        and any(len(g.before) != len(g.after) for g in x.groups)
-    )
-    return (written << 36) + (between << 24) + (unit_loops(x) << 12) + 1
+
+
+def _in_loops(x: Tensor, operands: Sequence[_Held]) -> tuple[tuple[int, ...], Work]:
+    """A table is stored, and so is an operand whose elements a fold reads many times."""
+    modes, work = [], replace(x.work(), ops=1)
+    reads = x.reads(sizes.positions((*x.shape, *(x.fold_shape or ()))))
+    for y, held, read in zip(x.operands, operands, reads):
+        is_stored = read.at is None or (read.each_step and estimate(y.type.size) != x.steps)
+        modes.append(STORED if is_stored else FUSED)
+        if is_stored:
+            work += held.read(math.inf if read.each_step else x.type.estimated_bytes)
+    return tuple(modes), work
+
+
+def _ways_of_expansion(x: Tensor, operands: Sequence[_Held]) -> Iterator[Way]:
+    """The sum over the ops that it lowers to, each fused into its users where it can be."""
+    root, held = expanded([x])[x], dict(zip(x.operands, operands))
+    order = ops_above(root, x.operands)
+    for y in order:
+        size = min((held[z].size for z in y.operands), default=0) if is_free(y) else math.inf
+        known = is_known(y, all(held[z].is_known for z in y.operands))
+        held[y] = _Held(int(min(size, y.type.estimated_bytes)), known)
+    for mode in (FUSED, STORED):
+        wanted, total = defaultdict(set, {root: {mode}}), Work()
+        for y in reversed(order):
+            ways = {way[0]: way[1:] for way in _ways(y, [held[z] for z in y.operands])}
+            is_stored = STORED in wanted[y] or FUSED not in ways
+            modes, work = ways[STORED if is_stored else FUSED]
+            total += work + held[y].read() if is_stored and FUSED in wanted[y] else work
+            for z, needed in zip(y.operands, modes):
+                wanted[z].add(needed)
+        yield mode, tuple(min(wanted[y], default=FUSED) for y in x.operands), replace(total, ops=1)

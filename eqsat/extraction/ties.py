@@ -9,30 +9,21 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from eqsat.ir.compute import Contract, Generic, Reduce
-from eqsat.ir.movement import Broadcast, Concat, Gather, Insert, Pad, Reshape, Transpose, Window
-from eqsat.ir.sizes import Shape
-from eqsat.ir.sources import Constant, Fill, Global, Iota
+from eqsat.ir.movement import Broadcast, Reshape, Slice
+from eqsat.ir.sources import Constant, Empty, Global
 from eqsat.ir.tensor import Tensor, walk
 
-_LOOPS = Generic | Reduce | Contract | Gather
-_MAPS = Broadcast | Transpose | Window
-_WRITES = _LOOPS | Pad | Concat | Insert
 
-
-def loop_shape(x: Tensor) -> Shape:
-    return (
-        x.extents
-        if isinstance(x, Contract)
-        else x.xs[0].shape
-        if isinstance(x, Reduce)
-        else x.shape
+def of_node(x: Tensor, is_stored: bool) -> int:
+    """The order of `measure` as one number, as far as one node can tell."""
+    is_written = (isinstance(x, Broadcast) and is_stored) if x.is_view else bool(x.operands)
+    written = x.type.estimated_bytes * is_written
+    between = (
+        isinstance(x, Reshape)
+        and not is_stored
+        and any(len(g.before) != len(g.after) for g in x.groups)
     )
-
-
-def unit_loops(x: Tensor) -> int:
-    """A global's or constant's unit dims count too: they force the same reshapes."""
-    return loop_shape(x).count(1) if isinstance(x, _WRITES | Global | Constant) else 0
+    return (written << 36) + (between << 24) + (_unit_loops(x) << 12) + 1
 
 
 def measure(roots: Sequence[Tensor]) -> tuple[int, int, int, int]:
@@ -42,10 +33,10 @@ def measure(roots: Sequence[Tensor]) -> tuple[int, int, int, int]:
     for x in order:
         for y in x.operands:
             users[y].append(x)
-    written: set[Tensor] = {x for x in order if isinstance(x, _WRITES)}
+    written: set[Tensor] = {x for x in order if _writes(x)}
     for x in order:
-        absorbed = x not in roots and all(isinstance(user, _LOOPS | _MAPS) for user in users[x])
-        if isinstance(x, _MAPS | Fill | Iota) and x.rank and not absorbed:
+        absorbed = x not in roots and all(map(_absorbs_maps, users[x]))
+        if _is_map(x) and x.rank and not absorbed:
             written.add(x)
     after_writer: set[Tensor] = set()
     for x in order:
@@ -55,10 +46,30 @@ def measure(roots: Sequence[Tensor]) -> tuple[int, int, int, int]:
     for x in reversed(order):
         if x in written or x in feeds_writer:
             feeds_writer.update(x.operands)
-    between = sum(isinstance(x, Reshape) for x in after_writer & feeds_writer)
+    between = sum(x.keeps_order for x in after_writer & feeds_writer)
     return (
         sum(x.type.estimated_bytes for x in written),
         between,
-        sum(map(unit_loops, order)),
+        sum(map(_unit_loops, order)),
         len(order),
     )
+
+
+def _writes(x: Tensor) -> bool:
+    return bool(x.lowering and x.operands) and not x.is_view
+
+
+def _is_map(x: Tensor) -> bool:
+    """Whether it is written as an indexing map or in a body, where its user has those."""
+    is_free = x.is_view or not (x.computes or x.operands)
+    return is_free and not x.keeps_order and not isinstance(x, Slice | Empty)
+
+
+def _absorbs_maps(x: Tensor) -> bool:
+    return _is_map(x) or (x.computes and x.lowering in ("loops", "ops"))
+
+
+def _unit_loops(x: Tensor) -> int:
+    """A global's or constant's unit dims count too: they force the same reshapes."""
+    counts = _writes(x) or isinstance(x, Global | Constant)
+    return (*x.shape, *(x.fold_shape or ())).count(1) if counts else 0

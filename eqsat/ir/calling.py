@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.ir import sizes
+from eqsat.ir.arguments import argument_sizes, as_argument
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Reshape
 from eqsat.ir.opaque import Opaque
 from eqsat.ir.primitives import ProgramError
-from eqsat.ir.program import Function, Port, Program
+from eqsat.ir.program import Function, Program
 from eqsat.ir.sources import Empty, Global, Parameter, Unavailable
 from eqsat.ir.tensor import Sizes, Tensor, rewrite, walk
 from eqsat.ir.types import Array
@@ -81,39 +81,6 @@ def require_runnable(computation: Computation) -> None:
     for port in (*function.inputs, *function.outputs):
         if port.foreign:
             raise Error(f"cannot run @{function.name}: the type {port} is not supported")
-
-
-def as_argument(value: Any, port: Port, label: str) -> Array:
-    """`value` as an array of the port's type. Only plain Python numbers are converted."""
-    try:
-        array = np.asarray(value)
-        if type(value) in (int, float, bool) or (port.scalar and array.dtype.kind in "iu"):
-            lossless = port.type.dtype.is_float or array.dtype.kind != "f"
-            array = np.asarray(array.item(), port.numpy) if lossless and not array.ndim else array
-    except (ValueError, TypeError, OverflowError) as error:
-        raise Error(f"{label} must be {port}: {error}") from None
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder("="))
-    fits = array.ndim == len(port.type.shape) and all(
-        n == given or not isinstance(n, int) for n, given in zip(port.type.shape, array.shape)
-    )
-    if array.dtype != port.numpy or not fits:
-        raise Error(
-            f"{label} must be {port}, but it has shape {array.shape} and dtype {array.dtype}"
-        )
-    return array.view(port.type.dtype.numpy)
-
-
-def argument_sizes(port: Port, parameter: Tensor, array: Array) -> dict[str, int]:
-    """The symbols that one argument defines."""
-    found = {
-        symbol.name: given
-        for n, given in zip(port.type.shape, array.shape)
-        for symbol in sizes.symbols(n)
-    }
-    if port.scalar and not port.type.dtype.is_float and isinstance(parameter, Parameter):
-        found[parameter.name] = int(array)
-    return found
 
 
 class Executable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from eqsat.ir.types import Array, DType, TensorType
 from eqsat.ir.work import Work
 
 
-class Generic(Tensor):
+class Generic(Tensor, core=True):
     """`body` applied at each position of operands that all have one shape."""
 
     body: Body
@@ -48,8 +48,12 @@ class Generic(Tensor):
     def scalar_ops(self) -> tuple[str, ...]:
         return tuple(step.op for step in self.body.steps)
 
+    @property
+    def caption(self) -> str:
+        return " ".join(self.scalar_ops()) or "Generic"
 
-class Reduce(Tensor):
+
+class Reduce(Tensor, core=True):
     """Accumulator number `result`, after `body` has run over `axes` of `xs`, from `inits`.
 
     The body takes an element of each of `xs` and then the accumulators. It runs in row-major order
@@ -115,8 +119,12 @@ class Reduce(Tensor):
     def scalar_ops(self) -> tuple[str, ...]:
         return tuple(step.op for step in self.body.steps)
 
+    @property
+    def caption(self) -> str:
+        return f"Reduce {self.body.combiner[0]}" if self.body.combiner else "Reduce"
 
-class Contract(Tensor):
+
+class Contract(Tensor, core=True):
     """`init` plus the sum of products of `lhs` and `rhs`."""
 
     lhs: Tensor
@@ -163,6 +171,13 @@ class Contract(Tensor):
     def work(self) -> Work:
         return Work(contraction_flops=2 * self.steps, contraction_outputs=estimate(self.type.size))
 
+    def scalar_ops(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def caption(self) -> str:
+        return f"Contract {self.einsum}"
+
 
 def element(x: Tensor) -> Scalar:
     """A scalar that stands for each element of `x`, to build a `generic` from."""
@@ -208,6 +223,14 @@ def elementwise(op: str, *xs: Any, to: DType | None = None) -> Tensor:
     if placeholder := first_placeholder(xs):
         return placeholder.pattern_of_scalar_op(op, xs, to)  # type: ignore[no-any-return]
     return Generic(single_op_body(op, [x.dtype for x in xs], to), xs)
+
+
+def _operator(op: str) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda a, b: elementwise(op, a, b)
+
+
+for _name, _op in {"add": "add", "sub": "sub", "mul": "mul", "truediv": "divf"}.items():
+    setattr(Tensor, f"__{_name}__", _operator(_op))
 
 
 def single_op_body(op: str, types: Sequence[DType], to: DType | None = None) -> Body:

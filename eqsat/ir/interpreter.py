@@ -20,7 +20,7 @@ def compute(
     uses = Counter([*roots, *(operand for x in order for operand in x.operands)])
     with np.errstate(all="ignore"):
         for x in order:
-            values[x] = np.asarray(x.evaluate(sizes or {}, *(values[y] for y in x.operands)))
+            values[x] = x.evaluated(sizes or {}, *(values[y] for y in x.operands))
             for operand in x.operands:
                 uses[operand] -= 1
                 if not uses[operand]:

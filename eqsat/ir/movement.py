@@ -37,9 +37,14 @@ class View(Tensor):
 
     x: Tensor
     is_view = True
+    computes = False
 
     def source_index(self, index: Shape) -> Shape:
-        raise NotImplementedError
+        raise self.missing("lowering")
+
+    def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
+        picked = primitives.gather(operands[0], *index_arrays(self.index_map, sizes))
+        return np.broadcast_to(picked, concrete(self.shape, sizes))
 
     def reads(self, at: Shape) -> Sequence[Read]:
         return [Read(self.source_index(at))]
@@ -52,7 +57,7 @@ class View(Tensor):
         return IndexMap(self.shape, self.source_index(sizes.positions(self.shape)))
 
 
-class Slice(View):
+class Slice(View, core=True):
     """A strided block of `x`, of the same rank."""
 
     box: Box
@@ -74,7 +79,7 @@ class Slice(View):
         return np.asarray(operands[0][_python_slices(self.box, sizes)])
 
 
-class Reshape(View):
+class Reshape(View, core=True):
     """The same elements in row-major order: any expand, collapse, or pair of them."""
 
     dims: Shape
@@ -99,7 +104,7 @@ class Reshape(View):
         return operands[0].reshape(concrete(self.dims, sizes))
 
 
-class Transpose(View):
+class Transpose(View, core=True):
     """Axis `k` of the result is axis `order[k]` of `x`."""
 
     order: Axes
@@ -118,7 +123,7 @@ class Transpose(View):
         return operands[0].transpose(self.order)
 
 
-class Broadcast(View):
+class Broadcast(View, core=True):
     """`x` repeated along new axes."""
 
     spread: Spread
@@ -141,7 +146,7 @@ class Broadcast(View):
         return np.broadcast_to(expanded, concrete(self.shape, sizes))
 
 
-class Window(View):
+class Window(View, core=True):
     """`x` read through any index map, such as a convolution's `d1 + d4`."""
 
     mapping: IndexMap
@@ -160,17 +165,14 @@ class Window(View):
     def source_index(self, index: Shape) -> Shape:
         return self.mapping.at(index)
 
-    def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
-        picked = primitives.gather(operands[0], *index_arrays(self.mapping, sizes))
-        return np.broadcast_to(picked, concrete(self.shape, sizes))
 
-
-class Pad(Tensor):
+class Pad(Tensor, core=True):
     """`x` with a border of the rank-0 `value`."""
 
     x: Tensor
     value: Tensor
     padding: Padding
+    computes = False
 
     def infer(self) -> TensorType:
         low, high = self.padding.low, self.padding.high
@@ -201,9 +203,10 @@ class Pad(Tensor):
         return apply("select", loops.holds(self.reads(loops.at)[0].where), *operands)
 
 
-class Concat(Tensor):
+class Concat(Tensor, core=True):
     xs: tuple[Tensor, ...]
     axis: int
+    computes = False
 
     def infer(self) -> TensorType:
         self.require(bool(self.xs) and 0 <= self.axis < self.xs[0].rank, "there is no such axis")
@@ -243,12 +246,13 @@ class Concat(Tensor):
         return value
 
 
-class Insert(Tensor):
+class Insert(Tensor, core=True):
     """A copy of `dest` with `x` written at `box`."""
 
     x: Tensor
     dest: Tensor
     box: Box
+    computes = False
 
     def infer(self) -> TensorType:
         self.require(
@@ -278,7 +282,7 @@ class Insert(Tensor):
         return apply("select", loops.holds(self.reads(loops.at)[0].where), *operands)
 
 
-class Gather(Tensor):
+class Gather(Tensor, core=True):
     """`table[indices[0][p], indices[1][p], …]` at each position `p`. The indices are checked."""
 
     table: Tensor
@@ -301,6 +305,9 @@ class Gather(Tensor):
 
     def work(self) -> Work:
         return Work(flops=self.steps, weighted_flops=4 * self.steps)
+
+    def scalar_ops(self) -> tuple[str, ...]:
+        return ()
 
 
 def squeeze(x: Tensor, axes: Iterable[int]) -> Tensor:

@@ -39,7 +39,7 @@ def result_name(key: str, position: int) -> str:
     return f"{key}.out{position}"
 
 
-class Opaque(Tensor):
+class Opaque(Tensor, core=True):
     """One op, whose place in `Function.effects` keeps it in order.
 
     `xs` has a value for each of the form's inputs. For a loop, the effects of its body follow, the
@@ -69,7 +69,7 @@ class Opaque(Tensor):
         )
 
 
-class OpaqueResult(Tensor):
+class OpaqueResult(Tensor, core=True):
     """A result of the `Opaque` op `x`. Each of its dynamic dims is a symbol of its own."""
 
     x: Tensor

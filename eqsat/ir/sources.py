@@ -18,7 +18,7 @@ from eqsat.ir.types import Array, DType, TensorType
 from eqsat.support.errors import Error
 
 
-class Parameter(Tensor):
+class Parameter(Tensor, core=True):
     """A value that comes from outside: an argument of a function, or of a loop's body."""
 
     name: str
@@ -26,6 +26,10 @@ class Parameter(Tensor):
 
     def infer(self) -> TensorType:
         return self.of
+
+    @property
+    def caption(self) -> str:
+        return self.name.rpartition("/")[2]
 
 
 class Data:
@@ -54,7 +58,7 @@ class Data:
         return f"#{self.name}"
 
 
-class Constant(Tensor):
+class Constant(Tensor, core=True):
     data: Data
     dims: Shape
     is_fixed = True
@@ -71,11 +75,12 @@ class Constant(Tensor):
         return self.array
 
 
-class Fill(Tensor):
+class Fill(Tensor, core=True):
     """The same literal everywhere."""
 
     value: Scalar
     dims: Shape
+    computes = False
 
     def infer(self) -> TensorType:
         self.require(self.value.op == "const", "the value must be a literal")
@@ -87,11 +92,16 @@ class Fill(Tensor):
     def element(self, loops: Loops, *operands: Scalar) -> Scalar:
         return self.value
 
+    @property
+    def caption(self) -> str:
+        return f"Fill {self.value.value!s}"
 
-class Empty(Tensor):
+
+class Empty(Tensor, core=True):
     """A tensor whose elements are unspecified. They read as zero."""
 
     of: TensorType
+    computes = False
 
     def infer(self) -> TensorType:
         return self.of
@@ -103,10 +113,11 @@ class Empty(Tensor):
         return scalar.const(0, self.dtype)
 
 
-class Iota(Tensor):
+class Iota(Tensor, core=True):
     """Index values that are a function of position, such as `linalg.index`."""
 
     mapping: IndexMap
+    computes = False
 
     def infer(self) -> TensorType:
         self.require(len(self.mapping.index) == 1, "the map must have one result")
@@ -122,7 +133,7 @@ class Iota(Tensor):
         return loops.index(self.mapping.at(loops.at)[0])
 
 
-class Global(Tensor):
+class Global(Tensor, core=True):
     """What a global holds when the function starts. It may be read with fewer unit dims."""
 
     name: str
@@ -138,8 +149,12 @@ class Global(Tensor):
     def infer(self) -> TensorType:
         return self.of
 
+    @property
+    def caption(self) -> str:
+        return self.name.rpartition("/")[2]
 
-class Unavailable(Tensor):
+
+class Unavailable(Tensor, core=True):
     """A constant whose elements are not in the file."""
 
     attribute: str

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, dataclass_transform
 
@@ -14,11 +16,13 @@ import numpy as np
 
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Box
+from eqsat.ir.element_trace import ElementTrace
 from eqsat.ir.elements import Loops, Read
 from eqsat.ir.graph import postorder
 from eqsat.ir.interning import Interned
+from eqsat.ir.primitives import ProgramError
 from eqsat.ir.scalar import Scalar
-from eqsat.ir.sizes import Shape, Size, Symbol
+from eqsat.ir.sizes import Expr, Shape, Size, Symbol
 from eqsat.ir.types import Array, DType, TensorType
 from eqsat.ir.work import OpSummary, Work
 from eqsat.support.errors import Error, IllTyped
@@ -26,6 +30,22 @@ from eqsat.support.plugins import blamed_on
 
 Sizes = Mapping[str, int]
 """The run-time value of each symbol, by name."""
+Lowering = Literal["host", "loops", "ops"]
+
+_LOWERINGS: dict[str, Lowering] = {
+    "call": "host",
+    "element": "loops",
+    "source_index": "loops",
+    "expand": "ops",
+}
+"""The methods that lower an op. Where it has several, a plan takes the first."""
+_PARTS = {
+    "type": "define infer(self)",
+    "meaning in numpy": "define evaluate(self, sizes, *operands)",
+    "lowering": "define expand(self), element(self, loops, *operands) or call(self, sizes, "
+    "*operands), or for a View source_index(self, index)",
+    "work": "define work(self), since the cost of a call cannot be told from outside",
+}
 
 
 class Placeholder:
@@ -65,15 +85,59 @@ class _Op(type):
         args = tuple(tuple(a) if type(a) is list else a for a in args)
         if placeholder := first_placeholder(args):
             return placeholder.pattern_of(op, args)
-        if (found := _interned.get((cls, args))) is not None:
+        key = (cls, args) if op.is_core else _key(op, args)
+        if (found := _interned.get(key)) is not None:
             return found
         tensor = object.__new__(op)
         vars(tensor).update(zip(op.field_names, args), fields=args)
         tensor.operands = tuple(_operands(op, args))
-        tensor.type = tensor.infer()
+        tensor.type = tensor.infer() if op.is_core else _checked_type(tensor)
         if tensor.changes_nothing():
             return tensor.operands[0]
-        return _interned.add((cls, args), tensor)
+        if not op.is_core and op.lowering:
+            _check_parts(tensor)
+        return _interned.add(key, tensor)
+
+
+def _key(op: type[Tensor], fields: tuple[Any, ...]) -> tuple[Any, ...]:
+    attributes = []
+    for name, kind, field in zip(op.field_names, op.field_kinds, fields):
+        if kind == "attribute":
+            attributes.append(repr(field))  # 0.0 equals -0.0, and 1 equals 1.0.
+            if any(isinstance(part, Tensor) for part in _flat([field])):
+                wanted = "Tensor or tuple[Tensor, ...]"
+                raise Error(f"{op.__name__}.{name} is an operand, so annotate it as {wanted}")
+            try:
+                hash(field)
+            except TypeError as error:
+                raise Error(f"{op.__name__}.{name} must be hashable: {error}") from None
+    return op, fields, *attributes
+
+
+def _checked_type(x: Tensor) -> TensorType:
+    if type(x).infer is Tensor.infer:
+        raise x.missing("type")
+    try:
+        with x.blaming(x.infer, unless=(IllTyped,)):
+            of = x.infer()
+    except Error as error:  # A type rule may well fail on operands that make no sense.
+        raise IllTyped(str(error)) from error
+    is_type = isinstance(of, TensorType) and isinstance(of.dtype, DType) and type(of.shape) is tuple
+    if not is_type or not all(isinstance(n, int | Expr) for n in of.shape):
+        wanted = "a TensorType of a tuple of sizes and a DType"
+        raise Error(f"{type(x).__name__}.infer must give {wanted}, not {of!r}")
+    return of
+
+
+def _check_parts(x: Tensor) -> None:
+    if type(x).evaluate is Tensor.evaluate:
+        raise x.missing("meaning in numpy")
+    if "loops" in x.lowerings:
+        x.element_trace()
+    if x.lowering != "ops":
+        with x.blaming(x.work) if type(x).work is not Tensor.work else nullcontext():
+            if not isinstance(work := x.work(), Work):
+                raise Error(f"it must give a Work, not {type(work).__name__}")
 
 
 def _operands(op: type[Tensor], fields: Sequence[Any]) -> Iterator[Tensor]:
@@ -93,9 +157,16 @@ class Tensor(metaclass=_Op):
     field_kinds: ClassVar[tuple[str, ...]] = ()
     """`one` for an operand, `many` for a tuple of them, and `attribute` for the rest."""
     field_sorts: ClassVar[Mapping[str, Any]] = {}
+    field_annotations: ClassVar[Mapping[str, str]] = {}
     signature: ClassVar[inspect.Signature]
-    lowering: ClassVar[Literal["ops", "loops", "host"] | None] = None
-    """Which of `expand`, `element` and `call` the op defines."""
+    is_core: ClassVar[bool] = False
+    """Every writer spells it. Any other op is checked as it is used, and written as it lowers."""
+    lowerings: ClassVar[tuple[Lowering, ...]] = ()
+    """Which of `call`, `element` and `expand` the op defines."""
+    lowering: ClassVar[Lowering | None] = None
+    """The one that a plan uses."""
+    computes: ClassVar[bool] = True
+    """False where it only places elements, or makes them from their positions."""
     is_view: ClassVar[bool] = False
     """Each element is one of its only operand's, so it needs no memory of its own."""
     repeats: ClassVar[bool] = False
@@ -112,17 +183,25 @@ class Tensor(metaclass=_Op):
         @property
         def fields(self) -> tuple[Any, ...]: ...
 
-    def __init_subclass__(cls) -> None:
+        # These build a `Generic`, so its module defines them.
+        def __add__(self, other: Tensor) -> Tensor: ...
+        def __sub__(self, other: Tensor) -> Tensor: ...
+        def __mul__(self, other: Tensor) -> Tensor: ...
+        def __truediv__(self, other: Tensor) -> Tensor: ...
+
+    def __init_subclass__(cls, core: bool = False) -> None:
         own = {name: _spelling(a) for name, a in inspect.get_annotations(cls).items()}
+        for name in own.keys() & {*vars(Tensor), "type", "operands", "fields"}:
+            raise Error(f"the field {cls.__name__}.{name} would hide Tensor.{name}: rename it")
         kinds = {"Tensor": "one", "tuple[Tensor, ...]": "many"}
         cls.field_names += tuple(own)
         cls.field_kinds += tuple(kinds.get(text, "attribute") for text in own.values())
         scope = getattr(sys.modules.get(cls.__module__), "__dict__", {})
         sorts = {name: _sort(text, scope) for name, text in own.items()}
         cls.field_sorts = {**cls.field_sorts, **sorts}
-        ways: dict[str, Any] = {"call": "host", "expand": "ops", "element": "loops"}
-        for method in ways.keys() & vars(cls).keys():
-            cls.lowering = ways[method]
+        cls.field_annotations, cls.is_core = {**cls.field_annotations, **own}, core
+        cls.lowerings = _lowerings(cls)
+        cls.lowering = cls.lowerings[0] if cls.lowerings else None
         kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
         cls.signature = inspect.Signature(
             [inspect.Parameter(n, kind, default=vars(cls).get(n, empty)) for n in cls.field_names]
@@ -136,31 +215,42 @@ class Tensor(metaclass=_Op):
 
     def infer(self) -> TensorType:
         """The type rule. Raises `IllTyped`."""
-        raise Error(f"the op {self.__class__.__name__} must define infer(self)")
+        raise self.missing("type")
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         """The meaning, in numpy."""
-        raise Error(
-            f"the op {self.__class__.__name__} must define evaluate(self, sizes, *operands)"
-        )
+        raise self.missing("meaning in numpy")
 
     def expand(self) -> Tensor:
         """The same value, built from other ops."""
         raise NotImplementedError
 
-    def call(self, *operands: Array) -> Array:
+    def call(self, sizes: Sizes, *operands: Array) -> Array:
         """The value, from a function that a plan calls between its kernels."""
         raise NotImplementedError
 
     def called(self, values: Sizes, *operands: Array) -> Array:
-        """What `call` gives, which must have the op's type."""
-        with blamed_on(self.call, unless=(Error, MemoryError)):
-            given, wanted = np.asarray(self.call(*operands)), concrete(self.shape, values)
-        if (given.dtype, given.shape) != (self.dtype.numpy, wanted):
-            raise Error(
-                f"{type(self).__name__}.call must give {self.dtype.numpy}{list(wanted)}, "
-                f"not {given.dtype}{list(given.shape)}"
-            )
+        return self._checked_value(self.call, values, operands)
+
+    def evaluated(self, values: Sizes, *operands: Array) -> Array:
+        if self.is_core or type(self).evaluate is Tensor.evaluate:
+            return np.asarray(self.evaluate(values, *operands))
+        return self._checked_value(self.evaluate, values, operands)
+
+    def _checked_value(
+        self, method: Callable[..., Array], values: Sizes, operands: Sequence[Array]
+    ) -> Array:
+        views = [np.asarray(operand).view() for operand in operands]
+        for view in views:
+            view.flags.writeable = False
+        wanted = concrete(self.shape, values)
+        with self.blaming(method, unless=(ProgramError, MemoryError)), np.errstate(all="ignore"):
+            given = np.asarray(method(values, *views))
+            if (given.dtype, given.shape) != (self.dtype.numpy, wanted):
+                raise Error(
+                    f"it must give {self.dtype.numpy}{list(wanted)}, "
+                    f"not {given.dtype}{list(given.shape)}"
+                )
         return given
 
     def element(self, loops: Loops, *operands: Scalar) -> Scalar:
@@ -188,10 +278,45 @@ class Tensor(metaclass=_Op):
 
     def work(self) -> Work:
         """The arithmetic of all its elements."""
-        return Work()
+        if self.lowering == "host":
+            raise self.missing("work")
+        return self.element_trace().work() if self.computes and self.lowering == "loops" else Work()
 
     def scalar_ops(self) -> tuple[str, ...]:
-        return ()
+        return (
+            self.element_trace().scalar_ops() if self.computes and self.lowering == "loops" else ()
+        )
+
+    def element_trace(self) -> ElementTrace:
+        """What `reads` and `element` give, once it is known to make sense."""
+        with self.blaming(getattr(type(self).fold_shape, "fget", None) or self.infer):
+            trace = ElementTrace(self.type, self.fold_shape, [x.type for x in self.operands])
+        with self.blaming(getattr(self, "source_index", self.reads)):
+            leaves = trace.leaves(self.reads(trace.at))
+        with self.blaming(self.element):
+            trace.finish(self.element(trace, *leaves))
+        return trace
+
+    @classmethod
+    def lacks_lowering(cls) -> bool:
+        return not cls.is_core and not cls.lowering
+
+    @classmethod
+    def missing(cls, part: str) -> Error:
+        return Error(f"the op {cls.__name__} has no {part}: {_PARTS[part]}")
+
+    @contextmanager
+    def blaming(
+        self, method: Callable[..., Any], unless: tuple[builtins.type[Exception], ...] = ()
+    ) -> Iterator[None]:
+        """Turn what one of the op's methods raises into an `Error` with the op and the line."""
+        try:
+            with blamed_on(method, unless):
+                yield
+        except unless:
+            raise
+        except Error as error:
+            raise Error(f"the op {self.__class__.__name__}: {error}") from error.__cause__
 
     @cached_property
     def summary(self) -> OpSummary:
@@ -212,7 +337,7 @@ class Tensor(metaclass=_Op):
 
     def mentioned_sizes(self) -> Iterable[Size]:
         """Every size in the attributes, besides those of the shape."""
-        return ()
+        return () if self.is_core else _sizes_in(self.attributes)
 
     def require(self, condition: bool, problem: str) -> None:
         if not condition:
@@ -241,6 +366,11 @@ class Tensor(metaclass=_Op):
         return " ".join([self.__class__.__name__, *map(repr, self.attributes)])
 
     @property
+    def caption(self) -> str:
+        """A few words for a drawing."""
+        return self.__class__.__name__
+
+    @property
     def symbols(self) -> frozenset[Symbol]:
         """The dynamic sizes that this op itself depends on."""
         found = (s for n in (*self.shape, *self.mentioned_sizes()) for s in sizes.symbols(n))
@@ -254,36 +384,39 @@ class Tensor(metaclass=_Op):
         ]
         return self.__class__(*fields)
 
-    def __add__(self, other: Tensor) -> Tensor:
-        return arithmetic("add", self, other)
 
-    def __sub__(self, other: Tensor) -> Tensor:
-        return arithmetic("sub", self, other)
+def _lowerings(op: type[Tensor]) -> tuple[Lowering, ...]:
+    """Those of the nearest class that defines any. A core op's hold only for its own meaning."""
+    for base in op.__mro__[: op.__mro__.index(Tensor)]:
+        if vars(base).get("is_core") and op.evaluate is not getattr(base, "evaluate", None):
+            break
+        if found := [way for method, way in _LOWERINGS.items() if method in vars(base)]:
+            # The base of views has an `element`, which is nothing without an index.
+            return tuple(dict.fromkeys(found)) if "is_view" not in vars(base) else ()
+    return ()
 
-    def __mul__(self, other: Tensor) -> Tensor:
-        return arithmetic("mul", self, other)
 
-    def __truediv__(self, other: Tensor) -> Tensor:
-        return arithmetic("divf", self, other)
+def _flat(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if dataclasses.is_dataclass(value) and not isinstance(value, Expr | Scalar | type):
+            value = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+        yield from _flat(value) if isinstance(value, tuple) else [value]
+
+
+def _sizes_in(attributes: Iterable[Any]) -> list[Size]:
+    return [part for part in _flat(attributes) if isinstance(part, Expr)]
 
 
 def _spelling(annotation: object) -> str:
-    """An annotation as `from __future__ import annotations` leaves it."""
-    if isinstance(annotation, str):
-        return annotation
-    return re.sub(r"(\w+\.)+(?=\w)", "", inspect.formatannotation(annotation))
+    """An annotation as text, without the names of modules."""
+    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    return re.sub(r"([A-Za-z_]\w*\.)+(?=\w)", "", text)
 
 
 def _sort(annotation: str, scope: Mapping[str, Any]) -> type:
     is_tuple = annotation in ("Shape", "Axes") or annotation.startswith("tuple")
-    return tuple if is_tuple else scope.get(annotation) or getattr(builtins, annotation, object)
-
-
-def arithmetic(op: str, *xs: Any) -> Tensor:
-    # Generic is a Tensor, so its module imports this one.
-    from eqsat.ir.compute import elementwise
-
-    return elementwise(op, *xs)
+    sort = tuple if is_tuple else scope.get(annotation) or getattr(builtins, annotation, object)
+    return sort if isinstance(sort, type) else object
 
 
 def walk(roots: Iterable[Tensor]) -> list[Tensor]:

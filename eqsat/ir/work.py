@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eqsat.ir.types import DType
+from eqsat.support.errors import Error
 
 
 class OpSummary(NamedTuple):
@@ -83,3 +84,39 @@ class Work:
     @property
     def total_flops(self) -> int:
         return self.flops + self.contraction_flops
+
+    def to_json(self) -> dict[str, Any]:
+        """The counts that are not 0, and the ops."""
+        ops = [op._asdict() | {"dtype": op.dtype.name} for op in self.tensor_ops]
+        return {key: count for key, count in vars(self).items() if count} | {"tensor_ops": ops}
+
+    @staticmethod
+    def from_json(data: object) -> Work:
+        if not isinstance(data, dict) or not isinstance(ops := data.get("tensor_ops", []), list):
+            raise Error("a kernel's work must be an object of counts, with a list of `tensor_ops`")
+        counts = {key: count for key, count in data.items() if key != "tensor_ops"}
+        for key, count in counts.items():
+            if key not in Work.__dataclass_fields__:
+                raise Error(f"a kernel's work has no count called {key!r}")
+            if type(count) is not int or count < 0:
+                raise Error(f"`{key}` must be a whole number of 0 or more, not {count!r}")
+        return Work(**counts, tensor_ops=tuple(map(_op_from_json, ops)))
+
+
+def _op_from_json(data: Any) -> OpSummary:
+    try:
+        op = OpSummary(**data)
+        shapes = (op.shape, op.fold_shape, *op.operand_shapes)
+        shape, fold_shape, *operands = (tuple(map(_extent, shape)) for shape in shapes)
+        dtype, steps = DType[data["dtype"]], tuple(map(str, op.scalar_ops))
+    except (TypeError, KeyError, ValueError):
+        raise Error(
+            f"an op needs a valid {', '.join(OpSummary._fields)}, unlike {data!r}"
+        ) from None
+    return OpSummary(str(op.kind), dtype, shape, fold_shape, tuple(operands), steps)
+
+
+def _extent(value: object) -> int:
+    if type(value) is not int or value < 0:
+        raise ValueError(value)
+    return value

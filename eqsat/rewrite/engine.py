@@ -12,7 +12,7 @@ from contextlib import closing
 
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor, walk
-from eqsat.rewrite.egraph import EGraph
+from eqsat.rewrite.egraph import EGraph, Firing
 from eqsat.rewrite.freeze import freeze
 from eqsat.rewrite.limits import Limits, Meter, Stop
 from eqsat.rewrite.matcher import Matcher
@@ -20,6 +20,7 @@ from eqsat.rewrite.oracle import Oracle
 from eqsat.rewrite.recipes import Recipes
 from eqsat.rewrite.rule import RawRule, Rule
 from eqsat.rewrite.store import Store
+from eqsat.support.errors import Error
 
 __all__ = ["Engine", "Limits"]
 
@@ -53,6 +54,7 @@ class Engine:
                 stop_reason = self._run()
             store.merge()
             classes, original, firings = freeze(store, recipes.numbered, recipes.waiting)
+        self._require_lowerings(program, firings)
         return EGraph(
             program, classes, original, firings, stop_reason, numerics, self._meter.seconds,
             tuple(self._meter.growth), self._oracle.statistics,
@@ -65,6 +67,16 @@ class Engine:
             with self._oracle.answering():
                 self._matcher.match(self._rules)
         return self._store.source
+
+    def _require_lowerings(self, program: Program, firings: Sequence[Firing]) -> None:
+        """An op that cannot run is of use only as a step from one rule to another."""
+        for op in dict.fromkeys(table.op for table in self._store.tables):
+            if not op.lacks_lowering() or any(rule.matches(op) for rule in self._rules):
+                continue
+            if not any(type(x) is op for x in walk(program.roots)):
+                for firing in firings:
+                    if any(type(node.head) is op for node in firing.made):
+                        raise Error(f"rule {firing.rule}: {op.missing('lowering')}")
 
     def _load(self, order: list[Tensor]) -> None:
         self._store.load(order)

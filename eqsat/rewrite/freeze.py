@@ -33,7 +33,7 @@ def freeze(
         found = ((row.inputs, row.output) for row in functions[name].rows)
         return [(numbered(first), rest, out) for (first, *rest), out in found]
 
-    nodes = [row for table in store.tables for row in rows(table.name)]
+    nodes = [row for name in store.tables.values() for row in rows(name)]
     number, order = _number_classes(nodes, heads)
     classes: list[list[ENode]] = [[] for _ in number]
     lookup: dict[Row, int] = {}

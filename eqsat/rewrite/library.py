@@ -36,7 +36,7 @@ def rule_sets() -> dict[str, list[Rule]]:
 def select_rules(rules: Rules = "default", add: Rules = (), skip: Rules = ()) -> list[Rule]:
     """Resolve sets, rule names, `.py` files, modules and rules, alone or in lists."""
     chosen: dict[str, Rule] = {}
-    for rule in [*_expand(rules), *_expand(add)]:
+    for rule in (r for r in [*_expand(rules), *_expand(add)] if not r.is_retired):
         other = chosen.setdefault(rule.name, rule)
         if [c.place for c in other.cases] != [c.place for c in rule.cases]:
             raise Error(f"two rules are called {rule.name}: in {other.set} and in {rule.set}")

@@ -71,10 +71,11 @@ class Matcher:
 
     def _declare(self, rule: Rule, case: Case, query: Query) -> None:
         number = len(self._oracle.queries)
-        facts = [*query.facts, *self._oracle.register(rule, case, query)]
+        facts = [*query.facts(self._store.tables), *self._oracle.register(rule, case, query)]
         actions = [HALT_IF_ASKED, self._store.matched(query)]
         if rule.tidies:
-            actions += [f"(subsume {query.row(root - query.holes)})" for root in query.roots]
+            rows = (query.row(root - query.holes, self._store.tables) for root in query.roots)
+            actions += [f"(subsume {row})" for row in rows]
         name = re.sub(r"\W", "_", rule.name, flags=re.ASCII)
         self._store.declare(
             "(rule (" + "\n       ".join(facts) + f")\n  ({' '.join(actions)})\n"

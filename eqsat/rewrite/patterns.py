@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast, get_origin
 
 from eqsat.ir import scalar
-from eqsat.ir.compute import Generic, typed_op
+from eqsat.ir.compute import Generic, elementwise, typed_op
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS
-from eqsat.ir.tensor import Placeholder, Tensor, arithmetic
+from eqsat.ir.tensor import Placeholder, Tensor
 from eqsat.ir.types import DType, TensorType
 from eqsat.support.errors import IllTyped
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 Bindings = dict[str, Any]
 
 
-class Hole(Tensor):
+class Hole(Tensor, core=True):
     """What a rule sees for a tensor variable: any tensor of this type."""
 
     number: int
@@ -47,25 +47,25 @@ class Pattern(Placeholder):
         return Either(unique) if unique[1:] else unique[0]
 
     def __add__(self, other: Any) -> Any:
-        return arithmetic("add", self, other)
+        return elementwise("add", self, other)
 
     def __sub__(self, other: Any) -> Any:
-        return arithmetic("sub", self, other)
+        return elementwise("sub", self, other)
 
     def __mul__(self, other: Any) -> Any:
-        return arithmetic("mul", self, other)
+        return elementwise("mul", self, other)
 
     def __truediv__(self, other: Any) -> Any:
-        return arithmetic("divf", self, other)
+        return elementwise("divf", self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __rsub__(self, other: Any) -> Any:
-        return arithmetic("sub", other, self)
+        return elementwise("sub", other, self)
 
     def __rtruediv__(self, other: Any) -> Any:
-        return arithmetic("divf", other, self)
+        return elementwise("divf", other, self)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ attributes and operand types, and then the operands' e-classes.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, product
 from math import prod
@@ -16,6 +17,12 @@ from eqsat.ir.graph import postorder
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.patterns import Each, Either, Hole, Named, OpPattern, Some, Variable
 
+RESERVED = re.compile(
+    r"[^A-Z].*|.*[^\w].*|Matched.*|Form\d+|Tensor|Input|Label|Equal|"
+    r"Unit|String|Map|Set|Vec|MultiSet|Pair|Maybe|Either|Rational|BigInt|BigRat|PyObject|UnstableFn",
+    re.ASCII,
+)
+"""The names that egglog or the encoding may have a use for, which no table can have."""
 _MOST_MIXTURES = 256
 """Past this many combinations, `each` matches only operands that are all the same op."""
 _MOST_VALUES = 300
@@ -34,11 +41,14 @@ class Table(NamedTuple):
 
     @staticmethod
     def named(name: str) -> Table | None:
-        op_name, *lengths = name.split("_")
-        for op in postorder([Tensor], lambda op: op.__subclasses__()):
-            fits = op.field_kinds.count("many") == len(lengths) and all(map(str.isdecimal, lengths))
-            if op.__name__ == op_name and fits:
-                return Table(op, tuple(map(int, lengths)))
+        """Of several ops that have the name, a core op, or else the last to be defined."""
+        ops = postorder([Tensor], lambda op: op.__subclasses__())
+        for op in [*(op for op in ops if op.is_core), *reversed(ops)]:
+            found = re.fullmatch(
+                re.escape(op.__name__) + r"_(\d+)" * op.field_kinds.count("many"), name
+            )
+            if found and not RESERVED.fullmatch(name):
+                return Table(op, tuple(map(int, found.groups())))
         return None
 
     @property
@@ -48,10 +58,6 @@ class Table(NamedTuple):
     @property
     def arity(self) -> int:
         return self.op.field_kinds.count("one") + sum(self.lengths)
-
-    @property
-    def declaration(self) -> str:
-        return f"(constructor {self.name} (String{' Tensor' * self.arity}) Tensor)"
 
 
 def head_of(x: Tensor) -> Tensor:
@@ -102,13 +108,12 @@ class Query:
 
         return Query(len(names), tuple((t, numbered(c)) for t, c in rows), numbered(roots))
 
-    def row(self, k: int) -> str:
+    def row(self, k: int, names: Mapping[Table, str]) -> str:
         table, children = self.rows[k]
-        return f"({table.name} h{k}{''.join(f' x{c}' for c in children)})"
+        return f"({names[table]} h{k}{''.join(f' x{c}' for c in children)})"
 
-    @property
-    def facts(self) -> list[str]:
-        return [f"(= x{self.holes + k} {self.row(k)})" for k in range(len(self.rows))]
+    def facts(self, names: Mapping[Table, str]) -> list[str]:
+        return [f"(= x{self.holes + k} {self.row(k, names)})" for k in range(len(self.rows))]
 
     def instance(self, heads: Sequence[Tensor]) -> list[Tensor]:
         """Every value of a match, as tensors over holes."""

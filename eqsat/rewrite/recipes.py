@@ -57,7 +57,8 @@ class Recipes:
             if not isinstance(x, Hole):
                 slots[x] = len(values) + len(made)
                 operands = "".join(f" x{slots[y]}" for y in x.operands)
-                actions.append(f"(let x{slots[x]} ({Table.of(x).name} h{len(made)}{operands}))")
+                table = self._store.table(Table.of(x))
+                actions.append(f"(let x{slots[x]} ({table} h{len(made)}{operands}))")
                 made.append((int(self._store.head(x)), tuple(slots[y] for y in x.operands)))
         actions += [f"(Equal x{root} x{slots[x]})" for root, x in zip(query.roots, results)]
         rows = tuple((head, children) for head, (_, children) in zip(heads, query.rows))

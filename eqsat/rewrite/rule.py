@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,8 @@ from eqsat.ir.sizes import Size
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.rewrite import patterns
-from eqsat.rewrite.patterns import Each, Pattern, Some, Variable
+from eqsat.rewrite.patterns import Each, OpPattern, Pattern, Some, Variable
+from eqsat.rewrite.queries import Table
 from eqsat.support.errors import Error
 from eqsat.support.plugins import author_line, describe_exception
 
@@ -57,6 +59,16 @@ class Rule:
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}>"
+
+    @property
+    def is_retired(self) -> bool:
+        """It has no cases, and stays so that command lines which name it still work."""
+        return not self.cases and not isinstance(self, RawRule)
+
+    def matches(self, op: type[Tensor]) -> bool:
+        """Whether one of its patterns names this op."""
+        found = (part for case in self.cases for part in patterns.parts(case.patterns))
+        return any(isinstance(part, OpPattern) and part.op is op for part in found)
 
     def also(self, *pattern: Tensor) -> Callable[[Rewrite], Rule]:
         """Add a case: the reverse direction, or the same fact about another op."""
@@ -125,6 +137,11 @@ class RawRule(Rule):
 
     source: str = ""
     place: str = ""
+    tables: dict[str, Table] = field(default_factory=dict)
+    """Those that the source names. A file that is run again defines its ops anew."""
+
+    def matches(self, op: type[Tensor]) -> bool:
+        return any(table.op is op for table in self.tables.values())
 
 
 def rule(
@@ -159,9 +176,10 @@ def rule(
 def raw_rule(name: str, doc: str, source: str, numerics: Numerics = "strict") -> Rule:
     """Rules in egglog's own syntax, over the tables that `eqsat rules export` prints."""
     caller = traceback.extract_stack(limit=2)[0]
-    return RawRule(
-        name, doc, numerics, False, source=source, place=f"{caller.filename}:{caller.lineno}"
-    )
+    names = dict.fromkeys(re.findall(r"\(\s*(\w+)", source))
+    tables = {name: table for name in names if (table := Table.named(name))}
+    place = f"{caller.filename}:{caller.lineno}"
+    return RawRule(name, doc, numerics, False, source=source, place=place, tables=tables)
 
 
 def _tangled(roots: Sequence[Tensor]) -> set[Size]:

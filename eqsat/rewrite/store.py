@@ -10,7 +10,7 @@ from typing import Any
 
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.bindings import bindings
-from eqsat.rewrite.queries import Query, Table, head_of
+from eqsat.rewrite.queries import RESERVED, Query, Table, head_of
 from eqsat.rewrite.rule import RawRule
 from eqsat.support.errors import Error
 from eqsat.support.lifetime import immortal
@@ -36,7 +36,8 @@ class Store:
         self.source: list[str] = []
         """The declarations and rules so far, as egglog."""
         self.pending: list[str] = []
-        self.tables: dict[Table, None] = {}
+        self.tables: dict[Table, str] = {}
+        """Each with its name in egglog."""
         self.relations: set[str] = set()
         self.heads: list[Tensor] = []
         self.head_names: dict[Tensor, str] = {}
@@ -58,19 +59,20 @@ class Store:
         number = {x: k for k, x in enumerate(order)}
         self.inputs = {x: int(self.head(x)) for x in order}
         self.pending.append("(ruleset eqsat_load)")
-        self.pending += map(_loader, self.tables)
+        self.pending += map(_loader, self.tables, self.tables.values())
         for x, head in self.inputs.items():
             operands = "".join(f" {number[y]}" for y in x.operands)
-            self.pending.append(f'(eqsat_{Table.of(x).name} {number[x]} "{head}"{operands})')
+            self.pending.append(
+                f'(eqsat_{self.tables[Table.of(x)]} {number[x]} "{head}"{operands})'
+            )
         self.pending.append("(run-schedule (run eqsat_load))")
         for rule in self.raw:
             self.load_raw(rule)
         self.flush()
 
     def load_raw(self, rule: RawRule) -> None:
-        for name in re.findall(r"\(\s*(\w+)", rule.source):
-            if table := Table.named(name):
-                self.table(table)
+        for table in rule.tables.values():
+            self.table(table)
         self.flush()
         self.source.append(rule.source)
         try:
@@ -90,7 +92,7 @@ class Store:
     def size(self) -> int:
         """How many e-nodes there are."""
         [output] = self.execute("(print-size)")
-        names = {table.name for table in self.tables}
+        names = set(self.tables.values())
         return sum(rows for name, rows in output.sizes if name in names)
 
     def form(self, query: Query, heads: int, actions: list[str]) -> str:
@@ -125,10 +127,16 @@ class Store:
                 self.pending.append(f'(Label "{name}" "{label}")')
         return self.head_names[head]
 
-    def table(self, table: Table) -> None:
+    def table(self, table: Table) -> str:
+        """Its name, which is its op's unless that is taken."""
         if table not in self.tables:
-            self.tables[table] = None
-            self.declare(table.declaration)
+            name = table.name
+            is_claimed = any(rule.tables.get(name, table) != table for rule in self.raw)
+            if is_claimed or RESERVED.fullmatch(name) or name in self.tables.values():
+                name = f"Op-{len(self.tables)}"
+            self.tables[table] = name
+            self.declare(f"(constructor {name} (String{' Tensor' * table.arity}) Tensor)")
+        return self.tables[table]
 
     def declare(self, text: str) -> None:
         self.source.append(text)
@@ -146,11 +154,11 @@ class Store:
         return self.egglog.run_program(*self.parse(text))
 
 
-def _loader(table: Table) -> str:
+def _loader(table: Table, name: str) -> str:
     numbers = [f"k{k}" for k in range(table.arity)]
-    given, operands = f"eqsat_{table.name}", "".join(f" (Input {k})" for k in numbers)
+    given, operands = f"eqsat_{name}", "".join(f" (Input {k})" for k in numbers)
     return (
         f"(relation {given} (i64 String{' i64' * table.arity}))\n"
         f"(rule (({given} k head {' '.join(numbers)}))"
-        f" ((union (Input k) ({table.name} head{operands}))) :ruleset eqsat_load)"
+        f" ((union (Input k) ({name} head{operands}))) :ruleset eqsat_load)"
     )

@@ -10,3 +10,14 @@ def test_the_tutorial_runs(examples, monkeypatch, capsys):
         exec(block, names)
     assert names["better"].report.rules_used["sum_before_product"] == 1
     assert "but should be" in capsys.readouterr().out
+
+
+def test_the_page_on_ops_runs(examples):
+    names = {}
+    page = (examples.parent / "docs" / "ops.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert [names[op].lowering for op in ("Square", "RowPeak", "Sorted")] == [
+        "ops",
+        "loops",
+        "host",
+    ]

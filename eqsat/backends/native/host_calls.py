@@ -32,10 +32,7 @@ class HostCalls:
         def kernel(*_: int) -> None:
             try:
                 operands = [self._array(buffer) for buffer in call.operands]
-                for operand in operands:
-                    operand.flags.writeable = False
-                with np.errstate(all="ignore"):
-                    self._array(call.result)[...] = call.op.called(self.values, *operands)
+                self._array(call.result)[...] = call.op.called(self.values, *operands)
             except BaseException as error:  # It cannot pass through native code.
                 self.raised.append(error)
                 self.frame[0] = HOST_FAILED

@@ -6,6 +6,7 @@ from eqsat.backends.source import text
 from eqsat.backends.source.library import with_library
 from eqsat.backends.source.writer import Writer
 from eqsat.ir import sizes
+from eqsat.ir.expansion import require_no_calls
 from eqsat.ir.interpreter import compute
 from eqsat.ir.program import Port
 from eqsat.ir.scalar_ops import numpy_name
@@ -13,6 +14,7 @@ from eqsat.ir.sources import Parameter
 
 
 def standalone_module(writer: Writer) -> str:
+    require_no_calls(writer.calls, "a module that does not import eqsat")
     initial = writer.computation.state
     state = dict(zip(initial, compute(list(initial.values()))))
     constants = "".join(f"    {text.array(x)},\n" for x in writer.constants.values())

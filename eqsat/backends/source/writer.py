@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from eqsat.backends.source import text
 from eqsat.backends.source.text import tuple_of
@@ -11,6 +12,7 @@ from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import IndexMap
 from eqsat.ir.calling import Computation
 from eqsat.ir.compute import Contract, Generic, Reduce, combining_body
+from eqsat.ir.expansion import in_core_ops
 from eqsat.ir.graph import postorder
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import (
@@ -22,13 +24,12 @@ from eqsat.ir.movement import (
     Reshape,
     Slice,
     Transpose,
-    View,
     Window,
 )
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import OPS, numpy_name
 from eqsat.ir.sizes import Shape
-from eqsat.ir.sources import Constant, Empty, Fill, Iota
+from eqsat.ir.sources import Empty, Fill, Iota
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array, DType
 from eqsat.schedule.graph import is_known
@@ -47,7 +48,8 @@ _ON_BOOLS = {"ori": "any", "andi": "all"}
 class Writer:
     """The source of `run(*sizes, *arrays, *constants)`, which gives a list of results.
 
-    It calls `primitives`, and the functions of `runtime`, which come first.
+    It calls `primitives`, and the functions of `runtime`, which come first. With `calls`, it
+    first takes a function of a call's number, the dynamic sizes by name, and the operands.
     """
 
     xp: str
@@ -57,8 +59,10 @@ class Writer:
     imports: tuple[str, ...] = ()
     decorator = ""
 
-    def __init__(self, computation: Computation) -> None:
-        self.computation = computation
+    def __init__(self, computation: Computation, *, makes_calls: bool = False) -> None:
+        """Without `makes_calls`, an op calls the host only if it has no other lowering."""
+        results = tuple(in_core_ops(computation.results, with_calls=makes_calls))
+        self.computation = computation = replace(computation, results=results)
         self.sizes = text.SizeNames()
         self._lines: list[str] = []
         ahead = _known_ahead(computation.results)
@@ -68,10 +72,12 @@ class Writer:
         names = {x: f"arg{k}" for k, x in enumerate(computation.parameters)}
         names.update(zip(fixed, self.constants))
         parameters = list(names.values())
+        self.calls = [x for x in self.order if x.lowering == "host" and x not in names]
         self._write_steps(names)
         self.symbols = list(self.sizes.variables)
         """The dynamic sizes that `run` takes."""
-        header = f"run({', '.join([*self.sizes.variables.values(), *parameters])})"
+        first = [*["host"] * bool(self.calls), *self.sizes.variables.values()]
+        header = f"run({', '.join([*first, *parameters])})"
         self.source = self.decorator + text.function(header, self.sizes.definitions + self._lines)
 
     @staticmethod
@@ -144,8 +150,6 @@ class Writer:
                 return self._spread(f"{args[0]}[{', '.join(index)}]", x.shape)
             case Window():
                 return self.window(x.mapping, args[0])
-            case View():  # A user's own.
-                return self.window(x.index_map, args[0])
             case Pad():
                 return self.pad(x, *args)
             case Insert():
@@ -158,8 +162,11 @@ class Writer:
                 return self._everywhere(x.body.results[0], args, x.shape)
             case Contract():
                 return self.contraction(x, args)
-        assert isinstance(x, Reduce)
-        return self._reduction(x, args[: len(x.xs)], args[len(x.xs) :])
+            case Reduce():
+                return self._reduction(x, args[: len(x.xs)], args[len(x.xs) :])
+        used = {symbol.name: symbol.expr for y in (x, *x.operands) for symbol in y.symbols}
+        values = ", ".join(f"{name!r}: {self.sizes.size(used[name])}" for name in sorted(used))
+        return f"host({', '.join([str(self.calls.index(x)), f'{{{values}}}', *args])})"
 
     def _reduction(self, x: Reduce, xs: list[str], inits: list[str]) -> str:
         if (accumulation := scalar.accumulation(x.body)) is None:
@@ -222,4 +229,4 @@ def _known_ahead(results: Sequence[Tensor]) -> set[Tensor]:
     for x in walk(results):
         if is_known(x, known.issuperset(x.operands)):
             known.add(x)
-    return {x for x in known if isinstance(x, Constant | Generic | Reduce | Contract | Gather)}
+    return {x for x in known if x.computes}

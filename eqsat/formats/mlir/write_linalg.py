@@ -93,13 +93,7 @@ class LinalgWriter:
         return Value(self.outer.emit(f"tensor.empty({dynamic}) : {text}"), text)
 
     def write(self, x: Tensor) -> Value:
-        shape = (
-            x.extents
-            if isinstance(x, Contract)
-            else x.xs[0].shape
-            if isinstance(x, Reduce)
-            else x.shape
-        )
+        shape = x.xs[0].shape if isinstance(x, Reduce) else (*x.shape, *(x.fold_shape or ()))
         # Unit loops keep their variables, since a map must mention each loop.
         loops = tuple(sizes.loop(f"d{k}", n).expr for k, n in enumerate(shape))
         self.body.symbols = {f"d{k}": f"linalg.index {k} : index" for k in range(len(shape))}

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from eqsat.formats.mlir import bindings, syntax
 from eqsat.formats.mlir.write_function import FunctionWriter
-from eqsat.ir.foreign import require_no_foreign_ops
+from eqsat.ir.expansion import in_core_ops, require_lowerings, require_no_calls
 from eqsat.ir.program import GlobalVariable, Program
 from eqsat.ir.sources import Constant, Fill, Global
 from eqsat.ir.tensor import walk
 
 
 def write(program: Program) -> str:
-    require_no_foreign_ops(program.roots)
+    require_lowerings(program.roots)
+    program = program.with_roots(in_core_ops(program.roots))
+    require_no_calls(program.roots, "MLIR")
     variables = {v.name: v for v in program.globals}
     for x in walk(program.roots):
         if isinstance(x, Global) and x.rank < len(variables[x.name].port.type.shape):
