@@ -1,4 +1,4 @@
-"""Split and merge reductions, and find the contractions among them."""
+"""Merge reductions, and find the contractions among them."""
 
 import math
 
@@ -7,10 +7,10 @@ from eqsat.dsl import *
 from .broadcast import contraction_of_broadcast  # noqa: F401
 from .variables import order, x, y
 
-_LONG = 2048
-"""A reduction over fewer elements is not worth a second pass."""
-_ENOUGH_ROWS = 8
-"""This many independent results keep the cores busy without a split."""
+split_reduction = Rule(
+    "split_reduction", "The schedule splits long reductions: see its `splits`.", "strict", False
+)
+"""With no cases it never runs, but command lines and files that name it still work."""
 
 
 def combiner_of(op: Reduce) -> str:
@@ -22,25 +22,6 @@ def combiner_of(op: Reduce) -> str:
 def require_wide(op: Reduce) -> None:
     narrow = op.dtype.is_float and op.dtype.bits < 32
     require(not narrow, "partial results would round to a narrow float")
-
-
-@rule(any_of(Reduce))
-def split_reduction(it: Reduce) -> Tensor:
-    """Reduce parts of a long axis side by side, then combine them with the initial value."""
-    op, shape, axis = combiner_of(it), it.xs[0].shape, it.axes[0]
-    require_wide(it)
-    require(sizes.at_most(it.type.size, _ENOUGH_ROWS - 1), "it has enough rows already")
-    require(sizes.at_most(_LONG, sizes.product(pick(shape, it.axes))), "it is short")
-    length = shape[axis]
-    divisors = range(min(math.isqrt(length), 64), 0, -1) if isinstance(length, int) else ()
-    parts = next((n for n in divisors if length % n == 0), 1)
-    # The parts are rows of the first pass, and the second is short, so neither splits again.
-    require(parts >= _ENOUGH_ROWS, "its first axis does not divide into enough parts")
-    split = replaced(shape, axis, parts, length // parts)
-    axes = tuple(a + 1 for a in it.axes)
-    start = fill(neutral(op, it.dtype), it.dtype, omit(split, axes))
-    partial = Reduce(it.body, axes, tuple(Reshape(x, split) for x in it.xs), (start,))
-    return reduce(op, partial, (axis,), it.inits[0])
 
 
 @rule(any_of(Reduce), tidies=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import eqsat
+from eqsat import cli
 from eqsat.checking import check_rule
 from eqsat.dsl import *
 from eqsat.ir.program import Function, Port, Program
@@ -269,9 +270,6 @@ GOALS = {
     "factors_meet": (x * rows(u) * rows(v), x * rows(u * v)),
     "terms_meet": (x - rows(u) + rows(v), x + rows(v - u)),
 
-    "split_reduction": (
-        total(long, (0,), fill(9, f32)),
-        total(total(Reshape(long, (64, 64)), (1,), fill(-0.0, f32, (64,))), (0,), fill(9, f32))),
     "reduction_of_nothing": (total(given("none", 4, 0), (1,), c), c),
     "reduction_of_reduction": (
         total(total(cube, (0,), fill(-0.0, f32, (3, 4))), (0,), c), total(cube, (0, 1), c)),
@@ -347,7 +345,16 @@ def test_the_rule_alone_reaches_its_goal(name):
 def test_every_rule_has_a_goal():
     sets = rule_sets()
     ours = {r.name for name in sets if name != "convolution" for r in sets[name]}
-    assert ours == set(GOALS)
+    assert ours - {"split_reduction"} == set(GOALS)
+
+
+@pytest.mark.parametrize("option", ["--rules", "--add-rules", "--skip-rules", "--why-not"])
+def test_a_retired_rule_may_still_be_named(option, examples, capsys):
+    path = str(examples / "split_reduction.mlir")
+    assert cli.main(["explain", path, option, "split_reduction"]) == 0
+    said = capsys.readouterr().out
+    assert ("is no longer a rule" in said) == (option == "--why-not") == ("kernels" not in said)
+    assert select_rules(["split_reduction"]) == []
 
 
 @pytest.mark.parametrize("name", GOALS)
