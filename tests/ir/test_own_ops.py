@@ -32,6 +32,7 @@ from eqsat.dsl import (
     generic,
     raw_rule,
     reduce,
+    require,
     rule,
     scalar,
     sizes,
@@ -268,6 +269,19 @@ class WrongHost(Doubled):
 def test_the_checker_compares_a_lowering_with_the_meaning(op, method):
     verdict = check_rule(rules_for(op)[0], instances=20)
     assert f"{op.__name__}.{method} differs from its evaluate" in verdict.problem
+
+
+def test_the_checker_finds_a_read_that_leaves_its_operand():
+    class Astray(ByLoops):
+        def reads(self, at):
+            return [Read(tuple(i + (i + 1) // n for i, n in zip(at, self.shape)))]
+
+    @rule(Reversed(var("x", Tensor)) + Reversed(var("x", Tensor)))
+    def astray(x):
+        require(x.type.is_static and x.type.size and 1 not in x.shape, "it is a corner")
+        return Reversed(Astray(x))
+
+    assert "index out of bounds" in check_rule(astray, instances=20).problem
 
 
 def test_a_counterexample_with_an_op_runs(tmp_path, capsys):
