@@ -44,6 +44,7 @@ class Profile:
     strided_memory_bytes_per_second: float = math.inf
     local_bytes_per_second: float = math.inf
     core_cache_bytes: float = math.inf
+    hoisting: float = 0.0
     cores: int = 1
     sharing_seconds: float = 0.0
     call_seconds: float = 0.0
@@ -57,7 +58,7 @@ class Profile:
                 wanted, is_valid = "above 0", is_number and value > 0
             elif key == "cores":
                 wanted, is_valid = "that is whole and above 0", type(value) is int and value > 0
-            elif key == "overlap":
+            elif key in ("overlap", "hoisting"):
                 wanted, is_valid = "from 0 to 1", is_number and 0 <= value <= 1
             else:
                 wanted, is_valid = "of 0 or more", is_number and 0 <= value < math.inf

@@ -13,6 +13,8 @@ class Roofline(CostModel):
     """`profile` is a `Profile`, the path of one, or the name of a built-in one."""
 
     unit = "s"
+    doubt = 0.25
+    patience = 1.0
 
     def __init__(self, profile: Profile | str | os.PathLike[str] = "cpu") -> None:
         self.profile = profile if isinstance(profile, Profile) else read_profile(profile)
@@ -39,7 +41,7 @@ class Roofline(CostModel):
         machine = self.profile
         return (
             work.weighted_flops / machine.ops_per_second
-            + work.accesses / machine.accesses_per_second
+            + (work.accesses - machine.hoisting * work.hoisted) / machine.accesses_per_second
             + work.scattered / machine.scattered_per_second
             + work.contraction_flops / machine.contraction_flops_per_second
             + work.contraction_outputs / machine.contraction_outputs_per_second

@@ -49,6 +49,8 @@ class Work:
     """The accesses that go one element at a time: strided, gathered, or in an in-order fold."""
     gathered: int = 0
     """The same, less those that a transpose turns in registers, and counted each time they run."""
+    hoisted: int = 0
+    """The accesses that are the same all along the innermost loop, and so can leave it."""
     math_flops: int = 0
     """The part of `weighted_flops` that is divisions and math functions, whose steps must wait."""
     idle_lanes: int = 0

@@ -193,6 +193,9 @@ class _NestCount:
             scattered = 0 if self.is_dense(load.access, inside, ()) else count
         else:
             scattered = self.count_access(load.access, count, inside, load.args)
+        vector = None if inside or load.is_gather else self.nest.vector_loop
+        if vector and sizes.stride(load.address, vector) == 0:
+            self.total["hoisted"] += count - count // self.block[vector]
         depth = tile.dot.loops[-1:] if tile.dot and is_packed else ()
         if load not in self.turned and not any(sizes.stride(load.address, v) == 1 for v in depth):
             self.total["gathered"] += int(scattered * repeats)

@@ -1,4 +1,4 @@
-"""Cost models, profiles, the judge, and calibration."""
+"""Cost models, profiles and the judge."""
 
 import json
 import math
@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -16,11 +15,9 @@ import eqsat
 from eqsat.cli import main
 from eqsat.dsl import ANY, Contract, DType, Einsum, Parameter, Tensor, TensorType, fill, rule, var
 from eqsat.extraction import CostModel, Solution, Work, cost_model, program_of, rewrite_in_order
-from eqsat_extract import calibration, measured
+from eqsat_extract import measured
 from eqsat_extract.counts import Bytes, Kernels
 from eqsat_extract.profile import Profile, read_profile
-from eqsat_extract.roofline import Roofline
-from eqsat_extract.workloads import workloads
 
 MINIMAL = """version = 1
 ops_per_second = 10
@@ -134,6 +131,8 @@ def test_a_minimal_profile_is_the_classic_roofline(tmp_path, text):
         (MINIMAL.replace("= 10\n", "= 0\n"), "ops_per_second must be a number above 0"),
         (MINIMAL.replace("= 10\n", '= "10"\n'), "ops_per_second must be a number"),
         (MINIMAL.replace("\nops_per_second = 10", ""), "needs ops_per_second"),
+        (MINIMAL + "cores = 1.5", "cores must be a number that is whole and above 0"),
+        (MINIMAL + "core_cache_bytes = 0", "core_cache_bytes must be a number above 0"),
         (MINIMAL + "overlap = 0,5", "line 5"),
     ],
 )
@@ -189,43 +188,6 @@ def test_measuring_overrules_the_roofline(monkeypatch):
     monkeypatch.setattr(measured, "time_calls", lambda calls, _: list(range(len(calls), 0, -1)))
     result = eqsat.optimize(program, to_the_right, "fast", cost="measured")
     assert result.report.after.flops == flops[-1]
-
-
-def test_fitting_recovers_a_known_machine():
-    start = read_profile("cpu")
-    truth = replace(
-        start,
-        ops_per_second=start.ops_per_second / 3,
-        contraction_flops_per_second=start.contraction_flops_per_second * 4,
-        cache_bytes_per_second=start.cache_bytes_per_second / 2,
-    )
-    plans = [
-        eqsat.optimize(w.program, "none", extractor="tree").plan for w in islice(workloads(0), 56)
-    ]
-    times = [Roofline(truth).plan_cost(plan) for plan in plans]
-    fitted = calibration.fit([calibration.Sample("", *s) for s in zip(plans[:42], times)], start)
-
-    def error(profile):
-        predicted = [Roofline(profile).plan_cost(plan) for plan in plans[42:]]
-        return calibration.accuracy(predicted, times[42:]).median_error
-
-    assert error(fitted) < 0.05 < 0.3 < error(start)
-
-
-def test_accuracy_by_hand():
-    # Ranks (1, 2.5, 2.5, 4) and (1, 2, 3, 4). Errors 0, 1/2, 0 and 1/4.
-    spearman, error = calibration.accuracy([1, 3, 3, 5], [1, 2, 3, 4])
-    assert (spearman, error) == (pytest.approx(4.5 / math.sqrt(4.5 * 5)), 0.125)
-
-
-def test_calibrate_writes_a_profile_that_is_used_only_where_named(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(calibration, "PROGRAMS", 3)
-    assert main(["calibrate"]) == 0
-    assert "--cost machine.toml" in capsys.readouterr().out
-    assert cost_model("machine.toml").profile.name.endswith("3 samples")
-    assert cost_model("roofline").profile.name == read_profile("cpu").name
-    assert main(["calibrate", "-o", "missing/machine.toml"]) == 2
 
 
 def test_rewriting_in_order_is_blind_but_sound():
