@@ -139,8 +139,7 @@ def _outcomes(cells: Sequence[Cell], executor: Executor | None) -> Iterator[tupl
             for batch in _batches(cells):
                 yield from zip(batch, run_batch(batch))
         finally:
-            _prepared.cache_clear()
-            _loaded.cache_clear()
+            forget_egraphs()
         return
     lost = yield from _attempt(_batches(cells), executor)
     is_broken = any(isinstance(error, BrokenProcessPool) for error in lost.values())
@@ -208,13 +207,16 @@ def run_batch(cells: Sequence[Cell]) -> list[Row]:
 
 
 def _failure(error: BaseException) -> Row:
+    return {"status": "failed", "error": error_text(error)}
+
+
+def error_text(error: BaseException) -> str:
     kind = "" if isinstance(error, eqsat.Error) else f"{type(error).__name__}: "
-    return {"status": "failed", "error": " ".join(f"{kind}{error}".split())[:2000]}
+    return " ".join(f"{kind}{error}".split())[:2000]
 
 
 def _optimized(cell: Cell) -> tuple[Row, Callable[[], object] | None]:
-    shared = replace(cell, cost="", extractor="")
-    egraph, arguments, rewriting_seconds = _prepared(shared, shared.digest())
+    egraph, arguments, rewriting_seconds = saturated(cell)
     result = eqsat.extract(
         egraph, cell.cost, cell.extractor, time_limit=cell.time_limit, fallback=cell.fallback
     )
@@ -239,9 +241,20 @@ def _optimized(cell: Cell) -> tuple[Row, Callable[[], object] | None]:
     return row, partial(result.compile(), *arguments) if cell.measure_seconds else None
 
 
+def saturated(cell: Cell) -> tuple[eqsat.EGraph, list[Any], float]:
+    """The e-graph, the arguments and the seconds of rewriting, which neighbouring cells share."""
+    shared = replace(cell, cost="", extractor="")
+    return _prepared(shared, shared.digest())
+
+
+def forget_egraphs() -> None:
+    _prepared.cache_clear()
+    _loaded.cache_clear()
+
+
 @lru_cache(maxsize=1)
 def _prepared(cell: Cell, digest: str) -> tuple[eqsat.EGraph, list[Any], float]:
-    """The e-graph, which neighbouring cells share. The digest keeps a long-lived worker current."""
+    """The digest keeps a long-lived worker current."""
     if cell.strategy not in STRATEGIES:
         raise eqsat.Error(f"the strategy is one of {', '.join(STRATEGIES)}, not {cell.strategy!r}")
     source = replace(cell, rules="", strategy="", numerics="")

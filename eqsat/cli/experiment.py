@@ -30,7 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("-o", "--output", metavar="RESULTS.csv", help="a row for each cell; a rerun resumes it")
-    add("--plot", metavar="IMAGE", help="predicted against measured time, and time against memory")
+    add("--plot", metavar="IMAGE", help="draw predicted and measured time, memory, and any fronts")
+    add(
+        "--frontier",
+        metavar="COST",
+        nargs="*",
+        help="also find each program's Pareto front of two costs "
+        "(default: the two of --cost, or else roofline memory)",
+    )
     add("--no-fallback", action="store_true", help="take each extractor's answer as it is")
     add("--bind-weights", action="store_true", help="make the spec's weights constants")
     add("--time-limit", metavar="S", type=float, default=60.0, help="for each half of each cell")
@@ -42,10 +49,12 @@ def run(options: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import Progress
 
-    experiments, views = (import_module(f"eqsat_extract.{n}") for n in ("experiment", "views"))
+    modules = ("experiment", "fronts", "views")
+    experiments, pareto, views = (import_module(f"eqsat_extract.{name}") for name in modules)
+    traded = _traded_costs(options)
     if options.jobs < 1 or not 0 <= options.measure < float("inf"):
         raise Error("--jobs must be 1 or more, and --measure 0 or more")
-    if options.plot is not None and not options.measure:
+    if options.plot is not None and not options.measure and not traded:
         raise Error("--plot draws measured times, so --measure must be above 0")
     output = common.optional_output(options.output, "CSV")
     image = None if options.plot is None else Plot(options.plot)
@@ -71,15 +80,41 @@ def run(options: argparse.Namespace) -> int:
             executor,
             lambda _: progress.update(task, advance=1, refresh=True),
         )
+        if traded:
+            progress.update(task, description="Finding fronts", total=None, refresh=True)
+        fronts = pareto.fronts(cells, traded, executor) if traded else []
     failed = [row for row in rows if row["status"] != "ok"]
     for message in dict.fromkeys(f"{row['program']}: {row['error']}" for row in failed):
         print(f"eqsat: a cell failed: {message}", file=sys.stderr)
     if len(failed) == len(rows):
         raise Error("every cell failed")
     print(views.table(rows), file=report)
+    for message in dict.fromkeys(f"{f.cell.program}: {f.error}" for f in fronts if f.error):
+        print(f"eqsat: a front failed: {message}", file=sys.stderr)
+    if found := [front for front in fronts if not front.error]:
+        print(f"\n{views.front_table(found)}", file=report)
+    elif fronts:
+        raise Error("every front failed")
     if image:
-        views.plot(rows, image)
+        views.plot(rows, image, found)
     return 0
+
+
+def _traded_costs(options: argparse.Namespace) -> list[str]:
+    """The two costs of the fronts, if any are wanted. They are checked before the sweep runs."""
+    from eqsat.extraction import cost_model
+
+    if options.frontier is None:
+        return []
+    swept = options.costs if len(options.costs or ()) == 2 else None
+    costs: list[str] = options.frontier or swept or ["roofline", "memory"]
+    if len(costs) != 2:
+        raise Error(
+            f"--frontier takes two costs, as in: --frontier roofline memory. It got {len(costs)}"
+        )
+    for cost in costs:
+        cost_model(cost)
+    return costs
 
 
 def _executor(jobs: int) -> AbstractContextManager[Any]:
