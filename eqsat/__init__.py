@@ -11,18 +11,22 @@ if TYPE_CHECKING:
     from eqsat.frontends.from_jax import from_jax
     from eqsat.frontends.jit import jit
     from eqsat.ir.program import Program
-    from eqsat.optimizer.api import evaluate, extract, optimize, saturate
+    from eqsat.optimizer.api import alternatives, evaluate, extract, frontier, optimize, saturate
     from eqsat.optimizer.result import Result
     from eqsat.rewrite.egraph import EGraph
+    from eqsat.schedule.schedule import Schedule
 
 __all__ = [
     "EGraph",
     "Error",
     "Program",
     "Result",
+    "Schedule",
+    "alternatives",
     "evaluate",
     "extract",
     "from_jax",
+    "frontier",
     "jit",
     "load",
     "optimize",
@@ -34,6 +38,7 @@ _HOMES = {
     "EGraph": "rewrite.egraph",
     "Program": "ir.program",
     "Result": "optimizer.result",
+    "Schedule": "schedule.schedule",
     "from_jax": "frontends.from_jax",
     "jit": "frontends.jit",
     "load": "formats.loading",

@@ -32,6 +32,7 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip-rules", metavar="LIST", action="append", default=[], help="rules to leave out")
     add("--cost", metavar="NAME", default="roofline", help="a cost model's name or .py file")
     add("--extractor", metavar="NAME", default="auto", help="an extractor's name or .py file")
+    add("--schedule", metavar="FILE", help="follow this schedule, as `plan --json` prints it")
     add("--time-limit", metavar="S", type=float, help="for saturation and extraction (default 60)")
     add("--node-limit", metavar="N", type=int, help="the most e-nodes (default 200000)")
     add(
@@ -65,6 +66,7 @@ def optimize(program: eqsat.Program, options: argparse.Namespace) -> eqsat.Resul
         options.numerics,
         cost=options.cost,
         extractor=options.extractor,
+        schedule=options.schedule,
         time_limit=options.time_limit,
         node_limit=options.node_limit,
     )

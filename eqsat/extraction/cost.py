@@ -5,19 +5,17 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from eqsat.extraction.candidate import Candidate
 from eqsat.ir.work import Work
 from eqsat.loops.plan import Plan
 from eqsat.support import plugins
 from eqsat.support.errors import Error
 from eqsat.support.files import has_suffix, is_file, split_around_files
-
-if TYPE_CHECKING:
-    from eqsat.extraction.judge import Candidate
 
 T = TypeVar("T")
 _PLUS = re.compile(r"(?<![\d.][eE])\+")
@@ -30,6 +28,14 @@ class CostModel:
     """
 
     unit: str = ""
+    decides: Collection[str] = ("place", "joins", "vector", "splits")
+    """The choices of a schedule that `cost` can judge. The others keep their defaults."""
+    doubt: float = 0.0
+    """A proposal must save more than this share of the cost of the kernels that it changes."""
+    patience: float = 1.7
+    """If `plan_cost` is its own, it is offered leaner schedules, up to this many times slower."""
+    uses_clock: bool = False
+    """Whether `choose` takes its time to measure, which makes its choice worth caching."""
 
     def cost(self, work: Work) -> float:
         """The price of one kernel, or during extraction of one op's share of a kernel."""
@@ -57,11 +63,24 @@ class CostModel:
 class WeightedSum(CostModel):
     terms: tuple[tuple[float, CostModel], ...]
 
+    def __post_init__(self) -> None:
+        models = [model for weight, model in self.terms if weight] or [CostModel()]
+        vars(self).update(
+            decides={key for model in models for key in model.decides},
+            doubt=max(model.doubt for model in models),
+            patience=max(map(patience_of, models)),
+        )
+
     def cost(self, work: Work) -> float:
         return sum(weight * checked(model.cost, work) for weight, model in self.terms)
 
     def plan_cost(self, plan: Plan) -> float:
         return sum(weight * checked(model.plan_cost, plan) for weight, model in self.terms)
+
+
+def patience_of(model: CostModel) -> float:
+    """A sum over kernels cannot see the peak of memory, and so has no time to give for it."""
+    return 1.0 if type(model).plan_cost is CostModel.plan_cost else model.patience
 
 
 def call_plugin(function: Callable[..., T], *args: Any) -> T:

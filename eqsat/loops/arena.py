@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eqsat.ir.sizes import Size
 from eqsat.loops.buffers import Buffer
@@ -75,18 +75,40 @@ def workspace(kernels: Sequence[Kernel], number: Number, threads: int, shares: b
 
 
 def _packed(size: Sequence[int], life: Sequence[range]) -> tuple[list[int], int, int]:
-    """Largest first, each at the lowest offset that is free for its whole life.
+    """The offsets, their top, and the most that is live at once."""
+    held = [0] * max((steps.stop for steps in life), default=0)
+    for n, steps in zip(size, life):
+        for step in steps:
+            held[step] += n
+    most, found = max(held, default=0), []
+    # Largest first seldom leaves a gap. Where it does, those that meet at a peak go first.
+    orders: list[Callable[[int], Any]] = [
+        lambda k: -size[k],
+        lambda k: (-max(held[step] for step in life[k]), -len(life[k])),
+        lambda k: (-size[k].bit_length(), life[k].start),
+        lambda k: (-size[k].bit_length(), -life[k].stop),
+        lambda k: -size[k] * len(life[k]),
+    ]
+    for key in orders:
+        offsets = _first_fit(sorted(range(len(size)), key=key), size, life, len(held))
+        found.append((max((start + n for start, n in zip(offsets, size)), default=0), offsets))
+        if found[-1][0] == most:
+            break
+    top, offsets = min(found, key=lambda option: option[0])
+    return offsets, top, most
 
-    Gives the offsets, their top, and the most that is live at once.
-    """
-    live: list[list[int]] = [[] for _ in range(max((steps.stop for steps in life), default=0))]
+
+def _first_fit(
+    order: Sequence[int], size: Sequence[int], life: Sequence[range], steps: int
+) -> list[int]:
+    """Each in turn takes the lowest offset that is free for its whole life."""
+    live: list[list[int]] = [[] for _ in range(steps)]
     offsets = [0] * len(size)
-    for k in sorted(range(len(size)), key=lambda k: -size[k]):
+    for k in order:
         for other in sorted({j for step in life[k] for j in live[step]}, key=offsets.__getitem__):
             if offsets[k] + size[k] <= offsets[other]:
                 break
             offsets[k] = max(offsets[k], offsets[other] + size[other])
         for step in life[k]:
             live[step].append(k)
-    top = max((offset + n for offset, n in zip(offsets, size)), default=0)
-    return offsets, top, max((sum(size[k] for k in step) for step in live), default=0)
+    return offsets

@@ -60,6 +60,7 @@ class Kernel:
     nests: tuple[Nest, ...] = ()
     cuts: tuple[Cut, ...] = ()
     bands: tuple[Band, ...] = ()
+    """Each may depend on those before it."""
     scratch: Mapping[Buffer, Size] = field(default_factory=dict)
     """The buffers that exist only for a block, and their sizes."""
     overwrites: Mapping[Buffer, Buffer] = field(default_factory=dict)

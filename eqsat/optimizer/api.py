@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import gc
+import os
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
-from eqsat.extraction.cost import CostModel, call_plugin, cost_model
-from eqsat.extraction.judge import Judge, entry_plan
-from eqsat.extraction.pricing import price
+from eqsat.extraction.candidate import lower_entry
+from eqsat.extraction.cost import CostModel, cost_model
 from eqsat.extraction.problem import Extractor
-from eqsat.extraction.solve import find_extractor, seconds_allowed, solve
+from eqsat.extraction.solve import find_extractor, seconds_allowed
 from eqsat.ir.calling import reference
 from eqsat.ir.program import Program
-from eqsat.ir.tensor import Tensor
+from eqsat.ir.tensor import walk
 from eqsat.optimizer import choice_cache
-from eqsat.optimizer.report import Figures, Report
 from eqsat.optimizer.result import Result
+from eqsat.optimizer.search import Search, pareto_front
 from eqsat.rewrite.egraph import EGraph
 from eqsat.rewrite.engine import Engine, Limits
 from eqsat.rewrite.library import Rules, select_rules
+from eqsat.schedule.schedule import Schedule
 from eqsat.support.errors import Error
 
+GivenSchedule = Schedule | dict[str, Any] | str | os.PathLike[str] | None
 DEFAULT_NODE_LIMIT = 200_000
 _SATURATION_SHARE = 0.6
 
@@ -47,33 +49,32 @@ def optimize(
     node_limit: int | None = None,
     fallback: bool = True,
     cache: bool = True,
+    schedule: GivenSchedule = None,
 ) -> Result:
     """The cheapest equal program that the rules reach. The time limit covers both halves.
 
-    With `cache`, the choice for a large program is kept on disk for the next call like it.
+    With `cache`, a choice that was slow to make is kept on disk for the next call like it.
+    A `schedule`, its JSON or its file is followed, in place of the cost model's own.
     """
     _require_program(program)
-    started, seconds = time.monotonic(), seconds_allowed(time_limit)
+    started, seconds, given = time.monotonic(), seconds_allowed(time_limit), _schedule(schedule)
     model, chosen, selected = cost_model(cost), find_extractor(extractor), select_rules(rules)
     results: list[Result] = []
 
     def search() -> choice_cache.Choice | None:
-        """The choice, if another run would make the same."""
+        """The choice, unless it was cut short."""
         share = seconds * _SATURATION_SHARE
         egraph = saturate(program, selected, numerics, time_limit=share, node_limit=node_limit)
-        result, stored = _extract(egraph, model, chosen, started + seconds, fallback)
-        results.append(result)
-        if egraph.stop_reason == "time_limit" or time.monotonic() - started > share:
+        results.append(result := Search(egraph, model, chosen, started + seconds, fallback).best(given))
+        is_late = time.monotonic() - started > share and not model.uses_clock
+        if egraph.stop_reason == "time_limit" or is_late:
             return None
-        return choice_cache.Choice(
-            egraph, result.program.roots, stored, result.report, result.derivation
-        )
+        return choice_cache.Choice(egraph, result.program.roots, result.report, result.derivation)
 
     repeats = type(model).choose is CostModel.choose
     with _collector_paused():
-        if not (
-            cache and repeats and choice_cache.may_remember(program, selected, cost, extractor)
-        ):
+        is_slow = model.uses_clock or (repeats and len(walk(program.roots)) >= choice_cache.SMALLEST)
+        if given or not (cache and is_slow and choice_cache.may_remember(selected, cost, extractor)):
             search()
             return results[0]
         names = [rule.name for rule in selected]
@@ -81,7 +82,7 @@ def optimize(
         if (choice := choice_cache.recall(program, options, search)) is None:
             return results[0]
         best = program.with_roots(choice.roots)
-        plan = entry_plan(best, choice.stored)
+        plan = lower_entry(best, choice.report.schedule).plan
     taken = time.monotonic() - started
     report = replace(choice.report, saturation_seconds=0.0, extraction_seconds=taken)
     return Result(best, plan, report, choice.egraph, choice.derivation, model)
@@ -116,60 +117,72 @@ def extract(
     *,
     time_limit: float | None = None,
     fallback: bool = True,
+    schedule: GivenSchedule = None,
 ) -> Result:
-    """Choose a program from an e-graph.
+    """Choose a program from an e-graph, and a schedule for it.
 
-    With `fallback`, the planner judges the extractor's answer against nearby ones and against the
-    input, so the result never costs more than the input. Without it the answer is taken as it is,
-    and what it stores is stored.
+    With `fallback`, the extractor's answer is judged by its plan against nearby ones and against
+    the input, so the result never costs more than the input. Without it the answer is taken as it
+    is, and what it stores is stored.
     """
+    deadline, given = _deadline(egraph, time_limit), _schedule(schedule)
+    model, chosen = cost_model(cost), find_extractor(extractor)
+    with _collector_paused():
+        return Search(egraph, model, chosen, deadline, fallback).best(given)
+
+
+def alternatives(
+    egraph: EGraph,
+    k: int,
+    cost: str | CostModel = "roofline",
+    extractor: str | Extractor = "auto",
+    *,
+    time_limit: float | None = None,
+) -> list[Result]:
+    """At most `k` results, cheapest first, each with a program or a schedule of its own."""
+    deadline = _deadline(egraph, time_limit)
+    if isinstance(k, bool) or not isinstance(k, Integral) or k < 0:
+        raise Error(f"k is how many results to give, a whole number of 0 or more, not {k!r}")
+    with _collector_paused():
+        search = Search(egraph, cost_model(cost), find_extractor(extractor), deadline)
+        return list(map(search.result, search.cheapest(int(k))))
+
+
+def frontier(
+    egraph: EGraph,
+    costs: Sequence[str | CostModel] = ("roofline", "memory"),
+    extractor: str | Extractor = "auto",
+    *,
+    time_limit: float | None = None,
+) -> list[Result]:
+    """Results of which none is worse than another in both costs, in order of the first.
+
+    Their reports give the first cost.
+    """
+    deadline = _deadline(egraph, time_limit)
+    if isinstance(costs, str) or not isinstance(costs, Sequence) or len(costs) != 2:
+        raise Error(f'a frontier is of two costs, such as ("roofline", "memory"), not {costs!r}')
+    first, second = map(cost_model, costs)
+    with _collector_paused():
+        return pareto_front(egraph, first, second, find_extractor(extractor), deadline)
+
+
+def _deadline(egraph: object, time_limit: float | None) -> float:
     if not isinstance(egraph, EGraph):
         raise Error(f"expected an EGraph from eqsat.saturate, not {type(egraph).__name__}")
-    deadline = time.monotonic() + seconds_allowed(time_limit)
-    with _collector_paused():
-        return _extract(egraph, cost_model(cost), find_extractor(extractor), deadline, fallback)[0]
+    return time.monotonic() + seconds_allowed(time_limit)
 
 
-def _extract(
-    egraph: EGraph, model: CostModel, extractor: Extractor, deadline: float, fallback: bool
-) -> tuple[Result, frozenset[Tensor]]:
-    """The result, and what its plan was told to store."""
-    started = time.monotonic()
-    priced = price(egraph, model)
-    judge = Judge(egraph.program, priced, model)
-    # Planning the answer will take about as long as all this did.
-    reserve = time.monotonic() - started
-    solution = solve(priced.problem, extractor, 0.9 * _left(deadline - reserve))
-    best = raw = judge.assess(solution.choices, as_stored=not fallback)
-    if fallback:
-        judge.search_around(solution.choices, deadline)
-        best = call_plugin(model.choose, judge.ranked(), _left(deadline))
-    derivation = egraph.derivation(priced.chosen(best.choices)) if best.choices else []
-    report = Report(
-        before=Figures.of(judge.original.plan, model),
-        after=Figures.of(best.plan, model),
-        cost_unit=model.unit,
-        stop_reason=egraph.stop_reason,
-        rules_used=dict(sorted(Counter(firing.rule for firing in derivation).items())),
-        fell_back=best is judge.original and raw.rank > best.rank,
-        extracted_cost=raw.cost,
-        optimal=solution.optimal,
-        classes=len(egraph.classes),
-        nodes=egraph.node_count,
-        saturation_seconds=egraph.seconds,
-        extraction_seconds=time.monotonic() - started,
-    )
-    return Result(best.program, best.plan, report, egraph, tuple(derivation), model), best.stored
+def _schedule(given: GivenSchedule) -> Schedule | None:
+    if given is None or isinstance(given, Schedule):
+        return given
+    return Schedule.load(given) if isinstance(given, str | os.PathLike) else Schedule.from_json(given)
 
 
 def _require_program(program: object) -> None:
     if not isinstance(program, Program):
         name = type(program).__name__
         raise Error(f"expected a Program from eqsat.load or eqsat.parse, not {name}")
-
-
-def _left(deadline: float) -> float:
-    return max(0.0, deadline - time.monotonic())
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from eqsat.optimizer.report import Report
 from eqsat.rewrite.egraph import EGraph, Firing
 from eqsat.rewrite.library import rule_sets
 from eqsat.rewrite.rule import Rule
-from eqsat.schedule.target import default_threads
+from eqsat.schedule.target import Target
 from eqsat.support import plugins
 from eqsat.support.disk_cache import cached
 
@@ -29,7 +29,6 @@ SMALLEST = 100
 class Choice(NamedTuple):
     egraph: EGraph
     roots: tuple[Tensor, ...]
-    stored: frozenset[Tensor]
     report: Report
     derivation: tuple[Firing, ...]
 
@@ -38,7 +37,7 @@ class _NotKept(Exception):
     pass
 
 
-def may_remember(program: Program, rules: Iterable[Rule], cost: object, extractor: object) -> bool:
+def may_remember(rules: Iterable[Rule], cost: object, extractor: object) -> bool:
     """Only for installed plug-ins: nothing tells what a user's file or object depends on."""
     rules = set(rules)
     return (
@@ -46,7 +45,6 @@ def may_remember(program: Program, rules: Iterable[Rule], cost: object, extracto
         and isinstance(extractor, str)
         and cost in plugins.installed("costs")
         and extractor in plugins.installed("extractors")
-        and len(walk(program.roots)) >= SMALLEST
         and (not rules or rules <= {rule for found in rule_sets().values() for rule in found})
     )
 
@@ -89,7 +87,7 @@ def _environment() -> list[str]:
     """What else the choice depends on. A file's size and time stand for its text, as in a .pyc."""
     points = [p for g in ("rules", "costs", "extractors") for p in plugins.installed(g).values()]
     packages = {"eqsat", *(point.module.partition(".")[0] for point in points)}
-    found = [str(default_threads()), sys.version, version("egglog")]
+    found = [repr(Target.host()), sys.version, version("egglog")]
     for name in sorted(packages.intersection(sys.modules)):
         module = Path(sys.modules[name].__file__ or name)
         files = module.parent.rglob("*") if module.stem == "__init__" else [module]

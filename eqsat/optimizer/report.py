@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from eqsat.extraction.cost import CostModel
 from eqsat.loops.plan import Plan
+from eqsat.schedule.schedule import Schedule
 from eqsat.schedule.target import default_threads
 
 PLAN_FORMAT_VERSION = 1
@@ -70,10 +71,13 @@ class Report:
     nodes: int
     saturation_seconds: float
     extraction_seconds: float
+    schedule: Schedule | None = None
+    """The schedule of the plan after."""
 
     def to_json(self) -> dict[str, Any]:
         """What `eqsat plan --json` prints."""
-        fields = asdict(self)
+        fields = asdict(replace(self, schedule=None))
+        fields["schedule"] = self.schedule and self.schedule.to_json()
         return {"version": PLAN_FORMAT_VERSION, **fields.pop("after"), **fields}
 
     def __str__(self) -> str:

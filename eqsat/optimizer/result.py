@@ -13,6 +13,7 @@ from eqsat.ir.program import Program
 from eqsat.loops.plan import Plan
 from eqsat.optimizer.report import Report
 from eqsat.rewrite.egraph import EGraph, Firing
+from eqsat.schedule.schedule import Schedule
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +29,11 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result: {len(self.plan.kernels)} kernels, {self.report.stop_reason}>"
+
+    @property
+    def schedule(self) -> Schedule:
+        """Every choice that led from `program` to `plan`."""
+        return self.report.schedule or Schedule()
 
     def explain(self) -> str:
         """The rules behind the result, with the lines that they touched and what they saved."""

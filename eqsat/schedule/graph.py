@@ -12,6 +12,8 @@ from eqsat.ir.expansion import expanded
 from eqsat.ir.graph import postorder
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.loops.buffers import Buffer, buffer
+from eqsat.schedule.schedule import Schedule
+from eqsat.support.errors import Error
 
 _HOISTED_BYTES = 16 << 20
 """A constant may grow to this size, or to four times its operands', by being computed ahead."""
@@ -71,6 +73,21 @@ class Graph:
             for x in self.names
         )
         return f"{zlib.crc32(chr(10).join(lines).encode()):08x}"
+
+    def require_fit(self, schedule: Schedule) -> None:
+        if schedule.program and schedule.program != self.digest:
+            raise Error(
+                "the schedule is for another program. Give the program, and the rules, numerics "
+                'and cost, that it was made with, or delete its "program" to apply it anyway'
+            )
+        for name in schedule.values:
+            if (owner := name.partition(".")[0]) not in self.tensors and not any(
+                result.name == owner for result in self.results
+            ):
+                raise Error(
+                    f"the schedule names {name}, but the program's values are "
+                    f"%0 to %{len(self.names) - 1}"
+                )
 
 
 def label(x: Tensor) -> str:

@@ -28,6 +28,8 @@ _BLOCK_LAUNCHES = 4
 """A block should hold the work of this many launches, to hide the cost of claiming it."""
 _CELL_SHARE, _MOST_CELLS = 8, 1024
 """A cell may be this many times less work than a launch, since only many threads take cells."""
+_ENOUGH_CELLS = 64
+"""Only to reach this many may a cell be less than a tile."""
 _ROW_MULTIPLE = 6
 """Tiles of 6 and of 12 rows waste the least in a multiple of this."""
 _LEAST_ROWS, _LEAST_SHARED_ROWS = 48, 24
@@ -110,17 +112,20 @@ def _multiple(nests: Sequence[Nest], name: str) -> int:
     return 1
 
 
-def in_cells(grid: Grid, nests: Sequence[Nest], target: Target) -> tuple[Cut, ...]:
+def in_cells(
+    grid: Grid, nests: Sequence[Nest], local: Sequence[Nest], target: Target
+) -> tuple[Cut, ...]:
     """Divide the blocks until the cells are as many as the work allows."""
-    work = sum(nest.points * steps(nest) for nest in nests)
-    wanted = min(_MOST_CELLS, work * _CELL_SHARE // target.launch_ops)
+    work = sum(nest.points * steps(nest) for nest in (*local, *nests))
+    # A block that may start at any cell needs a wider band of a local value.
+    wanted = min(_ENOUGH_CELLS if local else _MOST_CELLS, work * _CELL_SHARE // target.launch_ops)
     cells, vectors = dict(grid), {nest.vector for nest in nests if nest.tile.dot}
     # Whole tiles come first. Rows may then go singly, but a panel's columns stay together.
     for is_whole in (True, False):
         for loop, block in grid:
             is_kept = is_whole or loop.name in vectors
             least = math.gcd(block, _multiple(nests, loop.name)) if is_kept else 1
-            while _count(tuple(cells.items())) < (wanted if is_whole else min(wanted, 64)):
+            while _count(tuple(cells.items())) < (wanted if is_whole else min(wanted, _ENOUGH_CELLS)):
                 if (factor := _least_factor(cells[loop] // least)) == 1:
                     break
                 cells[loop] //= factor

@@ -55,10 +55,10 @@ def build_kernel(group: Group, context: Context, decisions: Decisions) -> Kernel
     else:
         pieces = (regions(merge_loops(nest, 0)) for nest in members)
         body = _Body((), [nest for piece in pieces for nest in tiled(piece, about(group.name))])
-    cuts = in_cells(body.grid, [*group.local, *body.nests], decisions.target)
+    cuts = in_cells(body.grid, body.nests, group.local, decisions.target)
     local = find_bands(group.local, body.nests, cuts) if group.local else []
     producers = [n for b in local for n in tiled(b.nests, decisions.about(b.buffer.name))]
-    bands = tuple(band for banded in local for band in banded.bands)
+    bands = tuple(band for banded in reversed(local) for band in banded.bands)
     scratch = {**{banded.buffer: banded.size for banded in local}, **body.scratch}
     steps = {loop.name: n for loop, n, _ in cuts} | {band.loop.name: band.most for band in bands}
     cells = math.prod(-(-extent(loop) // cell) for loop, _, cell in cuts)

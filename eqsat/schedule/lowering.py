@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -52,7 +53,7 @@ class Lowering:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._nests: dict[object, Nests] = {}
+        self._nests: deque[Nests] = deque(maxlen=_REMEMBERED)
         self._kernels: dict[object, tuple[Kernel, Decisions]] = {}
 
     def __call__(self, schedule: Schedule) -> Scheduled:
@@ -78,13 +79,15 @@ class Lowering:
             name: Choices(c.place, c.vector, c.order, c.splits, c.copies)
             for name, c in schedule.values.items()
         }
-        early = {name: choices for name, choices in early.items() if choices != Choices()}
-        key = frozenset(early.items()), schedule.target
-        if key not in self._nests:
-            if len(self._nests) >= _REMEMBERED:
-                del self._nests[next(iter(self._nests))]
-            self._nests[key] = nests_of(self.graph, Decisions(early, schedule.target))
-        return self._nests[key]
+        wanted = _answers(early)
+        for nests in self._nests:
+            if nests.decisions.target == schedule.target and _serves(nests, wanted):
+                self._nests.remove(nests)
+                break
+        else:
+            nests = nests_of(self.graph, Decisions(early, schedule.target))
+        self._nests.appendleft(nests)
+        return nests
 
     def _kernel(self, group: Group, context: Context, decisions: Decisions) -> Kernel:
         nests = [(n.loops, n.store, n.value, n.vector) for n in (*group.local, *group.nests)]
@@ -96,6 +99,20 @@ class Lowering:
         kernel, own = self._kernels[key]
         decisions.absorb(own)
         return kernel
+
+
+def _answers(values: Mapping[str, Choices]) -> set[tuple[str, str, object]]:
+    each = ((name, *pair) for name, choices in values.items() for pair in vars(choices).items())
+    return {answer for answer in each if answer[2] is not None}
+
+
+def _serves(nests: Nests, wanted: set[tuple[str, str, object]]) -> bool:
+    """Whether these answers would give the same nests. A local value has a stored one's."""
+    given, made = _answers(nests.decisions.given), nests.decisions.made
+    return given <= wanted and all(
+        name in nests.may_be_local if value == "local" else made.get(name, {}).get(key) == value
+        for name, key, value in wanted - given
+    )
 
 
 def _contexts(groups: Sequence[Group], graph: Graph, nests: Nests) -> Iterator[Context]:
@@ -125,6 +142,7 @@ def lower(
 ) -> Scheduled:
     """Tensors in `stored` reach memory even where they could be fused."""
     graph, schedule = graph_of(roots), schedule or Schedule()
+    graph.require_fit(schedule)
     if forced := {graph.names[x]: Choices("stored") for x in stored if x in graph.names}:
         schedule = replace(schedule, values={**schedule.values, **forced})
     return Lowering(graph)(schedule)

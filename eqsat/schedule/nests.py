@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box
@@ -26,12 +26,15 @@ from eqsat.schedule.uses import Use, whole
 Step = Nest | HostCall
 
 
-class Nests(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Nests:
     steps: list[Step]
     """In an order that they can run in."""
     computed: dict[str, list[Tensor]]
     """For each stored value, the tensors that its nests compute."""
     decisions: Decisions
+    may_be_local: set[str]
+    """The stored values that could be."""
 
 
 def written(step: Step) -> Buffer:
@@ -50,7 +53,7 @@ def nests_of(graph: Graph, decisions: Decisions) -> Nests:
             source = builder.buffers[result.tensor].at(sizes.positions(result.tensor.shape))
             steps.append(arrange(result, load(source), decisions.about(result.name)))
     kept = {*graph.results, *(builder.buffers[x] for x in graph.outputs)}
-    return Nests(_live(steps, kept), builder.computed(), decisions)
+    return Nests(_live(steps, kept), builder.computed(), decisions, builder.placement.may_be_local)
 
 
 class _Builder:

@@ -41,6 +41,7 @@ class Placement:
         self.pieces: dict[Tensor, list[Piece]] = {}
         self.called = {y for x in graph.order if self.is_called(x) for y in (x, *x.operands)}
         """The results and operands of the host's functions, which are row-major."""
+        self.may_be_local: set[str] = set()
         self._proposer = _Proposer(graph, decisions.target.launch_ops)
         self._depth: Counter[Tensor] = Counter()
         self._branches: Counter[Tensor] = Counter()
@@ -97,6 +98,8 @@ class Placement:
         place = decide("place", default, fault, partial(_other_places, x, wanted, fault))
         if place == "fused":
             self._proposer.note_fused(x, wanted)
+        elif not fault("local"):
+            self.may_be_local.add(decide.name)
         return place == "fused"
 
     def _obstacle(self, x: Tensor, wanted: Wanted) -> Fault:

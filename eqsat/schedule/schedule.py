@@ -48,6 +48,9 @@ class Choices:
     """Whether that kernel waits until another needs it."""
 
 
+CHOICES = tuple(choice.name for choice in fields(Choices))
+
+
 class Misfit(Error):
     """A choice that cannot be carried out."""
 

@@ -1,0 +1,131 @@
+"""Lets a cost model decide among the proposals for a program's schedule."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from eqsat.extraction.cost import CostModel, checked, cost_model, patience_of
+from eqsat.ir import sizes
+from eqsat.ir.work import Work
+from eqsat.loops.buffers import Buffer
+from eqsat.loops.kernel import Kernel
+from eqsat.schedule.lean import leaner_and_leaner
+from eqsat.schedule.lowering import Scheduled
+from eqsat.schedule.proposals import Part, Parts, Proposal, attempt, independent
+
+# These count the ops that are lowered, and not time, so that results repeat.
+_LEAST_EFFORT = 4000
+_EFFORT_AN_OP = 12
+_TRIFLE = 0.05
+"""A gain must be this part of the model's doubt about the whole plan, over all its repeats."""
+_FRUITLESS_STEPS = 3
+"""After this many leaner plans that cost no less, memory is not what the model minds."""
+
+
+def schedules(start: Scheduled, model: CostModel, deadline: float) -> Iterator[Scheduled]:
+    """Schedules that the model may prefer to `start`."""
+    if (best := _Descent(start, model, deadline).finish()) is not start:
+        yield best
+    if (patience := patience_of(model)) <= 1:
+        return
+    least, has_paid = checked(model.plan_cost, best.plan), False
+    steps = leaner_and_leaner(best, cost_model("roofline").plan_cost, patience, deadline)
+    for count, step in enumerate(steps, 1):
+        yield step
+        has_paid = has_paid or checked(model.plan_cost, step.plan) < least
+        if count >= _FRUITLESS_STEPS and not has_paid:
+            return
+
+
+class _Descent:
+    """Prices each proposal on the few kernels that it changes, and each repeated one once."""
+
+    def __init__(self, start: Scheduled, model: CostModel, deadline: float) -> None:
+        self.best, self.model, self.deadline = start, model, deadline
+        self.effort = _LEAST_EFFORT + _EFFORT_AN_OP * start.plan.ops
+        self.gains: dict[Hashable, float] = {}
+        self.rooms: dict[Hashable, float] = {}
+        self.prices: dict[Kernel, float] = {}
+
+    def finish(self) -> Scheduled:
+        while self.model.decides and self._may_go_on() and (winners := self._winners()):
+            self._adopt(winners)
+        return self.best
+
+    def _may_go_on(self) -> bool:
+        return self.effort > 0 and time.monotonic() < self.deadline
+
+    def _cost(self, kernels: Iterable[Kernel]) -> float:
+        total = 0.0
+        for kernel in kernels:
+            if kernel not in self.prices:
+                self.prices[kernel] = checked(self.model.cost, kernel.work)
+            total += self.prices[kernel]
+        return total
+
+    def _room(self, part: Part) -> float:
+        """The most that could be gained: by one kernel that does each op's arithmetic once."""
+        if part.pattern not in self.rooms:
+            ideal = sum((x.work() for x in part.tensors), Work(launches=1))
+            ideal = replace(
+                ideal,
+                bytes_read=min(_bytes(part.reads), sum(k.work.bytes_read for k in part.kernels)),
+                bytes_written=_bytes(part.writes),
+            )
+            cost = self._cost(part.kernels)
+            room = cost - checked(self.model.cost, ideal)
+            self.rooms[part.pattern] = room if room > self.model.doubt * cost else 0.0
+        return self.rooms[part.pattern]
+
+    def _winners(self) -> list[Proposal]:
+        """The best proposals that do not touch each other, in order of gain."""
+        alike: dict[Hashable, list[Proposal]] = defaultdict(list)
+        parts: dict[Hashable, Part] = {}
+        for proposal, part in Parts(self.best).proposals(self.model.decides, self._has_room):
+            alike[proposal.pattern].append(proposal)
+            parts.setdefault(proposal.pattern, part)
+        trifle = _TRIFLE * self.model.doubt * self._cost(self.best.plan.kernels)
+        stakes = {key: self._room(parts[key]) * len(found) for key, found in alike.items()}
+        # Half of the effort is kept for the later rounds.
+        reserve = self.effort // 2
+        for key in sorted(stakes, key=stakes.__getitem__, reverse=True):
+            if stakes[key] <= trifle or self.effort < reserve or not self._may_go_on():
+                break
+            if key not in self.gains:
+                self.gains[key] = self._gain(alike[key][0], parts[key])
+        paying = [key for key in alike if self.gains.get(key, 0) * len(alike[key]) > trifle]
+        paying.sort(key=self.gains.__getitem__, reverse=True)
+        return independent(proposal for key in paying for proposal in alike[key])
+
+    def _has_room(self, part: Part) -> bool:
+        return self._room(part) > 0
+
+    def _gain(self, proposal: Proposal, part: Part) -> float:
+        self.effort -= len(part.tensors)
+        if not part.alone or not (after := attempt(part.alone, [proposal])):
+            return 0.0
+        cost = min(self._cost(part.kernels), self._cost(part.alone.plan.kernels))
+        gain = cost - self._cost(after.plan.kernels)
+        # Sums of the same prices in another order must tie.
+        return gain if gain > max(self.model.doubt, 1e-9) * cost else 0.0
+
+    def _adopt(self, proposals: Sequence[Proposal]) -> None:
+        """Keep those that gain in the whole plan too, where other defaults may follow them."""
+        self.effort -= self.best.plan.ops // 2 + 1
+        after, hoped = attempt(self.best, proposals), sum(self.gains[p.pattern] for p in proposals)
+        before = self._cost(self.best.plan.kernels)
+        if after and before - self._cost(after.plan.kernels) > hoped / 2:
+            self.best = after
+        elif len(proposals) == 1:
+            self.gains[proposals[0].pattern] = 0.0
+        else:
+            for half in (proposals[: len(proposals) // 2], proposals[len(proposals) // 2 :]):
+                if (left := [p for p in half if self.gains[p.pattern]]) and self._may_go_on():
+                    self._adopt(left)
+
+
+def _bytes(buffers: Iterable[Buffer]) -> int:
+    return sum(sizes.estimate(buffer.size) * buffer.dtype.bytes for buffer in buffers)
