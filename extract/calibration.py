@@ -196,7 +196,7 @@ def _ranks(values: Sequence[float]) -> list[float]:
 
 def regret(program: eqsat.Program, arguments: Sequence[Any], profile: Profile) -> tuple[int, float]:
     """How many distinct plans were timed, and the time of the one picked over the fastest."""
-    model = Measured(profile, finalists=12, arguments=arguments)
+    model = Measured(profile, finalists=12, arguments=arguments, tunes=False)
     eqsat.optimize(program, cost=model, time_limit=math.inf)
     seconds = [taken for _, taken in model.timings]
     return len(seconds), seconds[0] / min(seconds)

@@ -8,7 +8,7 @@ from eqsat.extraction.ordered import rewrite_in_order
 from eqsat.extraction.pricing import serialize
 from eqsat.extraction.problem import Extractor, Node, Problem, Solution
 from eqsat.extraction.solve import solve
-from eqsat.extraction.timing import example_arguments, program_of, time_calls
+from eqsat.extraction.timing import KernelClock, example_arguments, program_of, time_calls
 from eqsat.ir.work import Work
 from eqsat.loops.kernel import Kernel
 from eqsat.loops.plan import Plan
@@ -24,6 +24,7 @@ __all__ = [
     "CostModel",
     "Extractor",
     "Kernel",
+    "KernelClock",
     "Node",
     "Output",
     "Plan",

@@ -16,7 +16,6 @@ from eqsat.loops.plan import Plan
 from eqsat.schedule.lowering import Scheduled, lower
 from eqsat.schedule.proposals import Parts, Proposal, attempt
 from eqsat.schedule.schedule import CHOICES, Schedule
-from eqsat.schedule.target import default_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +53,9 @@ class Candidate:
         """Changes to these choices of the schedule that are worth a try."""
         return [proposal for proposal, _ in Parts(self.scheduled).proposals(keys)]
 
-    def changed(self, proposals: Iterable[Proposal]) -> Candidate | None:
-        """The candidate with the proposals adopted, or None if they do not fit together."""
-        scheduled = attempt(self.scheduled, proposals)
-        return self.under(scheduled) if scheduled else None
+    def changed(self, proposals: Iterable[Proposal]) -> Candidate:
+        """The candidate with those of the proposals that fit."""
+        return self.under(attempt(self.scheduled, proposals, insist=False) or self.scheduled)
 
     def under(self, scheduled: Scheduled) -> Candidate:
         cost, whole = self._price(scheduled.plan), scheduled.plan
@@ -68,12 +66,6 @@ class Candidate:
     def compile(self) -> Callable[..., Any]:
         """The plan on the native back end."""
         return backends.compile_program(self.program, self.plan, "native", None)
-
-    def kernel_timer(self) -> Callable[..., list[float]]:
-        """A function that runs the plan natively, and gives the seconds of each kernel."""
-        from eqsat.backends.native.driver import kernel_timer
-
-        return kernel_timer(backends.Job(self.program, self.plan).computation, self.plan, default_threads())
 
 
 def lower_entry(

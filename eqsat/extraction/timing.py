@@ -5,12 +5,20 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
+from eqsat.backends.protocol import Job
+from eqsat.extraction.candidate import Candidate
 from eqsat.formats.arguments import draw_inputs, read_inputs
+from eqsat.ir.calling import Executable
 from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array
+from eqsat.schedule.target import default_threads
+
+if TYPE_CHECKING:
+    from eqsat.backends.native.code import Code
 
 _TURNS = 5
 
@@ -26,6 +34,31 @@ def program_of(*results: Tensor) -> Program:
 def example_arguments(program: Program, path: str | None = None) -> list[Array]:
     """Arguments from an `.npz` archive or a `.json` spec, or else seeded ones."""
     return read_inputs(path, program) if path else draw_inputs(program.entry)
+
+
+class KernelClock:
+    """Times the kernels of native plans. What several plans have in common is compiled once."""
+
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        self.arguments = arguments
+        self._code: Code | None = None
+
+    def timer(self, candidate: Candidate) -> Callable[[], list[float]]:
+        """A function that runs the candidate's plan, and gives the seconds of each kernel."""
+        from eqsat.backends.native.code import Code
+        from eqsat.backends.native.driver import NativeBody
+        from eqsat.backends.native.module import Module
+
+        plan, computation = candidate.plan, Job(candidate.program, candidate.plan).computation
+        self._code = self._code or Code(Module(plan), is_trial=True)
+        body = NativeBody(computation, plan, default_threads(), self._code)
+        run = Executable(computation, body)
+
+        def timed() -> list[float]:
+            run(*self.arguments)
+            return body.idle[-1].kernel_seconds()
+
+        return timed
 
 
 def time_calls(calls: Sequence[Callable[[], object]], seconds: float = 0.2) -> list[float]:

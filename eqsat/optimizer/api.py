@@ -65,7 +65,9 @@ def optimize(
         """The choice, unless it was cut short."""
         share = seconds * _SATURATION_SHARE
         egraph = saturate(program, selected, numerics, time_limit=share, node_limit=node_limit)
-        results.append(result := Search(egraph, model, chosen, started + seconds, fallback).best(given))
+        results.append(
+            result := Search(egraph, model, chosen, started + seconds, fallback).best(given)
+        )
         is_late = time.monotonic() - started > share and not model.uses_clock
         if egraph.stop_reason == "time_limit" or is_late:
             return None
@@ -73,8 +75,12 @@ def optimize(
 
     repeats = type(model).choose is CostModel.choose
     with _collector_paused():
-        is_slow = model.uses_clock or (repeats and len(walk(program.roots)) >= choice_cache.SMALLEST)
-        if given or not (cache and is_slow and choice_cache.may_remember(selected, cost, extractor)):
+        is_slow = model.uses_clock or (
+            repeats and len(walk(program.roots)) >= choice_cache.SMALLEST
+        )
+        if given or not (
+            cache and is_slow and choice_cache.may_remember(selected, cost, extractor)
+        ):
             search()
             return results[0]
         names = [rule.name for rule in selected]
@@ -176,7 +182,9 @@ def _deadline(egraph: object, time_limit: float | None) -> float:
 def _schedule(given: GivenSchedule) -> Schedule | None:
     if given is None or isinstance(given, Schedule):
         return given
-    return Schedule.load(given) if isinstance(given, str | os.PathLike) else Schedule.from_json(given)
+    return (
+        Schedule.load(given) if isinstance(given, str | os.PathLike) else Schedule.from_json(given)
+    )
 
 
 def _require_program(program: object) -> None:

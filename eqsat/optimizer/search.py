@@ -85,7 +85,7 @@ class Search:
         for proposal in best.proposals(self.model.decides or CostModel.decides):
             if not _left(self.deadline):
                 return
-            if (other := best.changed([proposal])) and other.cost >= best.cost:
+            if (other := best.changed([proposal])).cost >= best.cost:
                 yield other
 
     def result(self, best: Candidate) -> Result:

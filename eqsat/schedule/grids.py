@@ -125,7 +125,9 @@ def in_cells(
         for loop, block in grid:
             is_kept = is_whole or loop.name in vectors
             least = math.gcd(block, _multiple(nests, loop.name)) if is_kept else 1
-            while _count(tuple(cells.items())) < (wanted if is_whole else min(wanted, _ENOUGH_CELLS)):
+            while _count(tuple(cells.items())) < (
+                wanted if is_whole else min(wanted, _ENOUGH_CELLS)
+            ):
                 if (factor := _least_factor(cells[loop] // least)) == 1:
                     break
                 cells[loop] //= factor

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from eqsat.ir.sizes import estimate
 from eqsat.loops.arena import lifetimes, thread_bytes
 from eqsat.loops.buffers import Buffer
-from eqsat.loops.kernel import Kernel
 from eqsat.loops.plan import Plan
 from eqsat.schedule.lowering import Scheduled
 from eqsat.schedule.proposals import attempt

@@ -36,16 +36,22 @@ def edited(schedule: Schedule, changes: Iterable[Sequence[Any]]) -> Schedule:
     return replace(schedule, values=values)
 
 
-def attempt(scheduled: Scheduled, changes: Iterable[Sequence[Any]]) -> Scheduled | None:
-    """The plan with the changes, or None. Earlier choices that no longer fit are proposed anew."""
+def attempt(
+    scheduled: Scheduled, changes: Iterable[Sequence[Any]], insist: bool = True
+) -> Scheduled | None:
+    """The plan with the changes. An earlier choice that no longer fits is proposed anew.
+
+    A change that does not fit gives None, or without `insist` is left out.
+    """
     new = {(name, key): value for name, key, value, *_ in changes}
     while True:
         try:
             return scheduled.lowering(edited(scheduled.given, ((*k, v) for k, v in new.items())))
         except Misfit as misfit:
-            if (misfit.name, misfit.key) in new:
+            if (choice := (misfit.name, misfit.key)) not in new:
+                new[choice] = None
+            elif insist or new.pop(choice) is None:
                 return None
-            new[misfit.name, misfit.key] = None
 
 
 def independent(proposals: Iterable[Proposal]) -> list[Proposal]:

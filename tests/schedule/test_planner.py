@@ -8,6 +8,7 @@ import pytest
 
 import eqsat
 from eqsat.backends.native import driver, machine_code, module
+from eqsat.backends.native.code import Code
 from eqsat.backends.native.driver import NativeBody
 from eqsat.dsl import (
     Box,
@@ -250,7 +251,7 @@ def test_tiles_for_every_vector_width_are_right(bits):
 def test_unpickled_arrays_pass_the_native_check_and_swapped_ones_do_not():
     [x] = draw((5, 3))
     result = optimized(lambda x: x + x, [x])
-    body = NativeBody(close(result.program), result.plan, 1, False)
+    body = NativeBody(close(result.program), result.plan, 1, Code(module.Module(result.plan)))
     [doubled] = body.run({}, (pickle.loads(pickle.dumps(x)),))
     np.testing.assert_array_equal(doubled, 2 * x)
     swapped = x.astype(x.dtype.newbyteorder())
@@ -284,7 +285,8 @@ def test_a_plan_compiled_in_parts_is_right(python, monkeypatch, tmp_path):
     monkeypatch.setattr(driver, "default_threads", lambda: 3)
     x, w = draw((1, 16, 21, 19), (16, 16, 3, 3))
     result = optimized(lambda x: convolve(convolve(x, constant(w)), constant(-w)), [x])
-    assert [part.count("define void") for part in module.Module(result.plan).parts(3)] == [1, 1, 1]
+    whole = module.Module(result.plan)
+    assert [part.count("define void") for part in whole.parts(3, whole.callees)] == [1, 1, 1]
     check(result, [x], numpy_convolve(numpy_convolve(x, w), -w))
     assert sum("@kernel" in text for text in compiled) == (3 if python == "no such file" else 1)
 

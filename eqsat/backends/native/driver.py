@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from eqsat.backends.native import workspace
+from eqsat.backends.native.code import Code
 from eqsat.backends.native.host_calls import HOST_FAILED, HostCalls
-from eqsat.backends.native.jit import Library
-from eqsat.backends.native.module import Block, Module, Packed, Slot
+from eqsat.backends.native.module import Block, Module, Slot
 from eqsat.backends.native.runtime import runtime
 from eqsat.ir import sizes
 from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.index_limits import OverflowCheck
-from eqsat.ir.interpreter import compute
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Parameter
@@ -28,7 +27,6 @@ from eqsat.ir.types import Array
 from eqsat.loops.buffers import Buffer, buffer
 from eqsat.loops.kernel import Kernel
 from eqsat.loops.plan import Plan
-from eqsat.schedule.target import default_threads
 
 _WORKSPACE, _HEADER = 1, 2
 _STEP_WORDS = 7
@@ -67,7 +65,7 @@ class _Call:
                 self.offsets[k] = memory.offsets[slot]
         self.host, steps = HostCalls(self.frame, body.slots, values), list[int]()
         for kernel, scratch in zip(body.plan.kernels, memory.scratch):
-            code = (self.host.address(kernel.call), 0) if kernel.call else body.code(kernel)
+            code = (self.host.address(kernel.call), 0) if kernel.call else body.addresses(kernel)
             counts = (-(-number(c.loop.extent) // n) for c, n in zip(kernel.cuts, blocks[kernel]))
             steps += [*code, math.prod(counts), *scratch, 0, 0]
         self.steps = _words([*steps, *[0] * _STEP_WORDS])
@@ -114,13 +112,12 @@ def _words(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
 
 
 class NativeBody:
-    def __init__(
-        self, computation: Computation, plan: Plan, threads: int, check_bounds: bool
-    ) -> None:
+    def __init__(self, computation: Computation, plan: Plan, threads: int, code: Code) -> None:
         self.computation, self.plan, self.threads = computation, plan, threads
-        self.module = module = Module(plan, check_bounds)
+        self.code = code
         self.overflow = OverflowCheck(plan.exact_sizes)
-        self.library = Library(module.parts(default_threads()), module.kernels.values())
+        code.load(plan)
+        launches = {k: code.module.launches[k] for k in plan.kernels if not k.call}
         self.runtime = runtime()
         self.arrays = [
             plan.inputs.get(x) or buffer("unused", "argument", x) for x in computation.parameters
@@ -128,35 +125,22 @@ class NativeBody:
         self.arrays += plan.results
         self.slots: dict[Slot, int] = {}
         called = (b for k in plan.kernels if k.call for b in (*k.call.operands, k.call.result))
-        launched = (slot for launch in module.launches.values() for slot in launch.slots)
+        launched = (slot for launch in launches.values() for slot in launch.slots)
         for slot in [*self.arrays, *called, *launched]:
             self.slots.setdefault(slot, _HEADER + len(self.slots))
         self.tables = {
             kernel: np.array([self.slots[slot] for slot in launch.slots], np.int64)
-            for kernel, launch in module.launches.items()
+            for kernel, launch in launches.items()
         }
-        self.constants = self._constants()
+        self.constants = code.constants(self.slots)
         self.idle: list[_Call] = []
         # The shared memory may have grown for this function alone.
         weakref.finalize(self, workspace.idle.clear)
 
-    def code(self, kernel: Kernel) -> tuple[int, int]:
+    def addresses(self, kernel: Kernel) -> tuple[int, int]:
         """The addresses of a kernel's function, and of its table of slots."""
-        function = self.module.launches[kernel].function
-        return self.library.address(function), self.tables[kernel].ctypes.data
-
-    def _constants(self) -> dict[Slot, Array]:
-        sources = {
-            slot: slot.source.tensor if isinstance(slot, Packed) else slot.tensor
-            for slot in self.slots
-            if isinstance(slot, Packed) or (isinstance(slot, Buffer) and slot.role == "constant")
-        }
-        return {
-            slot: slot.panels.pack_constant(value)
-            if isinstance(slot, Packed)
-            else np.require(value, requirements=["C", "A"])
-            for slot, value in zip(sources, compute(list(sources.values())))
-        }
+        function = self.code.module.launches[kernel].function
+        return self.code.address(function), self.tables[kernel].ctypes.data
 
     def __call__(self, values: Sizes, arrays: Sequence[Array]) -> list[Array]:
         plain = (
@@ -194,14 +178,14 @@ class NativeBody:
         if raised:
             raise raised
         if code > 0:
-            raise ProgramError(list(self.module.shared.codes)[code - 1])
+            raise ProgramError(list(self.code.module.shared.codes)[code - 1])
         return None if code == _REFUSED else results
 
 
 def native_function(
     computation: Computation, plan: Plan, threads: int, check_bounds: bool
 ) -> Callable[..., Any]:
-    body = NativeBody(computation, plan, threads, check_bounds)
+    body = NativeBody(computation, plan, threads, Code(Module(plan, check_bounds)))
     general, function = Executable(computation, body), computation.function
     ports, count = function.inputs + function.outputs, len(function.outputs)
     if computation.state or any(port.unsigned for port in ports):
@@ -219,15 +203,3 @@ def native_function(
         return results[0] if count == 1 else tuple(results[:count])
 
     return call
-
-
-def kernel_timer(computation: Computation, plan: Plan, threads: int) -> Callable[..., list[float]]:
-    """A function that runs the plan on its arguments, and gives the seconds of each kernel."""
-    body = NativeBody(computation, plan, threads, False)
-    run = Executable(computation, body)
-
-    def timed(*args: Any) -> list[float]:
-        run(*args)
-        return body.idle[-1].kernel_seconds()
-
-    return timed

@@ -50,10 +50,10 @@ def _in_a_process(text: str) -> bytes:
         return _here(text)  # An embedded Python has no executable, and a limit may forbid one.
 
 
-def _objects(parts: Sequence[str]) -> list[bytes]:
+def _objects(parts: Sequence[str], cache: bool = True) -> list[bytes]:
     def cached(text: str, build: Callable[[str], bytes]) -> bytes:
         key = ("object", text, repr(host()), repr(binding.llvm_version_info))
-        return disk_cache.cached(key, lambda: build(text))
+        return disk_cache.cached(key, lambda: build(text)) if cache else build(text)
 
     if len(parts) == 1 and threading.current_thread() is not threading.main_thread():
         return [cached(parts[0], _here)]
@@ -69,8 +69,8 @@ def _objects(parts: Sequence[str]) -> list[bytes]:
 class Library:
     """Loaded code, which lives as long as this object. The parts are modules that stand alone."""
 
-    def __init__(self, parts: Sequence[str], exports: Iterable[str]) -> None:
-        objects = _objects(parts)
+    def __init__(self, parts: Sequence[str], exports: Iterable[str], cache: bool = True) -> None:
+        objects = _objects(parts, cache)
         if any(b"__extendhfsf2" in code or b"__truncsfhf2" in code for code in objects):
             objects += _objects([files(__package__).joinpath("half_floats.ll").read_text()])
         builder = binding.JITLibraryBuilder().add_current_process()

@@ -62,7 +62,12 @@ class Module:
         """The nests of each kernel."""
         self.emitted: dict[object, NestFunction] = {}
         self.stand_in = cache(lambda k, role, kind: buffer(f"a{k}", role, Empty(kind)))
-        self.launches = {kernel: self.launch(kernel) for kernel in plan.kernels if not kernel.call}
+        self.launches: dict[Kernel, Launch] = {}
+        self.add(plan)
+
+    def add(self, plan: Plan) -> None:
+        new = (k for k in plan.kernels if not k.call and k not in self.launches)
+        self.launches |= {kernel: self.launch(kernel) for kernel in new}
 
     @property
     def text(self) -> str:
@@ -85,13 +90,14 @@ class Module:
             ]
         )
 
-    def parts(self, most: int) -> list[str]:
+    def parts(self, most: int, kernels: Collection[str]) -> list[str]:
         """The kernels dealt into modules of about one size, to be compiled side by side."""
-        size = {name: len(text) for text, name in self.nests.items()}
-        count = max(1, min(most, len(self.kernels), sum(size.values()) // _PART_CHARACTERS))
+        called = {name for kernel in kernels for name in self.callees[kernel]}
+        size = {name: len(text) for text, name in self.nests.items() if name in called}
+        count = max(1, min(most, len(kernels), sum(size.values()) // _PART_CHARACTERS))
         shares: list[list[str]] = [[] for _ in range(count)]
         held, totals = [set[str]() for _ in shares], [0] * count
-        for kernel in sorted(self.callees, key=lambda k: -sum(size[n] for n in self.callees[k])):
+        for kernel in sorted(kernels, key=lambda k: -sum(size[n] for n in self.callees[k])):
             nests = set(self.callees[kernel])
             grown = [total + sum(size[n] for n in nests - has) for total, has in zip(totals, held)]
             k = grown.index(min(grown))

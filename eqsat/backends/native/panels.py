@@ -41,6 +41,11 @@ class Panels:
         return self.factor
 
     @property
+    def layout(self) -> tuple[object, ...]:
+        """All that decides where `pack_constant` puts an element."""
+        return self.weight.address, self.tile.span, *self.outer, self.column, self.depth
+
+    @property
     def constant_bytes(self) -> Size:
         """The size of what `pack_constant` gives."""
         count = sizes.ceildiv(self.column.extent, self.tile.span) * self.tile.panel_size

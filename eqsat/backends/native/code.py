@@ -1,0 +1,53 @@
+"""Loaded kernels and their constants, which plans that differ in a few kernels can share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from eqsat.backends.native.jit import Library
+from eqsat.backends.native.module import Module, Packed, Slot
+from eqsat.ir.interpreter import compute
+from eqsat.ir.types import Array
+from eqsat.loops.buffers import Buffer
+from eqsat.loops.plan import Plan
+from eqsat.schedule.target import default_threads
+
+
+class Code:
+    def __init__(self, module: Module, is_trial: bool = False) -> None:
+        """Trials stay out of the disk cache, from which they would push what is in use."""
+        self.module, self.is_trial = module, is_trial
+        self._libraries: dict[str, Library] = {}
+        self._constants: WeakValueDictionary[object, Array] = WeakValueDictionary()
+
+    def load(self, plan: Plan) -> None:
+        self.module.add(plan)
+        new = [name for name in self.module.kernels.values() if name not in self._libraries]
+        if new:
+            parts = self.module.parts(default_threads(), new)
+            self._libraries |= dict.fromkeys(new, Library(parts, new, not self.is_trial))
+
+    def address(self, function: str) -> int:
+        return self._libraries[function].address(function)
+
+    def constants(self, slots: Iterable[Slot]) -> dict[Slot, Array]:
+        """The arrays behind the slots that are constants. They last while the caller holds them."""
+        keys: dict[Packed | Buffer, object] = {}
+        for slot in slots:
+            if isinstance(slot, Packed):
+                keys[slot] = slot.source.tensor, slot.panels.layout
+            elif isinstance(slot, Buffer) and slot.role == "constant":
+                keys[slot] = slot.tensor
+        found = {key: x for key in keys.values() if (x := self._constants.get(key)) is not None}
+        new = {key: slot for slot, key in keys.items() if key not in found}
+        tensors = [(s.source if isinstance(s, Packed) else s).tensor for s in new.values()]
+        for (key, slot), value in zip(new.items(), compute(tensors)):
+            found[key] = self._constants[key] = (
+                slot.panels.pack_constant(value)
+                if isinstance(slot, Packed)
+                else np.require(value, requirements=["C", "A"])
+            )
+        return {slot: found[key] for slot, key in keys.items()}
