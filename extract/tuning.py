@@ -86,7 +86,8 @@ class _Tuner:
 
     def _untried(self) -> list[Proposal]:
         """The most hopeful proposals that can share a run."""
-        repeats, shares = Counter(p.pattern for p in self.proposals), Counter[str]()
+        repeats = Counter(p.pattern for p in self.proposals)
+        shares: dict[str, float] = defaultdict(float)
         for kernel, seconds in zip(self.best.plan.kernels, self.seconds):
             shares[kernel.values[0]] += seconds / (sum(self.seconds) or 1)
 
@@ -114,10 +115,8 @@ class _Tuner:
         trial = self.best.changed(proposals)
         prices = [[self.model.cost(k.work) for k in c.plan.kernels] for c in (self.best, trial)]
         old, new = map(np.dot, prices, _effects(self.best.plan, trial.plan, proposals))
-        if (
-            len(hopeful := [p for p, *x in zip(proposals, old, new) if x[1] < _HOPELESS * x[0]])
-            == 0
-        ):
+        hopeful = [p for p, was, now in zip(proposals, old, new) if now < _HOPELESS * was]
+        if not hopeful:
             return {}
         trial = trial if len(hopeful) == len(proposals) else self.best.changed(hopeful)
         return self._gains(trial, self.clock.timer(trial), hopeful, 1)

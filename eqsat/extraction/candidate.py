@@ -49,9 +49,10 @@ class Candidate:
     def schedule(self) -> Schedule:
         return self.scheduled.schedule
 
-    def proposals(self, keys: Collection[str] = CHOICES) -> list[Proposal]:
-        """Changes to these choices of the schedule that are worth a try."""
-        return [proposal for proposal, _ in Parts(self.scheduled).proposals(keys)]
+    def proposals(self, keys: Collection[str] | None = None) -> list[Proposal]:
+        """Changes to these choices of the schedule that are worth a try, or to any."""
+        found = Parts(self.scheduled).proposals(CHOICES if keys is None else keys)
+        return [proposal for proposal, _ in found]
 
     def changed(self, proposals: Iterable[Proposal]) -> Candidate:
         """The candidate with those of the proposals that fit."""

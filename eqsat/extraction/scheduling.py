@@ -21,6 +21,10 @@ _LEAST_EFFORT = 4000
 _EFFORT_AN_OP = 12
 _TRIFLE = 0.05
 """A gain must be this part of the model's doubt about the whole plan, over all its repeats."""
+_UNSURE_LAUNCHES = 16
+"""Waking threads blurs short kernels, so a model doubts as if each had this many more launches."""
+_MOST_REPEATS = 4
+"""A model that counts no arithmetic would recompute a sum for each element, and never finish."""
 _FRUITLESS_STEPS = 3
 """After this many leaner plans that cost no less, memory is not what the model minds."""
 
@@ -49,6 +53,7 @@ class _Descent:
         self.gains: dict[Hashable, float] = {}
         self.rooms: dict[Hashable, float] = {}
         self.prices: dict[Kernel, float] = {}
+        self.blur = model.doubt and checked(model.cost, Work(launches=_UNSURE_LAUNCHES))
 
     def finish(self) -> Scheduled:
         while self.model.decides and self._may_go_on() and (winners := self._winners()):
@@ -66,18 +71,21 @@ class _Descent:
             total += self.prices[kernel]
         return total
 
+    def _if_sure(self, gain: float, cost: float) -> float:
+        # Sums of the same prices in another order must tie.
+        return gain if gain > max(self.model.doubt * (cost + self.blur), 1e-9 * cost) else 0.0
+
     def _room(self, part: Part) -> float:
         """The most that could be gained: by one kernel that does each op's arithmetic once."""
         if part.pattern not in self.rooms:
-            ideal = sum((x.work() for x in part.tensors), Work(launches=1))
             ideal = replace(
-                ideal,
+                _once(part),
                 bytes_read=min(_bytes(part.reads), sum(k.work.bytes_read for k in part.kernels)),
                 bytes_written=_bytes(part.writes),
             )
             cost = self._cost(part.kernels)
             room = cost - checked(self.model.cost, ideal)
-            self.rooms[part.pattern] = room if room > self.model.doubt * cost else 0.0
+            self.rooms[part.pattern] = self._if_sure(room, cost)
         return self.rooms[part.pattern]
 
     def _winners(self) -> list[Proposal]:
@@ -107,10 +115,11 @@ class _Descent:
         self.effort -= len(part.tensors)
         if not part.alone or not (after := attempt(part.alone, [proposal])):
             return 0.0
+        most = _MOST_REPEATS * _once(part).total_flops + after.given.target.launch_ops
+        if after.plan.work.total_flops > max(most, part.alone.plan.work.total_flops):
+            return 0.0
         cost = min(self._cost(part.kernels), self._cost(part.alone.plan.kernels))
-        gain = cost - self._cost(after.plan.kernels)
-        # Sums of the same prices in another order must tie.
-        return gain if gain > max(self.model.doubt, 1e-9) * cost else 0.0
+        return self._if_sure(cost - self._cost(after.plan.kernels), cost)
 
     def _adopt(self, proposals: Sequence[Proposal]) -> None:
         """Keep those that gain in the whole plan too, where other defaults may follow them."""
@@ -125,6 +134,10 @@ class _Descent:
             for half in (proposals[: len(proposals) // 2], proposals[len(proposals) // 2 :]):
                 if (left := [p for p in half if self.gains[p.pattern]]) and self._may_go_on():
                     self._adopt(left)
+
+
+def _once(part: Part) -> Work:
+    return sum((x.work() for x in part.tensors), Work(launches=1))
 
 
 def _bytes(buffers: Iterable[Buffer]) -> int:

@@ -1,6 +1,6 @@
 """The order in which programs of equal plan cost are preferred.
 
-Our planner fuses through movement, so it prices many forms alike. The MLIR that we write goes to
+Lowering fuses through movement, so it prices many forms alike. The MLIR that we write goes to
 compilers that do not, and these measures stand for what it costs them.
 """
 

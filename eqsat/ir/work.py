@@ -62,7 +62,7 @@ class Work:
     packed: int = 0
     """Elements that products copy into panels at run time, counted for each time."""
     reread_bytes: int = 0
-    """What each block of a product's rows reads again of the factor that they share."""
+    """What is read again: by each block of a product's rows, or by each step of an outer loop."""
     strided_bytes: int = 0
     """Bytes that are read or written in runs too short for the prefetcher."""
     local_bytes: int = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 from eqsat.ir import scalar, sizes
@@ -20,8 +21,6 @@ from eqsat.loops.values import Combine, Dot, Fold, Load, loops_of
 
 _SHARED_BY = 8
 """About how many lanes use each element of a product's scalar factor."""
-_FEWEST_BLOCKS = 4
-"""With a second thread, a call halves a kernel's blocks until there are this many."""
 _LATENCY = 4
 """The cycles of an add. A fold with fewer accumulators than this waits for them."""
 _PLAIN_WORK = 4
@@ -52,10 +51,9 @@ def kernel_work(
     """The work of nests that run as one kernel, on vectors of `lanes`."""
     total: Counter[str] = Counter(launches=1, cells=blocks.cells)
     total["block_bytes"] = sum(sizes.estimate(n) * b.dtype.bytes for b, n in scratch.items())
-    steps = _steps_as_run(nests[-1], blocks) if nests else {}
     read: Counter[Buffer] = Counter()
     for nest in nests:
-        buffer, counted = nest.store.buffer, _NestCount(nest, steps, lanes, scratch)
+        buffer, counted = nest.store.buffer, _NestCount(nest, blocks.steps, lanes, scratch)
         read.update(counted.read)
         for key, count in counted.total.items():
             total[key] += round(count * blocks.repeats.get(buffer, 1))
@@ -68,17 +66,6 @@ def kernel_work(
             total["bytes_read"] += size
             total["constant_bytes"] += size * (buffer.role == "constant")
     return Work(**total, tensor_ops=ops)
-
-
-def _steps_as_run(nest: Nest, blocks: Blocks) -> dict[str, int]:
-    """The steps of a block once there are enough to share. Its tiles may then be part empty."""
-    steps, extents = dict(blocks.steps), {v.name: extent(v) for v in nest.loops}
-    cut, wanted = [name for name in steps if name in extents], min(_FEWEST_BLOCKS, blocks.cells)
-    for name in cut:
-        least = nest.tile.span if name == nest.vector and nest.tile.dot else 1
-        while steps[name] > least and math.prod(-(-extents[v] // steps[v]) for v in cut) < wanted:
-            steps[name] = -(-steps[name] // 2)
-    return steps
 
 
 class _NestCount:
@@ -186,6 +173,8 @@ class _NestCount:
         if product and in_product and load is product.scalars:
             self.total["local_bytes"] += elements * load.dtype.bytes * (load.buffer in self.scratch)
             return
+        if not in_product and not load.is_gather and load.buffer not in self.scratch:
+            self.count_passes(load, elements * load.dtype.bytes)
         is_packed, repeats = load is tile.packed, self.repeats.get(load, 1)
         if in_product and is_weight(load):
             if is_packed or load not in self.repeats:
@@ -200,6 +189,13 @@ class _NestCount:
         if load not in self.turned and not any(sizes.stride(load.address, v) == 1 for v in depth):
             self.total["gathered"] += int(scattered * repeats)
         self.count_bytes(load.access, int(elements * repeats), inside)
+
+    def count_passes(self, load: Load, size: int) -> None:
+        """A loop that it does not follow, outside one that it does, goes through it again."""
+        used = sizes.loops(load.address)
+        inside_out = dropwhile(lambda loop: loop not in used, reversed(self.nest.loops))
+        if size > _FIRST_CACHE_BYTES:
+            self.total["reread_bytes"] += max(0, points(set(inside_out) - used) - 1) * size
 
     def is_dense(self, access: Access, inside: Fold | None, indices: Sequence[Scalar]) -> bool:
         from_data = {v for index in indices for v in loops_of(index)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -88,19 +88,6 @@ class Kernel:
     def cells(self) -> Size:
         return sizes.product(sizes.ceildiv(cut.loop.extent, cut.cell) for cut in self.cuts)
 
-    def blocks(self, threads: int, number: Callable[[Size], int]) -> list[int]:
-        """The steps of each cut that a thread takes at once: fewer, where threads would idle."""
-        blocks, extents = [c.block for c in self.cuts], [number(c.loop.extent) for c in self.cuts]
-
-        def are_enough() -> bool:
-            count = math.prod(-(-n // block) for n, block in zip(extents, blocks))
-            return count >= _BLOCKS_A_THREAD * (threads - 1)
-
-        for k, cut in enumerate(self.cuts):
-            while blocks[k] > cut.cell and not are_enough():
-                blocks[k] = cut.cell * -(-blocks[k] // cut.cell // 2)
-        return blocks
-
     @cached_property
     def values(self) -> tuple[str, ...]:
         """The names of the values that it computes into memory, or helps to."""
@@ -149,6 +136,20 @@ class Kernel:
     @property
     def summary(self) -> str:
         return f"{self.kind} -> {', '.join(str(b.tensor.type) for b in self.writes)}"
+
+
+def shared_out(cuts: Sequence[Cut], threads: int, number: Callable[[Size], int]) -> list[int]:
+    """The steps of each cut that a thread takes at once: fewer, where threads would idle."""
+    blocks, extents = [c.block for c in cuts], [number(c.loop.extent) for c in cuts]
+
+    def are_enough() -> bool:
+        count = math.prod(-(-n // block) for n, block in zip(extents, blocks))
+        return count >= _BLOCKS_A_THREAD * (threads - 1)
+
+    for k, cut in enumerate(cuts):
+        while blocks[k] > cut.cell and not are_enough():
+            blocks[k] = cut.cell * -(-blocks[k] // cut.cell // 2)
+    return blocks
 
 
 def block_start(loop: Symbol) -> Symbol:

@@ -81,7 +81,7 @@ class Search:
         return list(distinct.values())
 
     def _neighbours(self, best: Candidate) -> Iterator[Candidate]:
-        """Schedules that differ in one choice. One that seems cheaper was doubted, and is left out."""
+        """Schedules that differ in one choice. One that seems cheaper was doubted, so it is out."""
         for proposal in best.proposals(self.model.decides or CostModel.decides):
             if not _left(self.deadline):
                 return

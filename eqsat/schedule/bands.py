@@ -100,6 +100,9 @@ class _Bounds:
         static = [cut for cut in cuts if isinstance(cut.loop.extent, int) and cells <= _MOST_BLOCKS]
         self.ranges: dict[str, Size] = {}
         self.numbers: dict[str, Any] = {}
+        self.at_blocks = np.ix_(*(np.arange(0, extent(c.loop), c.block) // c.cell for c in static))
+        """Picks, of all the cells, those at which a block usually starts."""
+        self.shape = [-(-extent(cut.loop) // cut.cell) for cut in static]
         # With many threads a block may start at any cell.
         starts = np.ix_(*(np.arange(0, extent(cut.loop), cut.cell) for cut in static))
         for cut, start in zip(static, starts):
@@ -129,7 +132,8 @@ class _Bounds:
             bands.append(Band(loop, start, stop, most))
             self._add(loop, starts, stops)
             first += block_start(loop).expr * row
-            size, share = most * row, share * float(np.mean(spans)) / length
+            usual = np.broadcast_to(spans, self.shape)[self.at_blocks]
+            size, share = most * row, share * float(np.mean(usual)) / length
             if most > 1:
                 break
         return Banded(

@@ -12,10 +12,10 @@ from eqsat.ir.sizes import Size
 from eqsat.ir.work import OpSummary, Work
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.counting import Blocks, kernel_work
-from eqsat.loops.kernel import HostCall, Kernel
+from eqsat.loops.kernel import Cut, HostCall, Kernel, shared_out
 from eqsat.loops.nest import Nest, extent
 from eqsat.loops.transforms import merge_loops, regions
-from eqsat.schedule.bands import banded_grid, find_bands, within_bands
+from eqsat.schedule.bands import Banded, banded_grid, find_bands, within_bands
 from eqsat.schedule.decisions import Decider, Decisions
 from eqsat.schedule.grids import Grid, choose_blocks, choose_grid, in_cells, own_grid, shared_block
 from eqsat.schedule.grouping import Group
@@ -23,6 +23,9 @@ from eqsat.schedule.scratch import in_scratch
 from eqsat.schedule.sharing import reads_own_rows
 from eqsat.schedule.sweep import swept_by_rows
 from eqsat.schedule.tiles import tiled
+
+_COUNTED_THREADS = 2
+"""Work is counted for this many on every machine, so that the cores do not sway a choice."""
 
 
 class Context(NamedTuple):
@@ -60,13 +63,24 @@ def build_kernel(group: Group, context: Context, decisions: Decisions) -> Kernel
     producers = [n for b in local for n in tiled(b.nests, decisions.about(b.buffer.name))]
     bands = tuple(band for banded in reversed(local) for band in banded.bands)
     scratch = {**{banded.buffer: banded.size for banded in local}, **body.scratch}
-    steps = {loop.name: n for loop, n, _ in cuts} | {band.loop.name: band.most for band in bands}
-    cells = math.prod(-(-extent(loop) // cell) for loop, _, cell in cuts)
-    blocks = Blocks(steps, cells, {banded.buffer: banded.repeats for banded in local})
+    blocks = _as_run(cuts, group, body.nests, local)
     counted = [*producers, *(body.counted or body.nests)]
     work = kernel_work(counted, scratch, blocks, decisions.target.lanes, context.ops)
     nests = tuple(within_bands(nest, local) for nest in (*producers, *body.nests))
     return Kernel(group.name, work, nests, cuts, bands, scratch, overwrites)
+
+
+def _as_run(
+    cuts: tuple[Cut, ...], group: Group, readers: Sequence[Nest], local: Sequence[Banded]
+) -> Blocks:
+    """Blocks that are too few to share get smaller, and each then makes its own local values."""
+    sizes_as_run = shared_out(cuts, _COUNTED_THREADS, sizes.estimate)
+    smaller = tuple(cut._replace(block=n) for cut, n in zip(cuts, sizes_as_run))
+    local = find_bands(group.local, readers, smaller) if local and smaller != cuts else local
+    steps = {cut.loop.name: cut.block for cut in smaller}
+    steps |= {band.loop.name: band.most for banded in local for band in banded.bands}
+    cells = math.prod(-(-extent(loop) // cell) for loop, _, cell in cuts)
+    return Blocks(steps, cells, {banded.buffer: banded.repeats for banded in local})
 
 
 def _alone(nest: Nest, group: Group, decide: Decider, is_in_place: bool) -> _Body:

@@ -1,4 +1,4 @@
-"""Proposals: changes of one choice that are worth a try, and the part of a plan that each alters."""
+"""Proposals: changes of one choice that are worth a try, and the kernels that each alters."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Sizes, concrete
 from eqsat.ir.types import Array
 from eqsat.loops.buffers import Buffer, buffer
-from eqsat.loops.kernel import Kernel
+from eqsat.loops.kernel import Kernel, shared_out
 from eqsat.loops.plan import Plan
 
 _WORKSPACE, _HEADER = 1, 2
@@ -53,7 +53,7 @@ class _Call:
         self.frame = (ctypes.c_int64 * (_HEADER + len(body.slots)))()
         self.offsets, self.workspace_address = {_WORKSPACE: 0}, 0
         """For each place in the frame that points into the workspace, how far."""
-        blocks = {kernel: kernel.blocks(body.threads, number) for kernel in body.plan.kernels}
+        blocks = {k: shared_out(k.cuts, body.threads, number) for k in body.plan.kernels}
         for slot, k in body.slots.items():
             if isinstance(slot, Symbol):
                 self.frame[k] = values[slot.name]
