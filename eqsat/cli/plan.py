@@ -11,7 +11,8 @@ _LISTED = 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_program_arguments(parser)
     output = parser.add_mutually_exclusive_group()
-    output.add_argument("--json", action="store_true", help="print the figures as JSON")
+    output.add_argument("--json", action="store_true", help="print the figures and the schedule")
+    output.add_argument("--loops", action="store_true", help="print the loops of each kernel")
     output.add_argument(
         "--emit", metavar="NAME", help="print the source of a back end: its name or .py file"
     )
@@ -26,6 +27,8 @@ def run(options: argparse.Namespace) -> int:
     report = result.report
     if emitter is not None:
         print(emit(result.program, result.plan, emitter), end="")
+    elif options.loops:
+        print(result.plan)
     elif options.json:
         print(json.dumps(report.to_json(), indent=2))
     else:

@@ -134,7 +134,7 @@ def _kernels_of(plan: Plan, lowered: Mapping[Tensor, Tensor]) -> dict[Tensor, li
         for kernel in plan.kernels
     ]
     for k, kernel in reversed(list(enumerate(plan.kernels))):
-        if written[k].isdisjoint(ops):  # It does the first half of an op that the planner split.
+        if written[k].isdisjoint(ops):  # It does the first half of an op that the schedule split.
             readers = (j for j, r in enumerate(plan.kernels) if set(r.reads) & set(kernel.writes))
             written[k] = written[next(readers, k)]
     stored = set(plan.inputs).union(*written)

@@ -16,6 +16,7 @@ from eqsat.ir.movement import Insert, Slice
 from eqsat.ir.sources import Global, Parameter
 from eqsat.ir.tensor import concrete
 from eqsat.rewrite.library import select_rules
+from tests.schedule.random_schedules import rescheduled
 from tests.targets import vectors_of
 
 from .flattening import flattened, marks, without_unknown_ops
@@ -79,7 +80,8 @@ def fenced(array, at_end):
 def check(case, random, jax=False, iree=False, share=0.3):
     """Run one case through the reader, a choice of rules and extractors, and the back ends.
 
-    `share` is the chance of each of two more compilations: unchecked, and under `fast`.
+    `share` is the chance of each of two more compilations: unchecked, and under `fast`. A third,
+    under a random schedule, has twice that.
     Gives the share of their time limits that saturation and extraction took together.
     """
     with stage("reference"):
@@ -97,7 +99,8 @@ def check(case, random, jax=False, iree=False, share=0.3):
             assert_boxes_fit(egraph, case.arguments)
             assert_classes_agree(egraph, case)
     extractor, cost = random.choice(EXTRACTORS), random.choice(COSTS)
-    with stage(f"extraction by {extractor} under {cost}"):
+    width = random.choice([128, 256, 256, 512, 512])
+    with stage(f"extraction by {extractor} under {cost}"), vectors_of(width):
         result = eqsat.extract(
             egraph, cost, extractor, time_limit=EXTRACTION_SECONDS, fallback=random.random() < 0.5
         )
@@ -119,8 +122,7 @@ def check_back_ends(program, result, case, random, jax, share):
         assert_agrees(eqsat.evaluate(result.program, *case.arguments), case)
     with stage("numpy"):
         assert_runs(result.compile("numpy"), case)
-    width = random.choice([128, 256, 256, 512, 512])
-    with stage(f"native with {width}-bit vectors"), vectors_of(width):
+    with stage(f"native with {(width := result.plan.vector_bits)}-bit vectors"):
         threads = random.choice([1, 2, 3])
         # The checks change the code, so some programs also try the code that users run.
         for check_bounds in [True, False] if random.random() < share else [True]:
@@ -136,6 +138,12 @@ def check_back_ends(program, result, case, random, jax, share):
 
         with stage("jax"), jax.enable_x64():
             assert_agrees(result.compile("jax")(*case.arguments), case, loosely=True)
+    if random.random() < 2 * share:
+        with stage(f"a random schedule for {width}-bit vectors"), vectors_of(width):
+            other = rescheduled(result, random)
+        with stage(f"native under {other.schedule}"):
+            run = other.compile(threads=threads, check_bounds=True)
+            assert_agrees(run(*(fenced(x, True) for x in case.arguments)), case)
 
 
 def assert_runs(run, case):

@@ -18,6 +18,7 @@ def extra_needed(block):
         ("using", None),
         ("using", "jax"),
         ("jit", None),
+        ("schedules", None),
         ("frameworks", "jax"),
         ("frameworks", "torch"),
     ],
@@ -32,3 +33,12 @@ def test_the_examples_run(page, extra):
     for block in blocks:
         if extra_needed(block) in (None, extra):
             exec(block, scope)
+
+
+def test_the_architecture_page_shows_what_is_printed(capsys):
+    text, scope = (DOCS / "architecture.md").read_text("utf-8"), {"__name__": "guide"}
+    pairs = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", text, re.DOTALL)
+    assert len(pairs) == text.count("```python") > 0
+    for code, printed in pairs:
+        exec(code, scope)
+        assert capsys.readouterr().out == printed

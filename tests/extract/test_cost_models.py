@@ -14,10 +14,19 @@ import pytest
 import eqsat
 from eqsat.cli import main
 from eqsat.dsl import ANY, Contract, DType, Einsum, Parameter, Tensor, TensorType, fill, rule, var
-from eqsat.extraction import CostModel, Solution, Work, cost_model, program_of, rewrite_in_order
+from eqsat.extraction import (
+    CostModel,
+    Solution,
+    Target,
+    Work,
+    cost_model,
+    program_of,
+    rewrite_in_order,
+)
 from eqsat_extract import measured
 from eqsat_extract.counts import Bytes, Kernels
 from eqsat_extract.profile import Profile, read_profile
+from tests.targets import on_target
 
 MINIMAL = """version = 1
 ops_per_second = 10
@@ -65,9 +74,11 @@ def test_counts_of_one_fused_loop(cost, expected):
     assert eqsat.optimize(program_of(x * y + x), "none", cost=cost).report.after.cost == expected
 
 
-def test_peak_memory_is_the_product_between_two_others():
-    cost = eqsat.optimize(chain(64, 256, 512, 64), "none", cost="memory").report.after.cost
-    assert cost == 64 * 512 * 4
+def test_peak_memory_is_the_product_between_two_others_and_each_cores_panel():
+    with on_target(vector_bits=512, registers=32):
+        result = eqsat.optimize(chain(64, 256, 512, 64), "none", cost="memory:1")
+    panel = 512 * 32 * 4
+    assert result.report.after.cost == 64 * 512 * 4 + Target.host().cores * panel
 
 
 def test_a_users_files(examples, capsys):
@@ -180,13 +191,13 @@ def test_a_raw_answer_stores_what_the_extractor_stored():
 
 def test_measuring_overrules_the_roofline(monkeypatch):
     program = chain(256, 8, 256, 8)
-    model = measured.Measured()
+    model = measured.Measured(tunes=False)
     eqsat.optimize(program, to_the_right, "fast", cost=model, time_limit=30)
     assert len(model.timings) >= 2 and all(seconds > 0 for _, seconds in model.timings)
     flops = [candidate.plan.work.total_flops for candidate, _ in model.timings]
     assert flops[0] < flops[-1]
     monkeypatch.setattr(measured, "time_calls", lambda calls, _: list(range(len(calls), 0, -1)))
-    result = eqsat.optimize(program, to_the_right, "fast", cost="measured")
+    result = eqsat.optimize(program, to_the_right, "fast", cost=model)
     assert result.report.after.flops == flops[-1]
 
 

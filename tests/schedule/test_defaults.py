@@ -1,4 +1,4 @@
-"""What the planner fuses, stores and splits, with every result checked against plain numpy."""
+"""What the default proposer fuses, stores and splits, with every result checked against numpy."""
 
 import pickle
 import sys
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.backends.native import driver, machine_code, module
+from eqsat.backends.native import code, machine_code, module
 from eqsat.backends.native.code import Code
 from eqsat.backends.native.driver import NativeBody
 from eqsat.dsl import (
@@ -282,7 +282,7 @@ def test_a_plan_compiled_in_parts_is_right(python, monkeypatch, tmp_path):
     here, compiled = machine_code.object_code, []
     monkeypatch.setattr(machine_code, "object_code", lambda *a: compiled.append(a[0]) or here(*a))
     monkeypatch.setattr(module, "_PART_CHARACTERS", 100)
-    monkeypatch.setattr(driver, "default_threads", lambda: 3)
+    monkeypatch.setattr(code, "default_threads", lambda: 3)
     x, w = draw((1, 16, 21, 19), (16, 16, 3, 3))
     result = optimized(lambda x: convolve(convolve(x, constant(w)), constant(-w)), [x])
     whole = module.Module(result.plan)

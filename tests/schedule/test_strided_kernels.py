@@ -21,7 +21,7 @@ from eqsat.dsl import (
 from eqsat.ir.program import Function, Port, Program
 from eqsat.schedule import copies, sweep
 from tests.differential.checks import fenced
-from tests.schedule.test_planner import F32, check, draw, einsum, optimized
+from tests.schedule.test_defaults import F32, check, draw, einsum, optimized
 from tests.targets import on_target, vectors_of
 
 
