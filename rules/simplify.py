@@ -7,7 +7,7 @@ from .indices import formula_of
 from .variables import a, b, spread, x, y
 
 LARGEST_FOLD = 4096
-"""Larger constants are left to the planner, which computes them once, ahead of any call."""
+"""Larger constants are left to lowering, which computes them once, ahead of any call."""
 
 literal = var("literal", Constant)
 
