@@ -21,6 +21,8 @@ _HOPES = {
     "tile": 1.0,
     "grid": 0.8,
     "joins": 0.8,
+    "prefetch": 0.6,
+    "streams": 0.5,
     "packs": 0.5,
     "sweep": 0.5,
     "vector": 0.4,
@@ -42,6 +44,8 @@ _LEAST_GAIN, _SURE = 0.02, 2.0
 """A gain must be this share of its kernels' time, and this many times its standard error."""
 _FEWEST_RUNS, _MOST_RUNS, _SECONDS = 4, 100, 0.25
 """How long two plans are compared. A second opinion takes twice as long."""
+_SETTLING, _FORGETFUL = 3, 0.005
+"""A turn is a few calls, to clear the caches of the other plan, unless one takes these seconds."""
 _TICK = 1e-9
 
 Times = NDArray[np.float64]
@@ -154,12 +158,17 @@ class _Tuner:
 def _race(first: Timer, second: Timer, patience: int) -> tuple[Times, Times]:
     """The two take turns, so that a slow spell of the machine touches both."""
     end = time.monotonic() + patience * _SECONDS
-    runs = [(first(), second())]  # This one only fills the caches.
-    while len(runs) <= patience * _FEWEST_RUNS or (
-        len(runs) <= patience * _MOST_RUNS and time.monotonic() < end
+    calls = 1 if sum(first()) + sum(second()) > 2 * _FORGETFUL else _SETTLING
+
+    def turn(timer: Timer) -> list[float]:
+        return [timer() for _ in range(calls)][-1]
+
+    runs: list[tuple[list[float], list[float]]] = []
+    while len(runs) < patience * _FEWEST_RUNS or (
+        len(runs) < patience * _MOST_RUNS and time.monotonic() < end
     ):
-        runs.append((first(), second()))
-    before, after = zip(*runs[1:])
+        runs.append((turn(first), turn(second)))
+    before, after = zip(*runs)
     return np.array(before), np.array(after)
 
 

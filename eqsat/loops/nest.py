@@ -42,6 +42,16 @@ class Tile(NamedTuple):
         return sizes.product(loop.extent for loop in self.dot.loops) * self.span
 
 
+class Traffic(NamedTuple):
+    """Hints to the caches, which change no result."""
+
+    ahead: int = 0
+    """Each vector that it loads or stores of a `far` buffer fetches this many bytes further on."""
+    far: tuple[Buffer, ...] = ()
+    streams: bool = False
+    """Its stores go straight to memory, which spares reading the lines that they replace."""
+
+
 @dataclass(frozen=True, eq=False)
 class Nest:
     loops: tuple[Symbol, ...]
@@ -50,6 +60,7 @@ class Nest:
     vector: str | None = None
     """The name of the loop that runs across vector lanes. Without one, folds do."""
     tile: Tile = field(default_factory=Tile)
+    traffic: Traffic = field(default_factory=Traffic)
 
     @property
     def name(self) -> str:
@@ -127,7 +138,9 @@ class Nest:
         return replace(self.with_value(change), store=moved(self.store))
 
     def with_buffers(self, new: Mapping[Buffer, Buffer]) -> Nest:
-        return self.with_accesses(lambda a: a._replace(buffer=new.get(a.buffer, a.buffer)))
+        nest = self.with_accesses(lambda a: a._replace(buffer=new.get(a.buffer, a.buffer)))
+        far = tuple(new.get(buffer, buffer) for buffer in self.traffic.far)
+        return replace(nest, traffic=self.traffic._replace(far=far))
 
 
 def is_weight(factor: Scalar) -> bool:

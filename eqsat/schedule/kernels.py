@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from eqsat.schedule.scratch import in_scratch
 from eqsat.schedule.sharing import reads_own_rows
 from eqsat.schedule.sweep import swept_by_rows
 from eqsat.schedule.tiles import tiled
+from eqsat.schedule.traffic import with_traffic
 
 _COUNTED_THREADS = 2
 """Work is counted for this many on every machine, so that the cores do not sway a choice."""
@@ -38,6 +39,10 @@ class Context(NamedTuple):
     ops: tuple[OpSummary, ...]
 
 
+_Finisher = Callable[[Sequence[Nest], Decider], list[Nest]]
+"""Gives the regions of a nest their tiles and traffic."""
+
+
 class _Body(NamedTuple):
     grid: Grid
     nests: list[Nest]
@@ -51,16 +56,23 @@ def build_kernel(group: Group, context: Context, decisions: Decisions) -> Kernel
         return _calling(group.call, context.ops)
     about = decisions.unrecorded if group.is_piece else decisions.about
     members, overwrites = _in_place(group, context, decisions)
+    read = {access.buffer for nest in (*group.local, *members) for access in nest.loads}
+    cached = read.intersection(nest.store.buffer for nest in (*group.local, *members))
+
+    def finished(pieces: Sequence[Nest], decide: Decider) -> list[Nest]:
+        return with_traffic(tiled(pieces, decide), decide, cached)
+
     if len(members) == 1:
-        body = _alone(merge_loops(members[0], 0), group, about(group.name), bool(overwrites))
+        nest = merge_loops(members[0], 0)
+        body = _alone(nest, group, about(group.name), bool(overwrites), finished)
     elif group.shared:
-        body = _together(members, group, context.kept, decisions)
+        body = _together(members, group, context.kept, decisions, finished)
     else:
         pieces = (regions(merge_loops(nest, 0)) for nest in members)
         body = _Body((), [nest for piece in pieces for nest in tiled(piece, about(group.name))])
     cuts = in_cells(body.grid, body.nests, group.local, decisions.target)
     local = find_bands(group.local, body.nests, cuts) if group.local else []
-    producers = [n for b in local for n in tiled(b.nests, decisions.about(b.buffer.name))]
+    producers = [n for b in local for n in finished(b.nests, decisions.about(b.buffer.name))]
     bands = tuple(band for banded in reversed(local) for band in banded.bands)
     scratch = {**{banded.buffer: banded.size for banded in local}, **body.scratch}
     blocks = _as_run(cuts, group, body.nests, local)
@@ -83,12 +95,14 @@ def _as_run(
     return Blocks(steps, cells, {banded.buffer: banded.repeats for banded in local})
 
 
-def _alone(nest: Nest, group: Group, decide: Decider, is_in_place: bool) -> _Body:
+def _alone(
+    nest: Nest, group: Group, decide: Decider, is_in_place: bool, finished: _Finisher
+) -> _Body:
     if not group.local and not is_in_place and (sweep := swept_by_rows(nest, decide)):
         by_default = decide.decisions.unrecorded(nest.name)
         nests = [piece for step in sweep.nests for piece in tiled(regions(step), by_default)]
         return _Body(sweep.grid, nests, {sweep.totals: sweep.totals.size}, regions(nest))
-    nests = tiled(regions(nest), decide)
+    nests = finished(regions(nest), decide)
     whole = replace(nest, tile=max(nests, key=lambda region: region.points).tile)
 
     def default() -> Grid:
@@ -99,7 +113,11 @@ def _alone(nest: Nest, group: Group, decide: Decider, is_in_place: bool) -> _Bod
 
 
 def _together(
-    members: Sequence[Nest], group: Group, kept: Collection[Buffer], decisions: Decisions
+    members: Sequence[Nest],
+    group: Group,
+    kept: Collection[Buffer],
+    decisions: Decisions,
+    finished: _Finisher,
 ) -> _Body:
     decide, shared = decisions.about(group.name), members[0].loops[: group.shared]
     count, block = len(shared), shared_block(members, shared, decide.target)
@@ -116,7 +134,9 @@ def _together(
     grid = choose_blocks(shared, count, block, decide, least)
     nests, scratch = in_scratch(members, grid, kept)
     deciders = (decisions.about(member.name) for member in members)
-    return _Body(grid, [n for m, d in zip(nests, deciders) for n in tiled(regions(m), d)], scratch)
+    return _Body(
+        grid, [n for m, d in zip(nests, deciders) for n in finished(regions(m), d)], scratch
+    )
 
 
 def _in_place(

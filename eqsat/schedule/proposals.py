@@ -145,7 +145,10 @@ class Parts:
     def pattern(self, kernel: Kernel) -> Hashable:
         """Stands for a kernel's loops, whatever buffers they run over."""
         if kernel not in self._patterns:
-            nests = tuple((n.loops, n.vector, n.tile[:3], not n.tile.packed) for n in kernel.nests)
+            nests = [
+                (n.loops, n.vector, n.tile[:3], not n.tile.packed, n.traffic._replace(far=()))
+                for n in kernel.nests
+            ]
             text = repr((kernel.work, kernel.work.tensor_ops, kernel.cuts, nests))
             self._patterns[kernel] = text
         return self._patterns[kernel]

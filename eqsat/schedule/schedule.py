@@ -38,6 +38,10 @@ class Choices:
     """The lanes of a vector, the vectors in a row, and the rows that are computed together."""
     packs: bool | None = None
     """Whether a product copies the factor across its lanes into panels."""
+    prefetch: int | None = None
+    """How many bytes ahead of its loads and stores it fetches large buffers, or 0."""
+    streams: bool | None = None
+    """Whether its stores go past the caches."""
     overwrites: bool | None = None
     """Whether it takes the memory of an operand that nothing reads afterwards."""
     sweep: int | None = None
@@ -195,6 +199,7 @@ def _is_cut(value: Any) -> bool:
 _Form = tuple[str, Callable[[Any], bool]]
 _FLAG: _Form = ("true or false", lambda value: isinstance(value, bool))
 _NAME: _Form = ("a name, or the empty text", lambda value: isinstance(value, str))
+_COUNT: _Form = ("a whole number, 0 or more", _is_count)
 _FORMS: dict[str, _Form] = {
     "place": ("fused, stored or local", lambda value: value in ("fused", "stored", "local")),
     "vector": _NAME,
@@ -204,8 +209,10 @@ _FORMS: dict[str, _Form] = {
     "joins": _NAME,
     "tile": ("three whole numbers", lambda value: _all(_is_count)(value) and len(value) == 3),
     "packs": _FLAG,
+    "prefetch": _COUNT,
+    "streams": _FLAG,
     "overwrites": _FLAG,
-    "sweep": ("a whole number, 0 or more", _is_count),
+    "sweep": _COUNT,
     "grid": ("a map from loops to whole numbers above 0", _all(_is_cut)),
     "late": _FLAG,
 }

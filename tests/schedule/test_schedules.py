@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import eqsat
+from eqsat.backends.native.module import Module
 from eqsat.cli import main
 from eqsat.extraction import Target
 from eqsat.extraction.candidate import lower_entry
@@ -68,6 +69,16 @@ def test_edits_are_carried_out():
     assert edited.plan.kernels[0].nests[0].tile[:3] == (4, 2, 3)
     assert edited.schedule.values[scores].tile == (4, 2, 3)
     check(attention, edited)
+
+
+@pytest.mark.parametrize("choice", [{"prefetch": 1 << 24}, {"streams": True}])
+@pytest.mark.parametrize("function", [smooth, residual])
+def test_hints_to_the_caches_reach_the_code_and_change_no_bit(function, choice):
+    default = eqsat.extract(traced(function))
+    hinted = under(function, default.schedule.edit(named(default.schedule, "Pad")[1], **choice))
+    word = "nontemporal" if "streams" in choice else "llvm.prefetch"
+    assert word in Module(hinted.plan).text and word not in Module(default.plan).text
+    np.testing.assert_array_equal(check(function, hinted), check(function, default))
 
 
 def test_a_local_value_is_made_by_each_block_that_reads_it():

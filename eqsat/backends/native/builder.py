@@ -137,6 +137,10 @@ class Builder:
             self.known[key] = self.call(f"llvm.{name}.{xs[0].suffix}", xs[0], [*xs, *flags])
         return self.known[key]
 
+    def prefetch(self, pointer: Value) -> Value:
+        flags = [number(n, "i32") for n in (0, 2, 1)]  # for reading, into L2, of data
+        return self.call("llvm.prefetch.p0", None, [pointer, *flags])
+
     def both(self, a: Value | None, b: Value | None) -> Value | None:
         return self.binary("and", a, b) if a and b else a or b
 

@@ -112,7 +112,7 @@ class Module:
             for k, own in enumerate(dict.fromkeys(a.buffer for a in (nest.store, *nest.loads)))
         }
         nest = nest.with_buffers(stand_ins)
-        key = (nest.loops, nest.store, nest.value, nest.vector, nest.tile, cuts)
+        key = (nest.loops, nest.store, nest.value, nest.vector, nest.tile, nest.traffic, cuts)
         if key not in self.emitted:
             self.emitted[key] = NestFunction(nest, cuts, self.shared)
         function, actual = self.emitted[key], {new: old for old, new in stand_ins.items()}

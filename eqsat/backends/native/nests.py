@@ -38,7 +38,7 @@ class NestFunction:
         self.tile = nest.tile
         self.panels: Panels | None = None
         self.arguments: dict[Buffer | Panels | Symbol | str, Value] = {}
-        self.emitter = PointEmitter(b, self.argument, shared)
+        self.emitter = PointEmitter(b, self.argument, shared, nest.traffic)
         self.grid = {cut.loop.name: cut for cut in cuts}
         starts = {block_start(v).name: Value(f"%{v.name}.start", "i64") for v, *_ in cuts}
         bounds = [n for loop in nest.all_loops for n in loop.range]
@@ -51,6 +51,8 @@ class NestFunction:
             self.product()
         else:
             self.plain()
+        if nest.traffic.streams:
+            b.do("fence seq_cst")  # Or such stores may land after the block is reported done.
         b.do(f"ret {b.read(self.emitter.failure)}")
         parameters = [
             f"{v.type}{' noalias' * (v.element == 'ptr')} {v.name}" for v in self.arguments.values()

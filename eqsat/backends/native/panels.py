@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eqsat.backends.native.builder import Builder, Value, i64, memory_type, number
+from eqsat.backends.native.builder import Builder, Value, i64, memory_type
 from eqsat.backends.native.points import Point, PointEmitter
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size, Symbol, estimate
@@ -115,9 +115,7 @@ class Panels:
         done = b.binary("mul", b.binary("udiv", top, i64(self.tile.height)), i64(depth * share))
         done = b.intrinsic("smin", done, i64(depth * line))
         start = b.offset(panel, "i8", b.binary("add", done, i64(depth * line)))
-        ahead = b.offset(start, "i8", b.size(_flat(self.depth) * share, names))
-        flags = [number(n, "i32") for n in (0, 2, 1)]  # for reading, into L2, of data
-        b.call("llvm.prefetch.p0", None, [ahead, *flags])
+        b.prefetch(b.offset(start, "i8", b.size(_flat(self.depth) * share, names)))
 
     def _store(self, emitter: PointEmitter, panel: Value, p: Point, value: Value) -> None:
         emitter.write(panel, self._address(emitter.b, panel, p), self.factor.dtype, value)

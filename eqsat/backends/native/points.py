@@ -27,7 +27,8 @@ from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.types import DType
 from eqsat.loops.buffers import Access, Buffer
-from eqsat.loops.nest import extent
+from eqsat.loops.kernel import ALIGNMENT
+from eqsat.loops.nest import Traffic, extent
 from eqsat.loops.values import (
     Combine,
     Dot,
@@ -42,6 +43,8 @@ from eqsat.loops.values import (
 
 _EXACT_STEPS = 512
 """An f32 accumulator that would take more steps than this is kept in f64."""
+_STREAMED_BYTES = 16
+"""A store that goes past the caches must be aligned, and numpy aligns no further than this."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,10 @@ class Shared:
 
 
 class PointEmitter:
-    def __init__(self, b: Builder, pointer: Callable[[Buffer], Value], shared: Shared) -> None:
-        self.b, self.pointer, self.lanes = b, pointer, shared.lanes
+    def __init__(
+        self, b: Builder, pointer: Callable[[Buffer], Value], shared: Shared, traffic: Traffic
+    ) -> None:
+        self.b, self.pointer, self.lanes, self.traffic = b, pointer, shared.lanes, traffic
         self.codes, self.check_bounds = shared.codes, shared.check_bounds
         self.failure = b.variable(i64(0))
         self.nowhere = b.variable(Value("zeroinitializer", "i64", 16))._replace(
@@ -205,6 +210,7 @@ class PointEmitter:
         p = p.at({f"g{k}": index for k, index in enumerate(args[1:])})
         pointer, is_run = self.address(access, p)
         lanes = p.lanes if is_run else pointer.lanes
+        self.fetch_ahead(access, pointer, p)
         mask = b.both(
             self.holds(access.guards, p), args[0] if args and args[0].name != "1" else None
         )
@@ -240,9 +246,30 @@ class PointEmitter:
 
     def store(self, access: Access, value: Value, p: Point) -> None:
         b, dtype = self.b, access.buffer.dtype
-        pointer, _ = self.address(access, p)
+        pointer, is_run = self.address(access, p)
         value = b.splat(b.cast("zext", value, memory_type(dtype)), p.lanes)
-        self.write(self.pointer(access.buffer), pointer, dtype, value, p.mask)
+        base, size = self.pointer(access.buffer), p.lanes * dtype.bytes
+        if not self.traffic.streams:
+            self.fetch_ahead(access, pointer, p)
+        elif is_run and not p.mask and not self.check_bounds and size % _STREAMED_BYTES == 0:
+            odd = b.binary("and", b.cast("ptrtoint", pointer, "i64"), i64(_STREAMED_BYTES - 1))
+            with b.when(b.binary("icmp eq", odd, i64(0))):
+                b.do(f"store {value}, {pointer}, align {_STREAMED_BYTES}, !nontemporal !{{i32 1}}")
+            with b.when(b.binary("icmp ne", odd, i64(0))):
+                self.write(base, pointer, dtype, value)
+            return
+        self.write(base, pointer, dtype, value, p.mask)
+
+    def fetch_ahead(self, access: Access, pointer: Value, p: Point) -> None:
+        """Once for each cache line that a tile covers. A prefetch never faults."""
+        b, (ahead, far, _) = self.b, self.traffic
+        step = sizes.stride(access.address, p.vector) if p.vector else 0
+        if not ahead or access.buffer not in far or not isinstance(step, int) or step < 1:
+            return
+        size = step * access.buffer.dtype.bytes
+        for line in range(-p.shift * size % ALIGNMENT, p.lanes * size, max(ALIGNMENT, size)):
+            if (key := ("prefetch", pointer, line)) not in b.known:
+                b.known[key] = b.prefetch(b.offset(b.lane(pointer, 0), "i8", i64(ahead + line)))
 
     def write(
         self, base: Value, pointer: Value, dtype: DType, value: Value, mask: Value | None = None
