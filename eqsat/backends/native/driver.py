@@ -43,6 +43,7 @@ class _Call:
 
         self.values, memory = values, body.plan.workspace(body.threads, number)
         self.workspace_bytes = size = memory.size
+        self.has_workspace = bool(size or memory.offsets)  # An empty buffer needs an address too.
         self.results = [
             (concrete(x.shape, values), x.dtype.numpy) for x in body.computation.results
         ]
@@ -64,11 +65,12 @@ class _Call:
             elif isinstance(slot, Buffer) and slot in memory.offsets:
                 self.offsets[k] = memory.offsets[slot]
         self.host, steps = HostCalls(self.frame, body.slots, values), list[int]()
+        began = [int(body.code.is_trial), 0]
         for kernel, scratch in zip(body.plan.kernels, memory.scratch):
             code = (self.host.address(kernel.call), 0) if kernel.call else body.addresses(kernel)
             counts = (-(-number(c.loop.extent) // n) for c, n in zip(kernel.cuts, blocks[kernel]))
-            steps += [*code, math.prod(counts), *scratch, 0, 0]
-        self.steps = _words([*steps, *[0] * _STEP_WORDS])
+            steps += [*code, math.prod(counts), *scratch, *began]
+        self.steps = _words([*steps, *[0] * (_STEP_WORDS - 2), *began])
         parameters = body.computation.parameters
         arrays = [(concrete(x.shape, values), x.dtype.numpy) for x in parameters] + self.results
         self.shapes = [_words(shape) for shape, _ in arrays]
@@ -90,7 +92,7 @@ class _Call:
         self.workspace_address = address
 
     def kernel_seconds(self) -> list[float]:
-        """How long each kernel took in the last run."""
+        """How long each kernel took in the last run of a trial."""
         whole, part = np.array(self.steps).reshape(-1, _STEP_WORDS)[:, -2:].T
         return [float(seconds) for seconds in np.diff(whole) + np.diff(part) * 1e-9]
 
@@ -168,11 +170,13 @@ class NativeBody:
         if values is None and call.integers:
             args = call.with_integers(args)
         results = [np.empty(shape, dtype) for shape, dtype in call.results]
-        runtime, memory = self.runtime, workspace.take(call.workspace_bytes)
-        if memory.address != call.workspace_address:
+        runtime = self.runtime
+        memory = workspace.take(call.workspace_bytes) if call.has_workspace else None
+        if memory and memory.address != call.workspace_address:
             call.move_to(memory.address)
         code = runtime.run_on_arrays(runtime.pool(self.threads), call.words, (*args, *results))
-        workspace.idle.append(memory)
+        if memory:
+            workspace.idle.append(memory)
         raised = call.host.raised.pop() if code == HOST_FAILED else None
         self.idle.append(call)
         if raised:

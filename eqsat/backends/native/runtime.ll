@@ -8,7 +8,8 @@
 %Pool = type { i64, [7 x i64], i64, [7 x i64], ptr, ptr, i64, i64, i64, i64, [16 x i64], [16 x i64] }
 ; 0 unclaimed, 2 finished, 4 step, 5 frame, 6 threads, 7 busy, 8 sleepers, 9 workers, 10 mutex, 11 condition
 %Step = type { ptr, ptr, i64, i64, i64, [2 x i64] }
-; kernel, slots, blocks, the offset of its scratch, the size of that for a thread, and when it began.
+; kernel, slots, blocks, the offset of its scratch, the size of that for a thread, and when it began,
+; which is kept up only if it is not zero.
 ; A frame starts with the failure code and the address of the workspace.
 %Caller = type { ptr, i64 }
 ; Python's thread state, and the tick at which it last handled signals. A worker passes null for it.
@@ -275,7 +276,13 @@ entry:
 check:
   %step = phi ptr [ %steps, %entry ], [ %next, %advance ]
   %began.at = getelementptr %Step, ptr %step, i32 0, i32 5
+  %began = load i64, ptr %began.at
+  %is.timed = icmp ne i64 %began, 0
+  br i1 %is.timed, label %stamp, label %look
+stamp:
   call i32 @clock_gettime(i32 0, ptr %began.at)
+  br label %look
+look:
   %kernel = load ptr, ptr %step
   %failure = load atomic i64, ptr %frame seq_cst, align 8
   %ended = icmp eq ptr %kernel, null
