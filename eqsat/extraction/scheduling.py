@@ -19,6 +19,8 @@ from eqsat.schedule.proposals import Part, Parts, Proposal, attempt, independent
 # These count the ops that are lowered, and not time, so that results repeat.
 _LEAST_EFFORT = 4000
 _EFFORT_AN_OP = 12
+_FRUITLESS_EFFORT = 200
+"""The most at stake is tried first, so after this much no gain beyond doubt is likely."""
 _TRIFLE = 0.05
 """A gain must be this part of the model's doubt about the whole plan, over all its repeats."""
 _UNSURE_LAUNCHES = 16
@@ -98,12 +100,16 @@ class _Descent:
         trifle = _TRIFLE * self.model.doubt * self._cost(self.best.plan.kernels)
         stakes = {key: self._room(parts[key]) * len(found) for key, found in alike.items()}
         # Half of the effort is kept for the later rounds.
-        reserve = self.effort // 2
+        reserve, last_gain = self.effort // 2, self.effort
         for key in sorted(stakes, key=stakes.__getitem__, reverse=True):
             if stakes[key] <= trifle or self.effort < reserve or not self._may_go_on():
                 break
             if key not in self.gains:
                 self.gains[key] = self._gain(alike[key][0], parts[key])
+            if self.gains[key] or not self.model.doubt:
+                last_gain = self.effort
+            elif last_gain - self.effort > _FRUITLESS_EFFORT:
+                break
         paying = [key for key in alike if self.gains.get(key, 0) * len(alike[key]) > trifle]
         paying.sort(key=self.gains.__getitem__, reverse=True)
         return independent(proposal for key in paying for proposal in alike[key])

@@ -36,6 +36,8 @@ _LEAST_ROWS, _LEAST_SHARED_ROWS = 48, 24
 """Fewer rows do not repay bringing a panel into the cache."""
 _WEIGHT_ROWS, _PACKING_ROWS, _SHARED_PACKING_ROWS = 144, 512, 128
 """The rows that repay reading a weight from memory, or packing a factor at run time."""
+_BLOCK_READS = 256 << 10
+"""A product's block that reads more saves no more, and its results would evict what it reads."""
 _STENCIL_STEPS = 24
 """A few tiles of a stencil, whose rows share their taps."""
 _SQUARE_BLOCK = 128
@@ -181,7 +183,7 @@ def own_grid(nest: Nest, target: Target) -> Grid:
 
 
 def _product_grid(nest: Nest, product: Product, target: Target) -> Grid:
-    """Blocks of rows that take half the cache while panels of columns go by."""
+    """Blocks of rows that stay in the cache while panels of columns go by."""
     column, columns = nest.vector_loop, max(_COLUMN_BLOCK, nest.tile.span)
     assert column
     batch = tuple((v, 1) for v in nest.loops if v not in product.rows and v is not column)
@@ -195,7 +197,8 @@ def _product_grid(nest: Nest, product: Product, target: Target) -> Grid:
         batch, read = (*batch, (first, 1)), read // max(1, extent(first))
         first, *inner = inner
     per_step = max(1, points(inner))
-    wanted = max(-(-fewest // per_step), target.cache_bytes // 2 * extent(first) // max(1, read))
+    room = min(target.cache_bytes // 2, _BLOCK_READS)
+    wanted = max(-(-fewest // per_step), room * extent(first) // max(1, read))
     others = _count((*batch, (column, columns)))
     wanted = min(wanted, max(-(-_LEAST_ROWS // per_step), extent(first) * others // _BLOCKS))
     block = even_block(first, wanted, 1 if inner else _ROW_MULTIPLE)
