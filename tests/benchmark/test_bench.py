@@ -294,6 +294,20 @@ def test_compile_time_checks_the_first_result_and_leaves_the_cache_alone(tiny, c
     assert "result for tiny.mlir is wrong" in capsys.readouterr().err
 
 
+def test_cost_models_are_compared_only_on_right_results(tiny, capsys):
+    cost_models = run_file(BENCHMARKS / "cost_models.py")["main"]
+    command = ["tiny.mlir", "--cost", "memory", "--rounds", "1"]
+    cost_models(command)
+    _, default, other, mean = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert (default[0], default[2], mean) == ("tiny", "1.00", ["geometric", "mean", other[1]])
+    ((_, build),) = find_cases([Path("tiny.mlir")], [])
+    x, w = build().args
+    np.save("tiny.expected.npy", x @ w + 1)
+    with pytest.raises(SystemExit):
+        cost_models(command)
+    assert "result for tiny is wrong" in capsys.readouterr().err
+
+
 def test_scaling_counts_the_peak_and_nothing_that_was_held_before():
     pytest.importorskip("memray")
     peak_megabytes = run_file(BENCHMARKS / "scaling.py")["peak_megabytes"]

@@ -17,6 +17,7 @@ from eqsat.cli import main
 from eqsat.extraction import read_egraph
 from eqsat_extract.experiment import grid, read_rows, run
 from eqsat_extract.profile import read_profile
+from eqsat_extract.timings import read_timings
 
 STORED = Path(__file__).parents[1] / "stored"
 RESULTS = (STORED / "results.csv").read_text()
@@ -72,6 +73,22 @@ def test_a_plan_still_has_its_fields(capsys):
     assert main(["plan", "program.mlir", "--rules", "slice", "--json"]) == 0
     today = json.loads(capsys.readouterr().out)
     assert today["version"] == 1 and fields(stored("plan.json")) <= fields(today)
+
+
+def test_a_schedule():
+    written, program = stored("scheduled_plan.json"), eqsat.load("softmax.mlir")
+    result = eqsat.optimize(program, rules="none", schedule="scheduled_plan.json")
+    assert result.schedule.to_json() == written["schedule"]
+    x = np.random.default_rng(0).random((256, 512), "f4")
+    np.testing.assert_allclose(result.compile()(x), np.exp(x) / np.exp(x).sum(1)[:, None], 1e-5)
+
+
+def test_timings():
+    again = [
+        {"kind": t.kind, "seconds": t.seconds, "kernels": [work.to_json() for work in t.kernels]}
+        for t in read_timings("timings.json")
+    ]
+    assert json.loads(json.dumps(again)) == stored("timings.json")["timings"]
 
 
 def resume():
