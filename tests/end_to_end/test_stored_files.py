@@ -66,7 +66,7 @@ def test_choices(capsys):
 def test_a_plan_still_has_its_fields(capsys):
     def fields(value, path=""):
         if isinstance(value, dict | list):
-            items = value.items() if isinstance(value, dict) else [("", value[0])]
+            items = value.items() if isinstance(value, dict) else [("", x) for x in value[:1]]
             return {field for key, inner in items for field in fields(inner, f"{path}/{key}")}
         return {(path, type(value))}
 
