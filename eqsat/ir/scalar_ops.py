@@ -25,6 +25,9 @@ class ScalarOp:
 
 OPS: dict[str, ScalarOp] = {}
 TRANSCENDENTAL_WORK = 16
+"""That of `exp`, the cheapest."""
+_LIBRARY_WORK = 300
+"""A math function that has no vector form is a call for each lane."""
 
 
 def _define(mlir: str, operands: str, result: str, source: str, work: int = 1) -> None:
@@ -104,12 +107,14 @@ def _define_math_functions() -> None:
     functions = {name: f"np.{name}" for name in plain + trig}
     functions |= {f"a{name}": f"np.arc{name}" for name in trig}
     functions |= {"erf": "erf", "erfc": "erfc", "rsqrt": "1 / np.sqrt"}
+    works = dict.fromkeys(["exp", "expm1", "rsqrt"], TRANSCENDENTAL_WORK)
+    works |= {"tanh": 20, "log": 24, "erf": 28, "log1p": 32, "sin": 72, "cos": 72}
     for name, function in functions.items():
         source = f"({function}(wide({{0}}))).astype({{t}})"
-        _define(f"math.{name}", "f", "same", source, TRANSCENDENTAL_WORK)
+        _define(f"math.{name}", "f", "same", source, works.get(name, _LIBRARY_WORK))
     for name, function in [("powf", "np.float_power"), ("atan2", "np.arctan2")]:
         source = f"{function}(wide({{0}}), wide({{1}})).astype({{t}})"
-        _define(f"math.{name}", "ff", "same", source, TRANSCENDENTAL_WORK)
+        _define(f"math.{name}", "ff", "same", source, _LIBRARY_WORK)
     _define("math.fpowi", "fi", "same", "whole_power({0}, {1}).astype({t})", TRANSCENDENTAL_WORK)
 
 

@@ -29,6 +29,8 @@ _STREAMS, _LONG_RUN_BYTES = 16, 2048
 """The prefetcher follows this many runs at once, and is up to speed after this much of each."""
 _FIRST_CACHE_BYTES = 32 << 10
 """A buffer that fits needs no prefetcher."""
+_PAGE_BYTES, _REVISITED_BYTES = 4096, 512 << 10
+"""Rows shorter than a page are one stream, and this much of them stays in a core's cache."""
 
 
 class Blocks(NamedTuple):
@@ -223,13 +225,16 @@ class _NestCount:
     def run_bytes(self, access: Access, inside: Fold | None) -> float:
         """How far an access goes through memory before it leaves for more places than a few."""
         size = run = access.buffer.dtype.bytes
-        streams = 1
+        streams, vector = 1, self.nest.vector_loop
+        row = self.block[vector] * size if vector else 0
         for loop, count, step in self.inside_out(inside):
             stride = sizes.stride(access.address, loop)
             if stride is None:
                 continue  # It comes of a reshape, which mostly keeps neighbours together.
             if (jump := abs(sizes.estimate(stride)) * step * size) < run + ALIGNMENT:
                 run += jump * (count - 1)
+            elif jump < min(_PAGE_BYTES, row + ALIGNMENT) and jump * count <= _REVISITED_BYTES:
+                return jump * count  # The block's other tiles find their columns in the cache.
             elif (streams := streams * count) > _STREAMS:
                 return run
         return math.inf

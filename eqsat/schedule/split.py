@@ -10,10 +10,10 @@ from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Symbol
 from eqsat.loops.buffers import temporary
-from eqsat.loops.nest import Nest, extent, names, points
+from eqsat.loops.nest import Nest, extent, is_weight, names, points
 from eqsat.loops.patterns import product_along
 from eqsat.loops.transforms import reach
-from eqsat.loops.values import Combine, Dot, Fold, combine, load, loops_of
+from eqsat.loops.values import Combine, Dot, Fold, Holds, combine, load, loops_of
 from eqsat.schedule.decisions import Decider, Fault
 
 _FEW = 8
@@ -22,6 +22,8 @@ _FEW_STRIDED = 64
 """Where the fold strides across the results, fewer than this are all in one cell."""
 _LONG_FOLD = 1 << 13
 """A shorter fold is over before its parts could be dealt out."""
+_PAGE_BYTES, _TALL = 4096, 512
+"""Rows shorter than a page are read slowly unless they are read whole, once there are this many."""
 _PARTS = 64
 _SHORT_RUN = 64
 """An innermost run below this stays parallel too, and so joins its neighbours in one vector."""
@@ -37,7 +39,7 @@ def split_reductions(nest: Nest, decide: Decider) -> list[Nest]:
     launch_ops = decide.target.launch_ops
 
     def default() -> tuple[int, ...]:
-        return tuple(_part_length(nest, f) * _needs_split(nest, f, launch_ops) for f in folds)
+        return tuple(_default_length(nest, fold, launch_ops) for fold in folds)
 
     def fault(lengths: tuple[int, ...]) -> Fault:
         if len(lengths) != len(folds):
@@ -114,12 +116,24 @@ def _has_rows(nest: Nest) -> bool:
     return bool(product and product.rows)
 
 
-def _needs_split(nest: Nest, fold: Combine, launch_ops: int) -> bool:
-    if not fold.loops or nest.points >= _FEW_STRIDED or _has_rows(nest):
-        return False
+def _default_length(nest: Nest, fold: Combine, launch_ops: int) -> int:
+    if not fold.loops or _has_rows(nest):
+        return 0
+    usual, steps = _part_length(nest, fold), points(fold.loops)
     if nest.points < _FEW and not all(isinstance(loop.extent, int) for loop in fold.loops):
-        return True
-    addresses, steps = [access.address for access in nest.loads], points(fold.loops)
+        return usual
+    if nest.points * steps < 2 * launch_ops:
+        return 0
+    addresses = [access.address for access in nest.loads]
     is_strided = any(reach(addresses, v) < reach(addresses, fold.loops[0]) for v in nest.loops)
-    is_long = steps >= _LONG_FOLD // _FEW**is_strided and nest.points * steps >= 2 * launch_ops
-    return is_long and (is_strided or nest.points < _FEW)
+    if nest.points < _FEW_STRIDED:
+        is_long = steps >= _LONG_FOLD // _FEW**is_strided
+        return usual * (is_long and (is_strided or nest.points < _FEW))
+    is_narrow = nest.points * fold.dtype.bytes < _PAGE_BYTES and steps >= max(_TALL, nest.points)
+    # A weight is packed in the order wanted, and only a whole fold skips its padding.
+    if not (is_strided and is_narrow) or any(
+        is_weight(s) or isinstance(s, Holds) for s in fold.inside
+    ):
+        return 0
+    # A part is at most one block's work, so that a block takes whole rows.
+    return min(usual, max(1, 2 * launch_ops // (nest.points * points(fold.loops[1:]))))

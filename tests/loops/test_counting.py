@@ -94,6 +94,12 @@ def test_a_sum_down_columns_is_strided_and_one_along_rows_is_not():
     assert work(reduce("add", x, (1,), start)).strided_bytes == 0
 
 
+def test_a_block_that_takes_short_rows_whole_is_not_strided():
+    total = reduce("add", argument(16, 256, 256), (1,), fill(0, DType.f32, (16, 256)))
+    whole, half = (work(total, grid=(("i0", 1), ("i1", columns))) for columns in (256, 128))
+    assert whole.strided_bytes == 0 < half.strided_bytes
+
+
 def test_scratch_is_counted_by_its_size_and_its_traffic():
     x = argument(512, 64)
     sums = reduce("add", x, (1,), fill(0, DType.f32, (512,)))

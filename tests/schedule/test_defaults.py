@@ -154,6 +154,15 @@ def test_a_long_reduction_is_split_and_counts_its_start_once(shape, axes):
     check(result, arrays, expected)
 
 
+@pytest.mark.parametrize("shape", [(3001, 100), (20_000, 600)])
+def test_a_sum_down_many_short_rows_reads_each_row_whole(shape):
+    [x] = arrays = draw(shape)
+    result = optimized(lambda x: reduce("addf", x, (0,), fill(1000, F32, shape[1:])), arrays)
+    parts, _ = result.plan.kernels
+    assert parts.work.strided_bytes == 0
+    check(result, arrays, 1000 + x.sum(0, dtype=np.float64))
+
+
 def test_pads_and_concats_become_regions_with_no_test_for_each_element():
     x, y = arrays = draw((200, 300), (200, 7))
     result = optimized(
