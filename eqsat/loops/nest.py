@@ -23,7 +23,7 @@ class Tile(NamedTuple):
     height: int = 1
     rows: tuple[Symbol, ...] = ()
     dot: Dot | None = None
-    """The fold that the rows run together."""
+    """In a product or a stencil, the fold that the rows run together."""
     packed: Scalar | None = None
     """Its factor that is read from a panel, in which each step of the fold is one tile wide."""
 

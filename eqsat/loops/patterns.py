@@ -52,6 +52,18 @@ def stencil_row(nest: Nest) -> Symbol | None:
     return next((loop for loop in reversed(nest.loops) if loop in rows), None)
 
 
+def sharing_row(nest: Nest) -> Symbol | None:
+    """In a fold such as a table of distances, a loop whose steps read the same vectors."""
+    vector, bounds = nest.vector_loop, [r.extent for fold in nest.folds for r in fold.loops]
+    loads = (s for fold in nest.folds for s in fold.inside if isinstance(s, Load))
+    across = [used for s in loads if vector in (used := loops_of(s))]
+    rows = sizes.loops(nest.store.address).difference([vector], *map(sizes.loops, bounds))
+    return next(
+        (v for v in reversed(nest.loops) if v in rows and any(v not in used for used in across)),
+        None,
+    )
+
+
 def crosswise_loads(nest: Nest) -> tuple[Symbol | None, list[Load]]:
     """In a nest that transposes, the loop along which its loads run, and those loads."""
     vector = nest.vector_loop

@@ -174,8 +174,9 @@ def own_grid(nest: Nest, target: Target) -> Grid:
     for k, loop in enumerate(nest.loops):
         inner = points(nest.loops[k + 1 :])
         # Going deeper than needed would cut short runs out of long rows.
-        if inner <= max(1, wanted) or points(nest.loops[: k + 1]) >= _BLOCKS**2:
-            multiple = VECTOR_BLOCK if loop.name == nest.vector else 1
+        height = nest.tile.height if loop in nest.tile.rows and not nest.tile.dot else 1
+        if inner <= max(1, wanted) or points(nest.loops[: k + 1]) >= _BLOCKS**2 or height > 1:
+            multiple = VECTOR_BLOCK if loop.name == nest.vector else height
             least = _STENCIL_STEPS if loop is stencil_row(nest) else 1
             block = even_block(loop, max(least, wanted // max(1, inner)), multiple)
             return (*((outer, 1) for outer in nest.loops[:k]), (loop, block))

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from eqsat.ir import sizes
 from eqsat.ir.scalar import Scalar
+from eqsat.ir.sizes import Symbol
 from eqsat.loops.nest import Nest, Tile, extent, is_weight, points
-from eqsat.loops.patterns import Product, product_along, stencil_row
+from eqsat.loops.patterns import Product, product_along, sharing_row, stencil_row
 from eqsat.loops.values import plain_load
 from eqsat.schedule.decisions import Decider, Fault
 from eqsat.schedule.target import Target
@@ -36,7 +37,7 @@ def tiled(regions: Sequence[Nest], decide: Decider) -> list[Nest]:
         lanes, width, height = shape
         if lanes not in _LANES or width not in _WIDTHS:
             return f"needs lanes from {_LANES} and a width from {_WIDTHS}, not {list(shape)}"
-        most = min(_TALLEST, 2 * _TALLEST // width) if usual.rows else 1
+        most = min(_TALLEST, 2 * _TALLEST // width) if _rows(main, usual) else 1
         return None if 1 <= height <= most else f"needs a height from 1 to {most}, not {height}"
 
     shape = decide("tile", lambda: usual[:3], fault, lambda _: _shapes(main, usual, decide.target))
@@ -48,7 +49,8 @@ def tiled(regions: Sequence[Nest], decide: Decider) -> list[Nest]:
             return tile
         is_changed = packs != bool(usual.packed)
         packed = (_packable(nest, tile) if packs else None) if is_changed else tile.packed
-        return Tile(*shape, tile.rows, tile.dot, packed)
+        rows = _rows(nest, tile) if shape[2] > 1 else tile.rows
+        return Tile(*shape[:2], shape[2] if rows else 1, rows, tile.dot, packed)
 
     return [replace(nest, tile=chosen(nest, tile)) for nest, tile in zip(regions, tiles)]
 
@@ -77,6 +79,12 @@ def _default(nest: Nest, target: Target) -> Tile:
     return tile._replace(packed=_packable(nest, tile) if packs else None)
 
 
+def _rows(nest: Nest, usual: Tile) -> tuple[Symbol, ...]:
+    """Outside products and stencils, several rows halve some folds' time and slow others."""
+    row = None if usual.dot else sharing_row(nest)
+    return (row,) if row else usual.rows
+
+
 def _product(nest: Nest) -> Product | None:
     product = product_along(nest, nest.vector, guards=True)
     bounds = {v for fold in nest.folds for r in fold.loops for v in sizes.loops(r.extent)}
@@ -94,13 +102,13 @@ def _packable(nest: Nest, tile: Tile) -> Scalar | None:
 
 def _shapes(nest: Nest, usual: Tile, target: Target) -> Iterator[Shape]:
     assert nest.vector_loop
-    lanes, rows = usual.lanes, points(usual.rows)
+    lanes, rows = usual.lanes, points(_rows(nest, usual))
     for width in _WIDTHS[::-1]:
         if (width - 1) * lanes >= extent(nest.vector_loop):
             continue
         if not usual.rows:
             yield lanes, width, 1
-        elif (most := _most_rows(width, target)) >= min(rows, width):
+        if _rows(nest, usual) and (most := _most_rows(width, target)) >= min(rows, width):
             yield lanes, width, _height(rows, width, target)
             yield lanes, width, max(1, min(rows, _power_of_two(most)))
     if lanes > _LANES[1] and not usual.dot:

@@ -61,12 +61,17 @@ def cube(x):
     return z / z.max()
 
 
+def distances(a, b):
+    return np.sqrt(((a[:, :, None] - b) ** 2).sum(-1))
+
+
 def peaks(x):
     return (x * x).max(0)
 
 
 SHAPES = {
     columns: [(600, 300), (300, 64)],
+    distances: [(2, 101, 19), (77, 19)],
     peaks: [(500, 600)],
     cube: [(30, 40, 50)],
     attention: [(3, 70, 24)] * 3,

@@ -16,7 +16,7 @@ from eqsat.extraction.candidate import lower_entry
 from eqsat.schedule.proposals import Parts
 from eqsat.schedule.schedule import CHOICES
 
-from .programs import SHAPES, attention, check, mlp, moments, residual, smooth, traced
+from .programs import SHAPES, attention, check, distances, mlp, moments, residual, smooth, traced
 from .random_schedules import rescheduled
 
 each_function = pytest.mark.parametrize("function", SHAPES, ids=lambda f: f.__name__)
@@ -79,6 +79,16 @@ def test_hints_to_the_caches_reach_the_code_and_change_no_bit(function, choice):
     word = "nontemporal" if "streams" in choice else "llvm.prefetch"
     assert word in Module(hinted.plan).text and word not in Module(default.plan).text
     np.testing.assert_array_equal(check(function, hinted), check(function, default))
+
+
+@pytest.mark.parametrize("tile", [(8, 2, 6), (4, 1, 7)])
+def test_rows_that_read_the_same_vectors_may_share_a_tile_and_change_no_bit(tile):
+    default = eqsat.extract(traced(distances))
+    tall = under(distances, eqsat.Schedule().edit(default.plan.kernels[-1].name, tile=tile))
+    [nest], cut = tall.plan.kernels[-1].nests, tall.plan.kernels[-1].cuts[-1]
+    assert nest.tile[:4] == (*tile, (cut.loop,)) and cut.block % tile[2] == 0
+    actual = check(distances, tall, check_bounds=True)
+    np.testing.assert_array_equal(actual, check(distances, default))
 
 
 def test_a_local_value_is_made_by_each_block_that_reads_it():

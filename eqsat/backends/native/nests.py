@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import reduce
 
@@ -87,13 +87,18 @@ class NestFunction:
             self.emitter.store(self.nest.store, value, p)
 
     def plain(self) -> None:
-        b, (lanes, width) = self.b, self.tile[:2]
+        b, (lanes, width, _, rows) = self.b, self.tile[:4]
         vector = self.nest.vector_loop if lanes > 1 else None
         along, loads = crosswise_loads(self.nest) if vector else (None, [])
         with ExitStack() as stack:
-            p = self.enter(stack, [v for v in self.nest.loops if v not in (vector, along)])
+            p = self.enter(stack, [v for v in self.nest.loops if v not in (vector, along, *rows)])
             if vector is None:
                 return self.write([p])
+            if rows:
+                with self.tiles_of_rows() as (_, names):
+                    for at in self.across(p, vector, width):
+                        self.write([q.at(row) for row in names for q in at])
+                return None
             if along:
                 start, stop = self.bounds(along)
                 end = b.binary("add", start, b.binary("and", b.length(start, stop), i64(-lanes)))
@@ -169,17 +174,23 @@ class NestFunction:
             return [panels.read(self.emitter, base, panel, p) if panels else p for p in at]
 
         self.emitter.preloads[tile.dot] = preload
+        with self.tiles_of_rows() as (top, rows):
+            self.write([p.at(row) for row in rows for p in columns])
+
+    @contextmanager
+    def tiles_of_rows(self) -> Iterator[tuple[Value, list[dict[str, Value]]]]:
+        """A loop down a block's rows: the number of a tile's first, and the place of each."""
+        b, tile = self.b, self.tile
         ranges = [(start, b.length(start, stop)) for start, stop in map(self.bounds, tile.rows)]
         count = reduce(lambda a, n: b.binary("mul", a, n), (n for _, n in ranges), i64(1))
         last = b.binary("sub", count, i64(1))
         with b.loop(i64(0), count, tile.height) as top:
-            at = []
-            for k in range(tile.height):
+            rows: list[dict[str, Value]] = [{} for _ in range(tile.height)]
+            for k, names in enumerate(rows):
                 # Rows past the end repeat the last one, so that one tile shape serves every count.
-                row, names = b.intrinsic("smin", b.binary("add", top, i64(k)), last), {}
+                row = b.intrinsic("smin", b.binary("add", top, i64(k)), last)
                 for v, (start, length) in reversed(list(zip(tile.rows, ranges))):
                     digit = row if v is tile.rows[0] else b.binary("urem", row, length)
                     names[v.name] = b.binary("add", start, digit)
                     row = b.binary("udiv", row, length)
-                at += [p.at(names) for p in columns]
-            self.write(at)
+            yield top, rows
