@@ -122,8 +122,9 @@ def test_signatures_share_one_workspace():
     assert not workspace.idle
 
 
-def test_calls_that_overlap_do_not_share_a_workspace():
-    inputs = [np.random.default_rng(n).random((n, n), np.float32) for n in (300, 310, 300, 310)]
+@pytest.mark.parametrize("lengths", [(300, 310), (50, 55)], ids=["borrowed", "their own"])
+def test_calls_that_overlap_do_not_share_a_workspace(lengths):
+    inputs = [np.random.default_rng(n).random((n, n), np.float32) for n in lengths * 2]
     compiled, errors = eqsat.jit(chained), []
 
     def call(x):

@@ -32,6 +32,8 @@ _WORKSPACE, _HEADER = 1, 2
 _STEP_WORDS = 7
 _LARGEST = 1 << 48
 _REFUSED = -1
+_SHARED_FROM = 1 << 14
+"""Bytes. Borrowing the shared workspace would be a tenth of a call that needs less."""
 
 
 class _Call:
@@ -43,7 +45,6 @@ class _Call:
 
         self.values, memory = values, body.plan.workspace(body.threads, number)
         self.workspace_bytes = size = memory.size
-        self.has_workspace = bool(size or memory.offsets)  # An empty buffer needs an address too.
         self.results = [
             (concrete(x.shape, values), x.dtype.numpy) for x in body.computation.results
         ]
@@ -64,6 +65,9 @@ class _Call:
                 self.frame[k] = body.constants[slot].ctypes.data
             elif isinstance(slot, Buffer) and slot in memory.offsets:
                 self.offsets[k] = memory.offsets[slot]
+        self.own_memory = workspace.Workspace(size) if size < _SHARED_FROM else None
+        if self.own_memory:
+            self.move_to(self.own_memory.address)
         self.host, steps = HostCalls(self.frame, body.slots, values), list[int]()
         began = [int(body.code.is_trial), 0]
         for kernel, scratch in zip(body.plan.kernels, memory.scratch):
@@ -171,7 +175,7 @@ class NativeBody:
             args = call.with_integers(args)
         results = [np.empty(shape, dtype) for shape, dtype in call.results]
         runtime = self.runtime
-        memory = workspace.take(call.workspace_bytes) if call.has_workspace else None
+        memory = None if call.own_memory else workspace.take(call.workspace_bytes)
         if memory and memory.address != call.workspace_address:
             call.move_to(memory.address)
         code = runtime.run_on_arrays(runtime.pool(self.threads), call.words, (*args, *results))
