@@ -86,7 +86,9 @@ class _Tuner:
         if self.best is self.start:
             return self.start
         before, after = _race(self.first, self.timer, 2)
-        return self.best if np.median(before.sum(1) - after.sum(1)) > 0 else self.start
+        gain, error = _median_and_error(np.log(before.sum(1) / after.sum(1)))
+        # A schedule that ties now may lose once the threads move to other cores.
+        return self.best if gain > max(_LEAST_GAIN, _SURE * error) else self.start
 
     def _untried(self) -> list[Proposal]:
         """The most hopeful proposals that can share a run."""

@@ -23,12 +23,12 @@ class MadeUpClock:
         return lambda: [x * self.random.lognormvariate(0, self.noise) for x in exact]
 
 
-def tuned_on(clock, function=mlp, seconds=math.inf):
+def tuned_on(clock, egraph=None, seconds=math.inf):
     class Tuned(Roofline):
         def choose(self, candidates, time_limit):
             return tuning.tuned(candidates[0], self, clock, time.monotonic() + seconds)
 
-    return eqsat.extract(traced(function), Tuned())
+    return eqsat.extract(egraph or traced(mlp), Tuned())
 
 
 def widths(result):
@@ -47,9 +47,24 @@ def test_it_finds_what_the_clock_likes_through_noise():
 
 
 def test_noise_alone_changes_nothing():
-    result = tuned_on(MadeUpClock(lambda kernel: len(kernel.values), noise=0.03), attention)
+    clock = MadeUpClock(lambda kernel: len(kernel.values), noise=0.03)
+    result = tuned_on(clock, traced(attention))
     assert len(result.plan.kernels) == 1
     assert result.schedule == eqsat.extract(traced(attention)).schedule
+
+
+def apart(x, up, gate, down):
+    return x @ up, gate.sum(0)
+
+
+@pytest.mark.parametrize(("elsewhere", "is_kept"), [(10, False), (100, True)])
+def test_a_gain_that_the_whole_plan_hardly_feels_keeps_the_default(elsewhere, is_kept):
+    def seconds(kernel):
+        return narrow_tiles_are_fast(kernel) + elsewhere * (kernel.kind != "contraction")
+
+    egraph = eqsat.jit(apart).optimize(*arguments(mlp)).egraph
+    result = tuned_on(MadeUpClock(seconds), egraph)
+    assert (result.schedule == eqsat.extract(egraph).schedule) == is_kept
 
 
 def test_with_no_time_it_keeps_the_default():
