@@ -29,8 +29,10 @@ _STREAMS, _LONG_RUN_BYTES = 16, 2048
 """The prefetcher follows this many runs at once, and is up to speed after this much of each."""
 _FIRST_CACHE_BYTES = 32 << 10
 """A buffer that fits needs no prefetcher."""
-_PAGE_BYTES, _REVISITED_BYTES = 4096, 512 << 10
-"""Rows shorter than a page are one stream, and this much of them stays in a core's cache."""
+PAGE_BYTES = 4096
+"""The prefetcher follows a page to its end. Shorter rows are one stream, if read whole."""
+_REVISITED_BYTES = 512 << 10
+"""This much of such rows stays in a core's cache."""
 
 
 class Blocks(NamedTuple):
@@ -233,7 +235,7 @@ class _NestCount:
                 continue  # It comes of a reshape, which mostly keeps neighbours together.
             if (jump := abs(sizes.estimate(stride)) * step * size) < run + ALIGNMENT:
                 run += jump * (count - 1)
-            elif jump < min(_PAGE_BYTES, row + ALIGNMENT) and jump * count <= _REVISITED_BYTES:
+            elif jump < min(PAGE_BYTES, row + ALIGNMENT) and jump * count <= _REVISITED_BYTES:
                 return jump * count  # The block's other tiles find their columns in the cache.
             elif (streams := streams * count) > _STREAMS:
                 return run

@@ -10,6 +10,7 @@ from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Symbol
 from eqsat.loops.buffers import temporary
+from eqsat.loops.counting import PAGE_BYTES
 from eqsat.loops.nest import Nest, extent, is_weight, names, points
 from eqsat.loops.patterns import product_along
 from eqsat.loops.transforms import reach
@@ -22,7 +23,7 @@ _FEW_STRIDED = 64
 """Where the fold strides across the results, fewer than this are all in one cell."""
 _LONG_FOLD = 1 << 13
 """A shorter fold is over before its parts could be dealt out."""
-_PAGE_BYTES, _TALL = 4096, 512
+_TALL = 512
 """Rows shorter than a page are read slowly unless they are read whole, once there are this many."""
 _PARTS = 64
 _SHORT_RUN = 64
@@ -129,7 +130,7 @@ def _default_length(nest: Nest, fold: Combine, launch_ops: int) -> int:
     if nest.points < _FEW_STRIDED:
         is_long = steps >= _LONG_FOLD // _FEW**is_strided
         return usual * (is_long and (is_strided or nest.points < _FEW))
-    is_narrow = nest.points * fold.dtype.bytes < _PAGE_BYTES and steps >= max(_TALL, nest.points)
+    is_narrow = nest.points * fold.dtype.bytes < PAGE_BYTES and steps >= max(_TALL, nest.points)
     # A weight is packed in the order wanted, and only a whole fold skips its padding.
     if not (is_strided and is_narrow) or any(
         is_weight(s) or isinstance(s, Holds) for s in fold.inside

@@ -102,13 +102,14 @@ def _packable(nest: Nest, tile: Tile) -> Scalar | None:
 
 def _shapes(nest: Nest, usual: Tile, target: Target) -> Iterator[Shape]:
     assert nest.vector_loop
-    lanes, rows = usual.lanes, points(_rows(nest, usual))
+    row_loops = _rows(nest, usual)
+    lanes, rows = usual.lanes, points(row_loops)
     for width in _WIDTHS[::-1]:
         if (width - 1) * lanes >= extent(nest.vector_loop):
             continue
         if not usual.rows:
             yield lanes, width, 1
-        if _rows(nest, usual) and (most := _most_rows(width, target)) >= min(rows, width):
+        if row_loops and (most := _most_rows(width, target)) >= min(rows, width):
             yield lanes, width, _height(rows, width, target)
             yield lanes, width, max(1, min(rows, _power_of_two(most)))
     if lanes > _LANES[1] and not usual.dot:

@@ -94,11 +94,6 @@ class NestFunction:
             p = self.enter(stack, [v for v in self.nest.loops if v not in (vector, along, *rows)])
             if vector is None:
                 return self.write([p])
-            if rows:
-                with self.tiles_of_rows() as (_, names):
-                    for at in self.across(p, vector, width):
-                        self.write([q.at(row) for row in names for q in at])
-                return None
             if along:
                 start, stop = self.bounds(along)
                 end = b.binary("add", start, b.binary("and", b.length(start, stop), i64(-lanes)))
@@ -106,8 +101,9 @@ class NestFunction:
                     for [q] in self.across(p.at({along.name: step}), vector, 1):
                         self.write(self.emitter.square(q, along, [] if q.mask else loads))
                 p = p.at({along.name: stack.enter_context(b.loop(end, stop))})
+            places = stack.enter_context(self.tiles_of_rows())[1] if rows else [{}]
             for at in self.across(p, vector, width):
-                self.write(at)
+                self.write([q.at(row) for row in places for q in at])
 
     def across(self, p: Point, vector: Symbol, width: int) -> Iterator[list[Point]]:
         cut = self.grid.get(vector.name)
