@@ -46,7 +46,7 @@ class Equation:
 
     def __init__(self, before: Sequence[Tensor], after: Sequence[Tensor], numerics: str) -> None:
         self.before, self.after = tuple(before), tuple(after)
-        self.numerics, self.fast = numerics, numerics == "fast"
+        self.numerics, self.fast = numerics, numerics != "strict"
 
     @cached_property
     def has_sums(self) -> bool:

@@ -6,6 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 import eqsat
+from eqsat.rewrite.numerics import LEVELS
 from eqsat.support.files import standard_input
 from eqsat.support.output import Output
 
@@ -35,9 +36,7 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     add("--schedule", metavar="FILE", help="follow this schedule, as `plan --json` prints it")
     add("--time-limit", metavar="S", type=float, help="for saturation and extraction (default 60)")
     add("--node-limit", metavar="N", type=int, help="the most e-nodes (default 200000)")
-    add(
-        "--numerics", choices=["strict", "fast"], default="strict", help="what may change in floats"
-    )
+    add("--numerics", choices=LEVELS, default="strict", help="what may change in floats")
     add(
         "--function", metavar="NAME", help="the entry point (default main, or the first public one)"
     )

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from eqsat.cli import common, streams
+from eqsat.rewrite.numerics import LEVELS
 from eqsat.support.errors import Error
 from eqsat.support.plots import Plot
 
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     axis("--rules", "each a comma-separated list (default: default)", metavar="LIST")
     axis("--cost", "cost models (default: roofline)", metavar="NAME", dest="costs")
     axis("--extractor", "extractors (default: auto)", metavar="NAME", dest="extractors")
-    axis("--numerics", "(default: strict)", choices=["strict", "fast"])
+    axis("--numerics", "(default: strict)", choices=LEVELS)
     axis(
         "--strategy",
         "apply no rules, apply them greedily in a fixed order, or saturate (the default)",

@@ -9,6 +9,7 @@ from itertools import permutations
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.rewrite.library import Rules, select_rules
+from eqsat.rewrite.numerics import allows
 from eqsat.rewrite.patterns import Either, Named, OpPattern, Pattern
 from eqsat.rewrite.rule import Case, Declined, Rule
 
@@ -23,7 +24,7 @@ def rewrite_in_order(
     Rules that tidy come first, and then the others by name. No cost is consulted, but no rewrite
     goes back to a form that the value has had. Rules in egglog's own syntax are left out.
     """
-    allowed = [rule for rule in select_rules(rules) if rule.numerics in ("strict", numerics)]
+    allowed = [rule for rule in select_rules(rules) if allows(numerics, rule.numerics)]
     allowed.sort(key=lambda rule: not rule.tidies)
     rewriter = _Rewriter(allowed, 200 + _REWRITES_PER_OP * len(walk(program.roots)))
     roots = rewriter.normalized(program.roots)

@@ -24,6 +24,7 @@ from eqsat.optimizer.search import Search, pareto_front
 from eqsat.rewrite.egraph import EGraph
 from eqsat.rewrite.engine import Engine, Limits
 from eqsat.rewrite.library import Rules, select_rules
+from eqsat.rewrite.numerics import LEVEL_NAMES, LEVELS, allows
 from eqsat.schedule.schedule import Schedule
 from eqsat.support.errors import Error
 
@@ -104,12 +105,12 @@ def saturate(
 ) -> EGraph:
     """Apply the rules until they find nothing new, or a limit is reached."""
     _require_program(program)
-    if numerics not in ("strict", "fast"):
-        raise Error(f"numerics is strict or fast, not {numerics!r}")
+    if numerics not in LEVELS:
+        raise Error(f"numerics is {LEVEL_NAMES}, not {numerics!r}")
     nodes = DEFAULT_NODE_LIMIT if node_limit is None else node_limit
     if not isinstance(nodes, int | float) or not nodes >= 0:
         raise Error(f"the node limit is a number, 0 or more, not {node_limit!r}")
-    allowed = [rule for rule in select_rules(rules) if rule.numerics in ("strict", numerics)]
+    allowed = [rule for rule in select_rules(rules) if allows(numerics, rule.numerics)]
     with _collector_paused():
         return Engine(allowed, Limits(seconds_allowed(time_limit), nodes)).saturate(
             program, numerics

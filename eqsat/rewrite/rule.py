@@ -7,19 +7,19 @@ import re
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from eqsat.ir.index_limits import is_tangled
 from eqsat.ir.sizes import Size
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.rewrite import patterns
+from eqsat.rewrite.numerics import LEVEL_NAMES, LEVELS, Numerics
 from eqsat.rewrite.patterns import Each, OpPattern, Pattern, Some, Variable
 from eqsat.rewrite.queries import Table
 from eqsat.support.errors import Error
 from eqsat.support.plugins import author_line, describe_exception
 
-Numerics = Literal["strict", "fast"]
 Rewrite = Callable[..., "Tensor | tuple[Tensor, ...]"]
 
 
@@ -164,8 +164,8 @@ def rule(
         doc = (inspect.getdoc(function) or "").partition("\n")[0]
         declared = Rule(function.__name__, doc, numerics, tidies, budget=budget)
         place = declared.also(*pattern)(function).cases[0].place
-        if numerics not in ("strict", "fast"):
-            raise Error(f"{place}: numerics is strict or fast, not {numerics!r}")
+        if numerics not in LEVELS:
+            raise Error(f"{place}: numerics is {LEVEL_NAMES}, not {numerics!r}")
         if budget is not None and not (isinstance(budget, int | float) and budget > 0):
             raise Error(f"{place}: a budget is a number above 0, not {budget!r}")
         return declared
