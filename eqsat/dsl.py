@@ -1,6 +1,9 @@
 """What a rule's author needs: the ops, their attributes, patterns and guards."""
 
+from eqsat.facts.intervals import Range
+from eqsat.facts.values import is_constant, is_symmetric, value_range
 from eqsat.ir import reshapes, scalar, sizes
+from eqsat.ir.assumptions import Assumption
 from eqsat.ir.attributes import (
     Axes,
     Box,
@@ -29,6 +32,7 @@ from eqsat.ir.compute import (
 )
 from eqsat.ir.elements import Loops, Read
 from eqsat.ir.interpreter import compute
+from eqsat.ir.masks import Band, Mask
 from eqsat.ir.movement import (
     Broadcast,
     Concat,
@@ -44,20 +48,27 @@ from eqsat.ir.movement import (
     squeeze,
 )
 from eqsat.ir.primitives import ProgramError
+from eqsat.ir.products import Factor, Indexing, Product, SumOfProducts
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import neutral
+from eqsat.ir.scans import scan
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter, constant, fill, iota
 from eqsat.ir.tensor import Sizes, Tensor
 from eqsat.ir.types import Array, DType, TensorType
 from eqsat.ir.work import Work
-from eqsat.rewrite.patterns import ANY, any_of, each, named, some, var
-from eqsat.rewrite.rule import Rule, raw_rule, require, rule
+from eqsat.rewrite.analysis import Analysis, analysis
+from eqsat.rewrite.identities import identity
+from eqsat.rewrite.patterns import ANY, any_of, each, named, some, var, where
+from eqsat.rewrite.rule import Options, Rule, hunch, raw_rule, require, retired, rule
 
 __all__ = [
     "ANY",
+    "Analysis",
     "Array",
+    "Assumption",
     "Axes",
+    "Band",
     "Body",
     "Box",
     "Broadcast",
@@ -67,18 +78,24 @@ __all__ = [
     "DType",
     "Einsum",
     "Empty",
+    "Factor",
     "Fill",
     "Gather",
     "Generic",
     "Global",
     "IndexMap",
+    "Indexing",
     "Insert",
     "Iota",
     "Loops",
+    "Mask",
+    "Options",
     "Pad",
     "Padding",
     "Parameter",
+    "Product",
     "ProgramError",
+    "Range",
     "Read",
     "Reduce",
     "Reshape",
@@ -90,12 +107,14 @@ __all__ = [
     "Slice",
     "Span",
     "Spread",
+    "SumOfProducts",
     "Tensor",
     "TensorType",
     "Transpose",
     "View",
     "Window",
     "Work",
+    "analysis",
     "any_of",
     "cast",
     "compute",
@@ -105,8 +124,12 @@ __all__ = [
     "elementwise",
     "fill",
     "generic",
+    "hunch",
+    "identity",
     "inverse",
     "iota",
+    "is_constant",
+    "is_symmetric",
     "named",
     "neutral",
     "omit",
@@ -119,11 +142,15 @@ __all__ = [
     "replaced",
     "require",
     "reshapes",
+    "retired",
     "rule",
     "scalar",
+    "scan",
     "sizes",
     "some",
     "squeeze",
     "unit_axes",
+    "value_range",
     "var",
+    "where",
 ]

@@ -78,7 +78,7 @@ def winograd(conv: Convolution, x: Tensor, points: list[float]) -> Tensor:
     size, span = len(points) - 1, len(points) + 1
     *batch, height, width, filters = conv.shape
     channels = conv.weights.shape[2]
-    require(sizes.at_most(ENOUGH_CHANNELS, sizes.minimum(channels, filters)), "too few channels")
+    hunch(sizes.at_most(ENOUGH_CHANNELS, sizes.minimum(channels, filters)), "too few channels")
     require(sizes.at_most(size, sizes.minimum(height, width)), "the image is smaller than a tile")
 
     def evaluation(degree: int) -> np.ndarray:

@@ -4,6 +4,7 @@ from eqsat.dsl import *
 
 from .broadcast import view_of_fill, view_of_iota  # noqa: F401
 from .indices import formula_of
+from .lookups import gather_within_bounds  # noqa: F401
 from .simplify import fold_constants, fold_indices  # noqa: F401
 from .variables import mapping, order, spread, x
 
@@ -22,9 +23,9 @@ def require_in_bounds(index: Shape, shape: Shape) -> None:
     require(all(map(sizes.within, index, shape)), "an index may be out of bounds")
 
 
-def require_fewer(gather: Gather) -> None:
+def expect_fewer(gather: Gather) -> None:
     taken, held = (sizes.estimate(t.type.size) for t in (gather, gather.table))
-    require(taken < held, "it takes as many elements as the table has")
+    hunch(taken < held, "it takes as many elements as the table has")
 
 
 @rule(any_of(Constant))
@@ -77,7 +78,7 @@ def window_as_slice(x: Tensor, mapping: IndexMap) -> Tensor:
     """A map that only shifts, permutes and repeats dims is a slice."""
     steps = {sizes.stride(index, loop) for index in mapping.index for loop in sizes.loops(index)}
     # A strided 1x1 convolution would send a slice up the whole network, for nothing.
-    require(steps <= {1}, "it is strided")
+    hunch(steps <= {1}, "it is strided")
     return as_slice(x, mapping)
 
 
@@ -108,7 +109,7 @@ def window_of_window(it: Window, inner: Window, mapping: IndexMap) -> Tensor:
 @rule(Gather(var("op", Generic), ANY))
 def gather_of_generic(it: Gather, op: Generic) -> Tensor:
     """Gather from every operand, and compute only the elements that are taken."""
-    require_fewer(it)
+    expect_fewer(it)
     return Generic(op.body, tuple(Gather(x, it.indices) for x in op.xs))
 
 
@@ -145,5 +146,5 @@ def gather_at_broadcasts(
 @rule(Gather(var("inner", Gather), ANY))
 def gather_of_gather(it: Gather, inner: Gather) -> Tensor:
     """Gather the indices, and then only the elements that are taken."""
-    require_fewer(it)
+    expect_fewer(it)
     return Gather(inner.table, tuple(Gather(index, it.indices) for index in inner.indices))

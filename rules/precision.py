@@ -6,7 +6,7 @@ them, op by op, until it cancels the `extf` that began them.
 
 from eqsat.dsl import *
 
-from . import scalars
+from .scalars import is_normal
 from .variables import spread, x, y
 
 _PLAIN = {"addf", "subf", "mulf", "divf", "negf", "absf", "sqrt", "rsqrt", "extf"}
@@ -31,7 +31,7 @@ def in_f32(root: Scalar, running: Scalar | None = None) -> Scalar:
             require(s.dtype.is_float, "it reads integers")
             new[s] = element(narrow(s.detail)) if s.dtype is DType.f64 else s
         elif s.op == "const":
-            fits = s.value == 0 or scalars.is_normal(s.value, DType.f32)
+            fits = s.value == 0 or is_normal(s.value, DType.f32)
             require(fits, "a literal is outside the range of f32")
             new[s] = scalar.convert(s, DType.f32)
         else:

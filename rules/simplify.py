@@ -2,12 +2,24 @@
 
 from eqsat.dsl import *
 
-from . import scalars
 from .indices import formula_of
+from .scalars import (  # noqa: F401
+    compare_narrow,
+    divide_by_literal,
+    double_negation,
+    literals_meet,
+    neutral_operand,
+    plus_zero,
+    whole_power,
+    widened_and_cut,
+)
 from .variables import a, b, spread, x, y
 
 LARGEST_FOLD = 4096
 """Larger constants are left to lowering, which computes them once, ahead of any call."""
+
+_COMMUTING = {"addf", "mulf", "addi", "muli", "andi", "ori", "xori", "cmpi.eq", "cmpi.ne"}
+_COMMUTING |= {"maximumf", "minimumf", "maxsi", "minsi", "maxui", "minui"}
 
 literal = var("literal", Constant)
 
@@ -63,16 +75,15 @@ def fold_indices(it: Generic) -> Tensor:
     return Broadcast(table, Spread(it.shape, axes))
 
 
-@rule(any_of(Generic), tidies=True)
+@rule(where(any_of(Generic), lambda op: generic(op.expression, op.shape) is not op), tidies=True)
 def simplify_body(it: Generic) -> Tensor:
-    """Drop a body's dead operands, and the ops that change nothing, such as `x * 1`."""
-    return generic(scalars.rewritten(it.expression, scalars.exact), it.shape)
+    """Drop a body's dead operands, and put the others in the order of their first use."""
+    return generic(it.expression, it.shape)
 
 
-@rule(any_of(Generic), numerics="fast", tidies=True)
-def simplify_real_body(it: Generic) -> Tensor:
-    """`x + 0` is `x`, and dividing by a literal is multiplying by its reciprocal."""
-    return generic(scalars.rewritten(it.expression, scalars.real), it.shape)
+simplify_real_body = retired(
+    "simplify_real_body", "It is now these identities.", plus_zero, divide_by_literal, whole_power
+)
 
 
 @rule(Generic(ANY, (x, x)), tidies=True)
@@ -84,9 +95,17 @@ def repeated_operand(it: Generic) -> Tensor:
 @rule(Generic(ANY, (x, y)), named("other", Generic(ANY, (y, x))))
 def commuted_operands(it: Generic, other: Generic) -> tuple[Tensor, Tensor]:
     """`x + y` and `y + x` are one computation. Neither is made where only the other exists."""
-    mine, theirs = (scalars.rewritten(t.expression, scalars.commuted) for t in (it, other))
-    require(mine is theirs, "the bodies differ")
+    require(in_one_order(it.expression) is in_one_order(other.expression), "the bodies differ")
     return it, it
+
+
+def in_one_order(root: Scalar) -> Scalar:
+    """With the operands of each op that commutes sorted."""
+    new: dict[Scalar, Scalar] = {}
+    for s in scalar.walk([root]):
+        args = sorted((new[a] for a in s.args), key=repr if s.op in _COMMUTING else lambda _: "")
+        new[s] = s.with_args(tuple(args))
+    return new[root]
 
 
 @rule(any_of(Reduce), tidies=True)
@@ -101,28 +120,6 @@ def dead_accumulators(it: Reduce) -> Tensor:
     is_sum = live.body.combiner and live.body.combiner[0] == "addf"
     require(not (rounds_each_step and is_sum), "alone, the narrow sum would be widened")
     return live
-
-
-def by_literal(op: Generic) -> tuple[str, Scalar]:
-    """`name` and `k`, where a generic of one operand is `x + k` or `x * k`."""
-    step = op.expression
-    literals = [a for a in step.args if a.op == "const"]
-    require(
-        len(op.body.steps) == 1 and step.op in ("addf", "mulf") and literals,
-        "the body does not just add or multiply by a literal",
-    )
-    return step.op, literals[0]
-
-
-@rule(Generic(ANY, (named("inner", Generic(ANY, (x,))),)), numerics="fast", tidies=True)
-def literals_meet(it: Generic, inner: Generic, x: Tensor) -> Tensor:
-    """`(x * a) * b` is `x * (a * b)` for literals, and likewise for sums."""
-    (op, a), (inner_op, b) = by_literal(it), by_literal(inner)
-    require(op == inner_op, "one is a sum and the other a product")
-    both = scalar.apply(op, a, b)
-    cancels = op == "addf" and both.value == 0
-    require(cancels or scalars.is_normal(both.value, it.dtype), "the literal is out of range")
-    return generic(scalar.apply(op, element(x), both), it.shape)
 
 
 @rule((x * Broadcast(a, spread)) * Broadcast(b, spread), numerics="fast", tidies=True)

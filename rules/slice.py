@@ -48,7 +48,7 @@ def slice_of_insert(x: Tensor, dest: Tensor, inner_box: Box, box: Box) -> Tensor
         return Slice(dest, box)
     kept, whole = (sizes.estimate(sizes.product(s)) for s in (box.shape, dest.shape))
     # A stencil's shifted slices would each cross every earlier step, and save nothing.
-    require(inside.shape == box.shape or 2 * kept <= whole, "it keeps most of the tensor")
+    hunch(inside.shape == box.shape or 2 * kept <= whole, "it keeps most of the tensor")
     return Insert(Slice(x, inside), Slice(dest, box), where)
 
 

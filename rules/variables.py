@@ -2,7 +2,8 @@
 
 from eqsat.dsl import Box, IndexMap, Padding, Spread, Tensor, var
 
-x, y, a, b, value, dest = (var(name, Tensor) for name in ("x", "y", "a", "b", "value", "dest"))
+x, y, z, a, b = (var(name, Tensor) for name in "xyzab")
+value, dest = var("value", Tensor), var("dest", Tensor)
 box, inner_box = var("box", Box), var("inner_box", Box)
 spread, inner_spread = var("spread", Spread), var("inner_spread", Spread)
 padding, inner_padding = var("padding", Padding), var("inner_padding", Padding)

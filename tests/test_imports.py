@@ -15,6 +15,7 @@ ORDER = [
     "arrays",
     "formats",
     "rewrite",
+    "facts",
     "dsl",
     "loops",
     "schedule",

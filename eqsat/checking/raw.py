@@ -35,7 +35,7 @@ def rewrite(rule: RawRule, roots: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """Every other tensor that the rule puts in the class of the one root."""
     program = Program((Function("main", (), (), (), roots),))
     try:
-        egraph = Engine([rule], Limits(nodes=100)).saturate(program, rule.numerics)
+        egraph = Engine([rule], Limits(nodes=100), rule.numerics).saturate(program)
     except Error as error:
         raise Error(f"{rule.place}: rule {rule.name}: {error}") from None
     [root], tensors = roots, egraph.representatives()

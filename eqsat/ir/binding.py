@@ -1,18 +1,19 @@
-"""Turns arguments into constants, and symbols into the sizes that they stand for."""
+"""Fixes what is known of a function's arguments: their values, or facts about them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from eqsat.ir import sizes
 from eqsat.ir.arguments import argument_sizes, as_argument
+from eqsat.ir.assumptions import Assumption
 from eqsat.ir.attributes import Box, IndexMap, Padding, Span, Spread, omit
 from eqsat.ir.function import Check, Function
 from eqsat.ir.sizes import Expr, Size, Symbol
-from eqsat.ir.sources import constant
-from eqsat.ir.tensor import Tensor, walk
+from eqsat.ir.sources import Parameter, constant
+from eqsat.ir.tensor import Tensor, rewrite, walk
 from eqsat.ir.types import TensorType
 from eqsat.support.errors import Error, IllTyped
 
@@ -60,6 +61,40 @@ def bind(function: Function, constants: Mapping[int, Any]) -> Function:
         checks=tuple(checks),
         lines={new[x]: line for x, line in function.lines.items() if x in new},
     )
+
+
+def assume(function: Function, facts: Mapping[int, Any]) -> Function:
+    if not isinstance(facts, Mapping):
+        raise Error(f"assume takes a dict from positions to facts, not {type(facts).__name__}")
+    new: dict[Tensor, Tensor] = {}
+    for position, stated in facts.items():
+        if position not in range(count := len(function.inputs)):
+            raise Error(f"there is no argument {position!r}: @{function.name} takes {count}")
+        port, old = function.inputs[position], function.parameters[position]
+        assert isinstance(old, Parameter)
+        try:
+            if port.foreign:
+                raise Error(f"the type {port} is not supported")
+            before = old.assumed or Assumption(is_unsigned=port.unsigned)
+            new[old] = Parameter(old.name, old.of, before.adding(stated, old.type))
+        except Error as error:
+            raise Error(f"cannot assume that of argument {position}: {error}") from None
+    new = rewrite([*function.roots, *function.parameters], lambda x: new.get(x, x))
+    return replace(
+        function.with_roots(new[root] for root in function.roots),
+        parameters=tuple(new[x] for x in function.parameters),
+        lines={new[x]: line for x, line in function.lines.items() if x in new},
+    )
+
+
+def false_assumption(function: Function, args: Sequence[Any]) -> str | None:
+    """What is assumed of these arguments and is not so, if anything is."""
+    for k, (port, x, value) in enumerate(zip(function.inputs, function.parameters, args)):
+        if isinstance(x, Parameter) and x.assumed:
+            array = as_argument(value, port, f"argument {k} of @{function.name}").view(port.numpy)
+            if fault := x.assumed.broken_by(array):
+                return f"argument {k} {fault}"
+    return None
 
 
 def _substitute(field: Any, known: Mapping[Symbol, Size], new: Mapping[Tensor, Tensor]) -> Any:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from eqsat.ir.sources import Fill, fill
 from eqsat.ir.tensor import Sizes, Tensor, first_placeholder
 from eqsat.ir.types import Array, DType, TensorType
 from eqsat.ir.work import Work
+from eqsat.support.errors import IllTyped
 
 
 class Generic(Tensor, core=True):
@@ -218,19 +220,36 @@ def reduction(
 def elementwise(op: str, *xs: Any, to: DType | None = None) -> Tensor:
     """One scalar op at every position. `add`, `sub` and `mul` serve floats and integers.
 
-    The operands are tensors. In a pattern, one may be a literal number.
+    Beside at least one tensor, an operand may be a literal.
     """
     if placeholder := first_placeholder(xs):
         return placeholder.pattern_of_scalar_op(op, xs, to)  # type: ignore[no-any-return]
-    return Generic(single_op_body(op, [x.dtype for x in xs], to), xs)
+    tensors = [x for x in xs if isinstance(x, Tensor)]
+    if not tensors:
+        raise IllTyped(f"{op} needs a tensor among its operands")
+    if len(tensors) == len(xs):
+        return Generic(single_op_body(op, [x.dtype for x in xs], to), xs)
+    dtype = xs[-1].dtype if isinstance(xs[-1], Scalar) else tensors[-1].dtype
+    args = [element(x) if isinstance(x, Tensor) else _literal(x, dtype) for x in xs]
+    return generic(scalar.apply(typed_op(op, args[0].dtype), *args, to=to), tensors[0].shape)
 
 
-def _operator(op: str) -> Callable[[Tensor, Tensor], Tensor]:
-    return lambda a, b: elementwise(op, a, b)
+def _literal(value: object, dtype: DType) -> Scalar:
+    if isinstance(value, Scalar):
+        return value
+    if not isinstance(value, Real if dtype.is_float else Integral):
+        raise IllTyped(f"{value!r} is neither a tensor nor a literal of type {dtype}")
+    return scalar.const(value, dtype)
+
+
+def _define_operator(name: str, op: str) -> None:
+    setattr(Tensor, f"__{name}__", lambda a, b: elementwise(op, a, b))
+    setattr(Tensor, f"__r{name}__", lambda a, b: elementwise(op, b, a))
 
 
 for _name, _op in {"add": "add", "sub": "sub", "mul": "mul", "truediv": "divf"}.items():
-    setattr(Tensor, f"__{_name}__", _operator(_op))
+    _define_operator(_name, _op)
+setattr(Tensor, "__neg__", lambda x: elementwise("negf", x) if x.dtype.is_float else 0 - x)  # noqa: B010
 
 
 def single_op_body(op: str, types: Sequence[DType], to: DType | None = None) -> Body:

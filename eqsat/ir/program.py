@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eqsat.ir.binding import bind
+from eqsat.ir.binding import assume, bind
 from eqsat.ir.function import Check, Function, Port
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
@@ -64,7 +64,16 @@ class Program:
 
         The arrays are held by reference: changing one later has no defined effect.
         """
-        entry = bind(self.entry, constants)
+        return self._with_entry(bind(self.entry, constants))
+
+    def assume(self, facts: Mapping[int, Any]) -> Program:
+        """State facts about the arguments at these positions, which rules may rely on.
+
+        A fact is `finite`, `nonnegative`, `positive`, `symmetric`, a range `(lo, hi)`, or a list.
+        """
+        return self._with_entry(assume(self.entry, facts))
+
+    def _with_entry(self, entry: Function) -> Program:
         functions = tuple(entry if f is self.entry else f for f in self.functions)
         return replace(self, functions=functions)
 

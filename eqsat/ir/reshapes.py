@@ -112,3 +112,23 @@ def _stay_inside(spans: Sequence[Span], shape: Shape, given: Sequence[Span]) -> 
         return sizes.at_most(0, span.start) and sizes.at_most(span.end, extent)
 
     return not may_be_empty or all(map(stays, range(len(spans)), spans, shape))
+
+
+def common_split(a: Shape, b: Shape) -> tuple[list[Shape], list[Shape]] | None:
+    """For each axis on the two sides of a reshape, the extents that make the sides one shape."""
+    if 0 in a + b or sizes.product(a) != sizes.product(b):
+        return None
+    parts: tuple[list[list[Size]], ...] = tuple([[] for _ in shape] for shape in (a, b))
+    for group in groups(a, b):
+        left = [[(axis, shape[axis]) for axis in axes] for shape, axes in zip((a, b), group)]
+        while all(left):
+            (i, m), (j, n) = left[0].pop(0), left[1].pop(0)
+            step = m if n % m == 0 else n
+            if m % step != 0 or n // step * step != n or m // step * step != m:
+                return None
+            for side, axis, extent in ((0, i, m), (1, j, n)):
+                parts[side][axis].append(step)
+                left[side][:0] = [(axis, extent // step)] * (extent != step)
+        if any(left):
+            return None
+    return [tuple(found) for found in parts[0]], [tuple(found) for found in parts[1]]

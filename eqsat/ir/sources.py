@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.ir import scalar, sizes
+from eqsat.ir.assumptions import Assumption
 from eqsat.ir.attributes import IndexMap
 from eqsat.ir.elements import Loops
 from eqsat.ir.scalar import Scalar
@@ -23,9 +24,14 @@ class Parameter(Tensor, core=True):
 
     name: str
     of: TensorType
+    assumed: Assumption | None = None
 
     def infer(self) -> TensorType:
         return self.of
+
+    @property
+    def label(self) -> str:
+        return f"Parameter {self.name!r} {self.of}" + f" ({self.assumed})" * bool(self.assumed)
 
     @property
     def caption(self) -> str:

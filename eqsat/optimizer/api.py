@@ -24,7 +24,7 @@ from eqsat.optimizer.search import Search, pareto_front
 from eqsat.rewrite.egraph import EGraph
 from eqsat.rewrite.engine import Engine, Limits
 from eqsat.rewrite.library import Rules, select_rules
-from eqsat.rewrite.numerics import LEVEL_NAMES, LEVELS, allows
+from eqsat.rewrite.numerics import LEVEL_NAMES, LEVELS
 from eqsat.schedule.schedule import Schedule
 from eqsat.support.errors import Error
 
@@ -110,11 +110,10 @@ def saturate(
     nodes = DEFAULT_NODE_LIMIT if node_limit is None else node_limit
     if not isinstance(nodes, int | float) or not nodes >= 0:
         raise Error(f"the node limit is a number, 0 or more, not {node_limit!r}")
-    allowed = [rule for rule in select_rules(rules) if allows(numerics, rule.numerics)]
+    allowed = [rule for rule in select_rules(rules) if rule.runs_under(numerics)]
     with _collector_paused():
-        return Engine(allowed, Limits(seconds_allowed(time_limit), nodes)).saturate(
-            program, numerics
-        )
+        limits = Limits(seconds_allowed(time_limit), nodes)
+        return Engine(allowed, limits, numerics).saturate(program)
 
 
 def extract(

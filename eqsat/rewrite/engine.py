@@ -10,13 +10,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import closing
 
+from eqsat.ir.products import SumOfProducts
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor, walk
+from eqsat.rewrite.analysis import Stated, analyses_in
 from eqsat.rewrite.egraph import EGraph, Firing
+from eqsat.rewrite.facts import Facts
 from eqsat.rewrite.freeze import freeze
 from eqsat.rewrite.limits import Limits, Meter, Stop
 from eqsat.rewrite.matcher import Matcher
 from eqsat.rewrite.oracle import Oracle
+from eqsat.rewrite.pacing import Pacer
 from eqsat.rewrite.recipes import Recipes
 from eqsat.rewrite.rule import RawRule, Rule
 from eqsat.rewrite.store import Store
@@ -29,25 +33,25 @@ __all__ = ["Engine", "Limits"]
 _THIN_FRONT = 50
 """A front is thin until it has added one node for this many that the e-graph holds."""
 _IDLE_ITERATIONS = 8
-_SPARE_OPS = 64
-"""A budget counts this many more ops than there are, so that a small program can saturate."""
-_FREE_GROWTH = 6
-"""No budget applies until the e-graph has this many nodes for each op."""
+_STEPS = (Stated, SumOfProducts)
+"""Our own ops with no lowering, whose rules may have been skipped."""
 
 
 class Engine:
     """Decides which rules run when, and when their unions are made."""
 
-    def __init__(self, rules: Sequence[Rule], limits: Limits) -> None:
-        self._rules = rules
+    def __init__(self, rules: Sequence[Rule], limits: Limits, numerics: str = "real") -> None:
+        self._rules, self._numerics = rules, numerics
         self._store = store = Store([rule for rule in rules if isinstance(rule, RawRule)])
-        self._meter = Meter(limits, store.size)
+        self._meter = meter = Meter(limits, store.size)
         self._recipes = Recipes(store)
-        self._oracle = Oracle(rules, store.heads, self._recipes, self._meter)
-        self._matcher = Matcher(rules, store, self._oracle, self._meter)
+        self._facts = Facts(store, analyses_in(found for rule in rules for found in rule.facts))
+        self._oracle = Oracle(rules, numerics, store.heads, self._recipes, self._facts, meter)
+        self._matcher = Matcher(rules, store, self._oracle, meter)
+        self._pacer = Pacer(rules, self._oracle.statistics, meter)
 
-    def saturate(self, program: Program, numerics: str) -> EGraph:
-        recipes = self._recipes
+    def saturate(self, program: Program) -> EGraph:
+        recipes, numerics = self._recipes, self._numerics
         with closing(self._store) as store:
             self._load(walk(program.roots))
             with self._oracle.answering():
@@ -71,7 +75,7 @@ class Engine:
     def _require_lowerings(self, program: Program, firings: Sequence[Firing]) -> None:
         """An op that cannot run is of use only as a step from one rule to another."""
         for op in dict.fromkeys(table.op for table in self._store.tables):
-            if not op.lacks_lowering() or any(rule.matches(op) for rule in self._rules):
+            if not op.lacks_lowering() or op in _STEPS or any(r.matches(op) for r in self._rules):
                 continue
             if not any(type(x) is op for x in walk(program.roots)):
                 for firing in firings:
@@ -80,6 +84,7 @@ class Engine:
 
     def _load(self, order: list[Tensor]) -> None:
         self._store.load(order)
+        self._facts.load()
         self._meter.measure()
         self._meter.end_iteration()
 
@@ -87,40 +92,54 @@ class Engine:
         meter = self._meter
         while True:
             try:
-                return self._iterate()
+                return self._saturate()
             except Stop as stop:
                 if str(stop) != "node_limit" or meter.size_bound > meter.limits.nodes:
                     return str(stop)
             # Most of what was counted existed already. egglog never returns to the matches that it
             # dropped, so go on with fresh copies of the match rules, and more slack.
             self._oracle.failure, meter.slack = None, 2 * meter.slack
-            self._matcher = Matcher(self._rules, self._store, self._oracle, meter)
+            self._matcher.renew(self._rules)
 
-    def _iterate(self) -> str:
-        meter, last_fired = self._meter, self._oracle.last_fired
+    def _saturate(self) -> str:
+        """Each time that the rules run dry, go on with what was put off."""
+        pacer, oracle = self._pacer, self._oracle
+        while True:
+            self._iterate()
+            if pacer.wake_all() or self._spread_facts():
+                continue
+            if not oracle.doubting or not pacer.has_room(to_begin=True):
+                is_whole = len(pacer.within_budget()) == len(self._rules)
+                return "saturated" if is_whole else "rule_budget"
+            self._matcher.renew(oracle.take_long_shots())
+
+    def _spread_facts(self) -> bool:
+        """Whether there were any to spread."""
+        has_spread = False
+        while self._facts.spread():
+            has_spread = True
+            self._meter.check_time()
+        return has_spread
+
+    def _iterate(self) -> None:
+        meter, pacer, oracle = self._meter, self._pacer, self._oracle
         merged_at: int | None = None  # The size at the last merge, while the front is thin.
         while True:
             before, since = meter.size_bound, len(meter.growth) - _IDLE_ITERATIONS
-            # Budgets are looked at between iterations, so the order of matches does not matter.
-            rules = [rule for rule in self._rules if self._has_budget_left(rule)]
+            oracle.long_shots = oracle.long_shots and pacer.has_room(to_begin=False)
+            rules = pacer.within_budget()
             tidying = [rule for rule in rules if rule.tidies]
-            exploring = [rule for rule in rules if not rule.tidies]
-            awake = [r for r in exploring if merged_at is None or last_fired[r.name] >= since]
-            found = self._step(tidying) or self._step(awake, with_raw=True)
+            exploring = pacer.awake([rule for rule in rules if not rule.tidies])
+            busy = [r for r in exploring if merged_at is None or oracle.last_fired[r.name] >= since]
+            found = self._step(tidying) or self._step(busy, with_raw=True)
             if not found and merged_at is None:
-                return "saturated" if len(rules) == len(self._rules) else "rule_budget"
+                return
             meter.check_time()
             merged_at = before if merged_at is None else merged_at
             if not found or (meter.size_bound - merged_at) * _THIN_FRONT > meter.size_bound:
                 self._store.merge()
                 merged_at = None
                 meter.check_size()
-
-    def _has_budget_left(self, rule: Rule) -> bool:
-        ops = self._meter.growth[0] + _SPARE_OPS
-        if rule.budget is None or self._meter.size_bound <= _FREE_GROWTH * ops:
-            return True
-        return self._oracle.statistics[rule.name].fired < rule.budget * ops
 
     def _step(self, rules: Sequence[Rule], *, with_raw: bool = False) -> bool:
         """One iteration. Whether it found anything new."""

@@ -36,11 +36,11 @@ def rule_sets() -> dict[str, list[Rule]]:
 def select_rules(rules: Rules = "default", add: Rules = (), skip: Rules = ()) -> list[Rule]:
     """Resolve sets, rule names, `.py` files, modules and rules, alone or in lists."""
     chosen: dict[str, Rule] = {}
-    for rule in (r for r in [*_expand(rules), *_expand(add)] if not r.is_retired):
+    for rule in _current([*_expand(rules), *_expand(add)]):
         other = chosen.setdefault(rule.name, rule)
         if [c.place for c in other.cases] != [c.place for c in rule.cases]:
             raise Error(f"two rules are called {rule.name}: in {other.set} and in {rule.set}")
-    skipped = {rule.name for rule in find_rules(skip, chosen)}
+    skipped = {rule.name for rule in _current(find_rules(skip, chosen))}
     return [rule for name, rule in sorted(chosen.items()) if name not in skipped]
 
 
@@ -56,6 +56,10 @@ def rule_files(rules: Rules) -> list[str]:
         return [name for name in names if has_suffix(name, ".py")]
     items: Iterable[Rules] = () if isinstance(rules, Rule | ModuleType) else rules
     return [name for item in items for name in rule_files(item)]
+
+
+def _current(rules: Iterable[Rule]) -> list[Rule]:
+    return [new for rule in rules for new in (rule.successors if rule.is_retired else [rule])]
 
 
 def _names(text: str) -> list[str]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
+from eqsat.rewrite.head_tests import HeadTests
 from eqsat.rewrite.limits import Meter, Stop
 from eqsat.rewrite.oracle import HALT_IF_ASKED, Oracle
 from eqsat.rewrite.queries import Query, queries
@@ -15,23 +17,32 @@ from eqsat.support.errors import Error
 
 
 class Matcher:
-    """One copy of the match rules. It sees each match once, so a new one sees them all again."""
+    """The match rules. Each sees a match once, and then only when it is renewed."""
 
     def __init__(self, rules: Sequence[Rule], store: Store, oracle: Oracle, meter: Meter) -> None:
         self._store, self._oracle, self._meter = store, oracle, meter
-        self._copy = meter.slack
-        self._rulesets = {rule: f"match{self._copy}_{k}" for k, rule in enumerate(rules)}
-        self._schedules: dict[tuple[Rule, ...], list[Any]] = {}
-        self._compiled: set[tuple[Case, Query]] = set()
-        self._tables_compiled = 0
-        store.declare(" ".join(f"(ruleset {name})" for name in self._rulesets.values()))
-        store.flush()
+        self._rulesets: dict[Rule, str] = {}
+        self._schedules: dict[tuple[str, ...], list[Any]] = {}
+        self._compiled: dict[tuple[str, Case], tuple[int, set[Query]]] = {}
+        """For a case in a ruleset, its queries, and how many kinds of row it had to choose from."""
+        self._kinds, self._serials = -1, count()
+        self._tests = HeadTests(store, [c.patterns for rule in rules for c in rule.cases])
+        self.renew(rules)
         self._raw = store.parse("(run-schedule (run))") if store.raw else []
+
+    def renew(self, rules: Sequence[Rule]) -> None:
+        fresh = {rule: f"match{next(self._serials)}" for rule in rules}
+        self._rulesets |= fresh
+        self._kinds = -1
+        self._store.declare(" ".join(f"(ruleset {name})" for name in fresh.values()))
+        self._store.flush()
 
     def match(self, rules: Sequence[Rule], *, with_raw: bool = False) -> bool:
         """Whether anything new matched. What matched before a limit was reached still counts."""
         self._compile()
-        schedule = self._schedule(tuple(rules)) + self._raw * with_raw
+        schedule = (
+            self._schedule(tuple(map(self._rulesets.__getitem__, rules))) + self._raw * with_raw
+        )
         oracle, raw = self._oracle, self._store.raw
         try:
             outputs: list[Any] = self._store.egglog.run_program(*schedule)
@@ -45,33 +56,36 @@ class Matcher:
             raise oracle.failure
         return oracle.failure is not None or any(output.report.updated for output in outputs)
 
-    def _schedule(self, rules: tuple[Rule, ...]) -> list[Any]:
+    def _schedule(self, rulesets: tuple[str, ...]) -> list[Any]:
         """The commands that match these rules once, all against the same e-graph."""
-        if rules not in self._schedules:
-            name = f"group{self._copy}_{len(self._schedules)}"
-            members = " ".join(self._rulesets[rule] for rule in rules)
-            self._store.execute(f"(unstable-combined-ruleset {name} {members})")
-            self._schedules[rules] = self._store.parse(f"(run-schedule (run {name}))")
-        return self._schedules[rules]
+        if rulesets not in self._schedules:
+            name = f"group{len(self._schedules)}"
+            self._store.execute(f"(unstable-combined-ruleset {name} {' '.join(rulesets)})")
+            self._schedules[rulesets] = self._store.parse(f"(run-schedule (run {name}))")
+        return self._schedules[rulesets]
 
     def _compile(self) -> None:
-        """Add the match rules that tables made since the last call allow."""
-        tables = self._store.tables
-        if self._tables_compiled == len(tables):
+        """Add the match rules that the heads made since the last call allow."""
+        kinds = self._tests.update()
+        if self._kinds == sum(map(len, kinds.values())):
             return
-        self._tables_compiled = len(tables)
-        for rule in self._rulesets:
+        self._kinds = sum(map(len, kinds.values()))
+        for rule, ruleset in self._rulesets.items():
             for case in rule.cases:
-                for query in queries(case.patterns, tables):
-                    if (case, query) not in self._compiled:
-                        self._compiled.add((case, query))
+                choices = sum(len(kinds[kind]) for kind in case.kinds)
+                before, known = self._compiled.get((ruleset, case), (0, set()))
+                self._compiled[ruleset, case] = choices, known
+                for query in queries(case.patterns, kinds) if choices > before else ():
+                    if query not in known:
+                        known.add(query)
                         self._declare(rule, case, query)
                         self._store.flush()
                         self._meter.check_time()
 
     def _declare(self, rule: Rule, case: Case, query: Query) -> None:
         number = len(self._oracle.queries)
-        facts = [*query.facts(self._store.tables), *self._oracle.register(rule, case, query)]
+        facts = [*query.facts(self._store.tables), *self._tests.facts(query)]
+        facts += self._oracle.register(rule, case, query)
         actions = [HALT_IF_ASKED, self._store.matched(query)]
         if rule.tidies:
             rows = (query.row(root - query.holes, self._store.tables) for root in query.roots)

@@ -15,10 +15,11 @@ from types import FrameType
 
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import RuleStatistics
+from eqsat.rewrite.facts import FACTS, Facts, knowledge_of
 from eqsat.rewrite.limits import Meter
 from eqsat.rewrite.queries import Query
 from eqsat.rewrite.recipes import Recipes
-from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
+from eqsat.rewrite.rule import Case, Declined, Doubted, RawRule, Rule, Stance
 
 _HALT = "halt"
 # egglog goes on matching when a helper raises. Only an action that fails ends an iteration.
@@ -40,13 +41,25 @@ def ask(question: str) -> str:
 
 class Oracle:
     def __init__(
-        self, rules: Sequence[Rule], heads: Sequence[Tensor], recipes: Recipes, meter: Meter
+        self,
+        rules: Sequence[Rule],
+        numerics: str,
+        heads: Sequence[Tensor],
+        recipes: Recipes,
+        facts: Facts,
+        meter: Meter,
     ) -> None:
-        self._heads, self._recipes, self._meter = heads, recipes, meter
+        self._numerics, self._heads, self._recipes = numerics, heads, recipes
+        self._facts, self._meter = facts, meter
         self._serial = str(next(_serials))
         self.lock = threading.Lock()
         self.queries: list[tuple[Rule, Case, Query]] = []
         self._answers: dict[str, tuple[RuleStatistics, int | str]] = {}
+        self._outcomes: dict[object, int | str] = {}
+        self.long_shots = False
+        self.doubting: dict[Rule, None] = {}
+        """The rules that have put a match off on a hunch, until long shots are taken."""
+        self._has_taken_long_shots = False
         self.statistics = {rule.name: RuleStatistics(isinstance(rule, RawRule)) for rule in rules}
         self.last_fired = dict.fromkeys(self.statistics, 0)
         """The iteration in which each rule last fired."""
@@ -57,9 +70,24 @@ class Oracle:
         """The facts with which a match rule asks about this query, and binds `recipe`."""
         helper = f'(py-object "{base64.b64encode(pickle.dumps(ask)).decode()}")'
         heads = "".join(f' " " h{k}' for k in range(len(query.rows)))
+        values = range(query.holes + len(query.rows)) if rule.facts else ()
+        heads += "".join(f' " " (to-string f{k})' for k in values)
         question = f'(py-from-string (+ "{self._serial} {len(self.queries)}"{heads}))'
         self.queries.append((rule, case, query))
-        return [f"(= recipe (py-to-string (py-call {helper} {question})))", '(!= recipe "")']
+        asked = f"(= recipe (py-to-string (py-call {helper} {question})))"
+        return [*(f"(= f{k} ({FACTS} x{k}))" for k in values), asked, '(!= recipe "")']
+
+    def take_long_shots(self) -> list[Rule]:
+        """Ignore hunches from now on. Gives the rules that must see their matches again."""
+        rules, self.doubting = list(self.doubting), {}
+        self.long_shots = self._has_taken_long_shots = True
+        self._answers.clear()
+        self._outcomes.clear()
+        for rule in rules:
+            found = self.statistics[rule.name]
+            found.matches -= found.declined.total()
+            found.declined.clear()
+        return rules
 
     @contextmanager
     def answering(self) -> Iterator[None]:
@@ -94,9 +122,9 @@ class Oracle:
                 return _HALT
             self._meter.check_while_matching()
             if question not in self._answers:
-                _, query, *heads = map(int, question.split())
+                _, query, *numbers = map(int, question.split())
                 statistics, start = self.statistics[self.queries[query][0].name], time.monotonic()
-                self._answers[question] = statistics, self._answer(query, heads)
+                self._answers[question] = statistics, self._remembered(query, numbers)
                 statistics.seconds += time.monotonic() - start
             statistics, answer = self._answers[question]
             statistics.matches += 1
@@ -112,14 +140,28 @@ class Oracle:
         batch = self._meter.expect(len(recipe.made))
         return str(answer if batch is None else self._recipes.hold(answer, batch))
 
-    def _answer(self, number: int, heads: Sequence[int]) -> int | str:
+    def _remembered(self, number: int, numbers: Sequence[int]) -> int | str:
+        """Matches that differ only in facts that the rule does not ask for are alike."""
+        rule, _, query = self.queries[number]
+        heads, known = tuple(numbers[: len(query.rows)]), numbers[len(query.rows) :]
+        key = number, heads, tuple(self._facts.of(k, rule.facts) for k in known)
+        if key not in self._outcomes:
+            self._outcomes[key] = self._answer(*key)
+        return self._outcomes[key]
+
+    def _answer(
+        self, number: int, heads: Sequence[int], facts: Sequence[Sequence[object]]
+    ) -> int | str:
         """A new recipe's number, or the reason for declining."""
         rule, case, query = self.queries[number]
         values = query.instance([self._heads[head] for head in heads])
-        matched = query.matched(values)
+        matched, stance = query.matched(values), Stance(self._numerics, self.long_shots)
         try:
-            results = rule.apply(case, matched)
+            with knowledge_of(values, facts, rule.facts).in_force():
+                results = rule.apply(case, matched, stance)
         except Declined as reason:
+            if isinstance(reason, Doubted) and not self._has_taken_long_shots:
+                self.doubting[rule] = None
             self.statistics[rule.name].examples.setdefault(str(reason), matched)
             return str(reason)
         return self._recipes.add(rule.name, query, heads, values, results)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast, get_origin
 
 from eqsat.ir import scalar
 from eqsat.ir.compute import Generic, elementwise, typed_op
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS
-from eqsat.ir.tensor import Placeholder, Tensor
+from eqsat.ir.tensor import Placeholder, Tensor, walk
 from eqsat.ir.types import DType, TensorType
 from eqsat.support.errors import IllTyped
+from eqsat.support.plugins import blamed_on
 
 T = TypeVar("T")
 Bindings = dict[str, Any]
+HeadTest = Callable[[Any], object]
+Kind = tuple[type[Tensor], HeadTest | None]
+"""An op, and a test that its attributes and types must pass."""
 
 
 class Hole(Tensor, core=True):
@@ -58,6 +62,9 @@ class Pattern(Placeholder):
     def __truediv__(self, other: Any) -> Any:
         return elementwise("divf", self, other)
 
+    def __neg__(self) -> Any:
+        return elementwise("negf", self)
+
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -78,6 +85,12 @@ class Variable(Pattern):
 class OpPattern(Pattern):
     op: type[Tensor]
     fields: tuple[Any, ...]
+    test: HeadTest | None = None
+
+    @property
+    def kind(self) -> Kind:
+        body = next((field for field in self.fields if isinstance(field, SingleOp)), None)
+        return self.op, self.test or body
 
 
 @dataclass(frozen=True)
@@ -103,11 +116,14 @@ class Some(Pattern):
 
 @dataclass(frozen=True)
 class SingleOp(Pattern):
-    """A body that is one scalar op. Each argument is an input's position, or a literal as text."""
+    """A body that is one scalar op.
+
+    Each argument is an input's position, a literal as text, or a variable for any literal.
+    """
 
     op: str
     to: DType | None
-    args: tuple[int | str, ...]
+    args: tuple[int | str | Variable, ...]
 
     @staticmethod
     def over(
@@ -115,10 +131,12 @@ class SingleOp(Pattern):
     ) -> tuple[SingleOp, tuple[Any, ...]]:
         """A generic's fields. With `share` a repeated operand is one input, as readers spell it."""
         operands: list[Any] = []
-        args: list[int | str] = []
+        args: list[int | str | Variable] = []
         for x in xs:
             if isinstance(x, int | float):
                 args.append(str(x))
+            elif isinstance(x, Variable) and x.sort is Scalar:
+                args.append(x)
             elif share and x in operands and variables(x):
                 args.append(operands.index(x))
             else:
@@ -126,22 +144,32 @@ class SingleOp(Pattern):
                 operands.append(x)
         return SingleOp(op, to, tuple(args)), tuple(operands)
 
-    def body(self, types: Sequence[DType], result: DType) -> Body:
-        """The body where the op's arguments have these types. Raises `IllTyped`."""
-        args = [
-            scalar.arg(a, dtype) if isinstance(a, int) else _literal(a, dtype)
-            for a, dtype in zip(self.args, types)
-        ]
+    def body(self, types: Sequence[DType], result: DType, literal: Callable[[int], Scalar]) -> Body:
+        """The body, given its arguments' types and, by position, literals. Raises `IllTyped`."""
+
+        def argument(k: int) -> Scalar:
+            if isinstance(given := self.args[k], Variable):
+                return literal(k)
+            return (scalar.arg if isinstance(given, int) else _literal)(given, types[k])  # type: ignore[arg-type]
+
+        args = [argument(k) for k in range(len(self.args))]
         value = scalar.apply(typed_op(self.op, types[0]), *args, to=self.to or result)
         return Body(tuple(a.dtype for a in dict.fromkeys(args) if a.op == "arg"), (value,))
 
     def matches(self, body: Body) -> bool:
         [value, *_] = body.results
         types = [a.dtype for a in value.args]
+        if len(types) != len(self.args) or value.op != typed_op(self.op, types[0]):
+            return False
+        if any(isinstance(a, Variable) and b.op != "const" for a, b in zip(self.args, value.args)):
+            return False
         try:
-            return len(types) == len(self.args) and body == self.body(types, value.dtype)
+            return body == self.body(types, value.dtype, value.args.__getitem__)
         except IllTyped:
             return False
+
+    def __call__(self, op: Generic) -> bool:
+        return self.matches(op.body)
 
 
 def _literal(text: str, dtype: DType) -> Scalar:
@@ -181,6 +209,31 @@ def named(name: str, pattern: T) -> T:
     return cast(T, Named(name, cast(Pattern, pattern)))
 
 
+def where(pattern: T, test: Callable[[Any], object]) -> T:
+    """Matches `pattern`, if its top op passes a test that looks only at attributes and types.
+
+    The test runs once for all ops that are alike, so it is much cheaper than a guard.
+    """
+    match pattern:
+        case Named(name, inner):
+            return cast(T, Named(name, where(inner, test)))
+        case Either(options):
+            return cast(T, Either(tuple(where(option, test) for option in options)))
+        case OpPattern():
+            first = pattern.kind[1]
+            return replace(pattern, test=_Both(first, test) if first else test)
+    raise IllTyped(f"where takes the pattern of an op, not {describe(pattern)}")
+
+
+@dataclass(frozen=True)
+class _Both:
+    first: HeadTest
+    second: HeadTest
+
+    def __call__(self, op: Tensor) -> object:
+        return self.first(op) and self.second(op)
+
+
 def each(pattern: Tensor) -> tuple[Tensor, ...]:
     """Operands that all match `pattern`. Its variables bind tuples."""
     return cast(tuple[Tensor, ...], Each(cast(Pattern, pattern)))
@@ -195,7 +248,7 @@ def parts(pattern: Any) -> Iterator[Any]:
     """A pattern and everything in it."""
     yield pattern
     match pattern:
-        case OpPattern(_, children) | Either(children) | tuple(children):
+        case OpPattern(_, children) | Either(children) | SingleOp(args=children) | tuple(children):
             for child in children:
                 yield from parts(child)
         case Named(_, inner) | Each(inner) | Some(inner):
@@ -204,6 +257,13 @@ def parts(pattern: Any) -> Iterator[Any]:
 
 def variables(pattern: Any) -> set[str]:
     return {p.name for p in parts(pattern) if isinstance(p, Variable | Named)} - {"_"}
+
+
+def kinds(pattern: Any) -> set[Kind]:
+    """Those of the ops in a pattern, and in the tensors that it holds as they are."""
+    found = list(parts(pattern))
+    held = walk(part for part in found if isinstance(part, Tensor))
+    return {p.kind for p in found if isinstance(p, OpPattern)} | {(type(x), None) for x in held}
 
 
 def clashing_sorts(pattern: Any) -> str | None:
@@ -227,7 +287,7 @@ def describe(pattern: Any) -> str:
         case Either(options):
             return " | ".join(dict.fromkeys(map(describe, options)))
         case OpPattern(_, (SingleOp(op, _, args), tuple(operands))):
-            shown = (describe(operands[a]) if isinstance(a, int) else a for a in args)
+            shown = (describe(operands[a] if isinstance(a, int) else a).strip("'") for a in args)
             return f"{op}({', '.join(shown)})"
         case OpPattern(op, fields):
             is_bare = all(field is _ANY for field in fields)
@@ -250,8 +310,8 @@ def match(pattern: Any, value: Any, bound: Bindings) -> Iterator[Bindings]:
         case Either(options):
             for option in options:
                 yield from match(option, value, bound)
-        case OpPattern(op, fields):
-            if isinstance(value, op):
+        case OpPattern(op, fields, test):
+            if isinstance(value, op) and (test is None or passes(test, value)):
                 yield from match(fields, value.fields, bound)
         case Some(inner):
             for operand in value:
@@ -263,7 +323,8 @@ def match(pattern: Any, value: Any, bound: Bindings) -> Iterator[Bindings]:
                 yield bound | {n: tuple(m.get(n) for m in complete) for n in variables(inner)}
         case SingleOp():
             if pattern.matches(value):
-                yield bound
+                pairs = [p for p in zip(pattern.args, value.results[0].args) if variables(p[0])]
+                yield from match(tuple(a for a, _ in pairs), tuple(b for _, b in pairs), bound)
         case (first, *rest) if type(pattern) is tuple:
             if len(pattern) == len(value):
                 for found in match(first, value[0], bound):
@@ -271,6 +332,14 @@ def match(pattern: Any, value: Any, bound: Bindings) -> Iterator[Bindings]:
         case _:
             if pattern == value:
                 yield bound
+
+
+def passes(test: HeadTest, op: Tensor) -> bool:
+    try:
+        return bool(test(op))
+    except Exception:
+        with blamed_on(test):
+            raise
 
 
 def _bind(name: str, value: Any, bound: Bindings) -> Iterator[Bindings]:

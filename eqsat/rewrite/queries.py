@@ -7,7 +7,7 @@ attributes and operand types, and then the operands' e-classes.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, product
 from math import prod
@@ -15,7 +15,17 @@ from typing import Any, NamedTuple
 
 from eqsat.ir.graph import postorder
 from eqsat.ir.tensor import Tensor
-from eqsat.rewrite.patterns import Each, Either, Hole, Named, OpPattern, Some, Variable
+from eqsat.rewrite.patterns import (
+    Each,
+    Either,
+    HeadTest,
+    Hole,
+    Kind,
+    Named,
+    OpPattern,
+    Some,
+    Variable,
+)
 
 RESERVED = re.compile(
     r"[^A-Z].*|.*[^\w].*|Matched.*|Form\d+|Tensor|Input|Label|Equal|"
@@ -60,6 +70,10 @@ class Table(NamedTuple):
         return self.op.field_kinds.count("one") + sum(self.lengths)
 
 
+Tables = Mapping[Kind, Sequence[Table]]
+"""For each kind of op that patterns name, the tables that have such a row."""
+
+
 def head_of(x: Tensor) -> Tensor:
     return x.with_operands(Hole(k, y.type) for k, y in enumerate(x.operands))
 
@@ -69,6 +83,7 @@ class Tree(NamedTuple):
 
     table: Table
     children: tuple[Tree | str, ...]
+    test: HeadTest | None
     name: str = ""
 
 
@@ -79,11 +94,14 @@ class Query:
     holes: int
     rows: tuple[tuple[Table, tuple[int, ...]], ...]
     roots: tuple[int, ...]
+    tests: tuple[HeadTest | None, ...]
+    """What the head of each row must pass."""
 
     @staticmethod
     def of(trees: Sequence[Tree]) -> Query:
         names: dict[str, int] = {}
         rows: list[tuple[Table, list[int]]] = []
+        tests: list[HeadTest | None] = []
         fresh = count()
         subtrees = postorder(trees, lambda t: [c for c in t.children if isinstance(c, Tree)])
         named = {tree.name: tree for tree in reversed(subtrees) if tree.name}
@@ -99,6 +117,7 @@ class Query:
             if isinstance(tree, str):
                 return names.setdefault(f"_{next(fresh)}" if tree == "_" else tree, len(names))
             rows.append((tree.table, [visit(child) for child in tree.children]))
+            tests.append(tree.test)
             return -len(rows)
 
         roots = [visit(tree) for tree in trees]
@@ -106,7 +125,8 @@ class Query:
         def numbered(values: list[int]) -> tuple[int, ...]:
             return tuple(v if v >= 0 else len(names) - v - 1 for v in values)
 
-        return Query(len(names), tuple((t, numbered(c)) for t, c in rows), numbered(roots))
+        flat = tuple((table, numbered(children)) for table, children in rows)
+        return Query(len(names), flat, numbered(roots), tuple(tests))
 
     def row(self, k: int, names: Mapping[Table, str]) -> str:
         table, children = self.rows[k]
@@ -129,16 +149,15 @@ class Query:
         return tuple(values[root] for root in self.roots)
 
 
-def queries(patterns: Sequence[Any], tables: Iterable[Table]) -> Iterator[Query]:
+def queries(patterns: Sequence[Any], tables: Tables) -> Iterator[Query]:
     """A query for each way that the patterns can be laid over these tables."""
-    known = list(tables)
-    for trees in product(*(_trees(pattern, known, "") for pattern in patterns)):
+    for trees in product(*(_trees(pattern, tables, "") for pattern in patterns)):
         query = Query.of([tree for tree in trees if isinstance(tree, Tree)])
         if len(query.rows) == 1 or query.holes + len(query.rows) <= _MOST_VALUES:
             yield query
 
 
-def _trees(pattern: Any, tables: list[Table], suffix: str) -> list[Tree | str]:
+def _trees(pattern: Any, tables: Tables, suffix: str) -> list[Tree | str]:
     match pattern:
         case Variable(name, _):
             return ["_" if name == "_" else name + suffix]
@@ -150,27 +169,25 @@ def _trees(pattern: Any, tables: list[Table], suffix: str) -> list[Tree | str]:
         case Tensor():
             return _trees(OpPattern(type(pattern), pattern.fields), tables, suffix)
     found: list[Tree | str] = []
-    for table in tables:
-        if table.op is pattern.op:
-            lengths = iter(table.lengths)
-            fields = [
-                _operand_lists(
-                    f if kind == "many" else (f,),
-                    next(lengths) if kind == "many" else 1,
-                    tables,
-                    suffix,
-                )
-                for f, kind in zip(pattern.fields, table.op.field_kinds)
-                if kind != "attribute"
-            ]
-            found += [
-                Tree(table, tuple(c for f in choice for c in f)) for choice in product(*fields)
-            ]
+    for table in tables[pattern.kind]:
+        lengths = iter(table.lengths)
+        fields = [
+            _operand_lists(
+                f if kind == "many" else (f,),
+                next(lengths) if kind == "many" else 1,
+                tables,
+                suffix,
+            )
+            for f, kind in zip(pattern.fields, table.op.field_kinds)
+            if kind != "attribute"
+        ]
+        for choice in product(*fields):
+            found.append(Tree(table, tuple(c for f in choice for c in f), pattern.kind[1]))
     return found
 
 
 def _operand_lists(
-    pattern: Any, length: int, tables: list[Table], suffix: str
+    pattern: Any, length: int, tables: Tables, suffix: str
 ) -> list[Sequence[Tree | str]]:
     if isinstance(pattern, Some):
         if length > _MOST_VALUES:

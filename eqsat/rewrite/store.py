@@ -123,7 +123,7 @@ class Store:
             name = self.head_names[head] = str(len(self.heads))
             self.heads.append(head)
             if self.raw:
-                label = re.sub(r'["\\\n]', "_", " ".join(map(repr, head.attributes)))
+                label = re.sub(r'["\\\n]', "_", head.label.partition(" ")[2])
                 self.pending.append(f'(Label "{name}" "{label}")')
         return self.head_names[head]
 

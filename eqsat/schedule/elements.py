@@ -54,7 +54,9 @@ class Element:
     def look_up(self, table: Scalar, shape: Shape, indices: Sequence[Scalar]) -> Scalar:
         ok = scalar.const(1, DType.i1)
         for i, n in zip(indices, shape):
-            ok = scalar.apply("andi", ok, scalar.apply("cmpi.ult", i, values.index(n)))
+            if not _is_clamped(i, n):
+                inside = scalar.apply("cmpi.ult", i, values.index(n))
+                ok = inside if ok.op == "const" and ok.value else scalar.apply("andi", ok, inside)
         if isinstance(table, values.Load):
             table = values.load(table.access, (ok, *indices))
         return self._checked(ok, table, "index out of bounds")
@@ -74,9 +76,14 @@ class Element:
         return values.recurrence(self.steps, starts, self.call(body, *terms, *carried), result)
 
     def _checked(self, ok: Scalar, value: Scalar, message: str) -> Scalar:
-        if guards := self.use.guards:
+        if ok is not scalar.const(1, DType.i1) and (guards := self.use.guards):
             ok = scalar.apply("select", values.holds(guards), ok, scalar.const(1, DType.i1))
         return scalar.apply("assert", ok, value, detail=message)
+
+
+def _is_clamped(index: Scalar, extent: Size) -> bool:
+    limits = [int(a.value) for a in index.args if a.op == "const"] if index.op == "minui" else []
+    return any(sizes.within(limit, extent) for limit in limits)
 
 
 def _wide_sum(build: Callable[..., Scalar], *args: Scalar) -> Scalar:

@@ -1,0 +1,1 @@
+"""The built-in analyses that any rule may ask."""

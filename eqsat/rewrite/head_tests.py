@@ -1,0 +1,53 @@
+"""Tests each head once against what patterns ask of it, so that egglog need not ask Python."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from eqsat.ir.tensor import Tensor
+from eqsat.rewrite import patterns
+from eqsat.rewrite.patterns import HeadTest, Kind
+from eqsat.rewrite.queries import Query, Table, Tables
+from eqsat.rewrite.store import Store
+
+
+class HeadTests:
+    def __init__(self, store: Store, wanted: Iterable[Any]) -> None:
+        self._store, self._tested = store, 0
+        self._tests: dict[type[Tensor], list[HeadTest]] = defaultdict(list)
+        for op, test in patterns.kinds(tuple(wanted)):
+            self._tests[op] += [test] if test else []
+        self._tables: dict[Kind, list[Table]] = defaultdict(list)
+        self._passed: dict[HeadTest, list[int]] = defaultdict(list)
+        """The heads that passed, and that egglog has not been told of."""
+        self._relations: dict[HeadTest, str] = {}
+
+    def update(self) -> Tables:
+        """Test the heads that are new."""
+        heads = self._store.heads
+        for number in range(self._tested, len(heads)):
+            head, table = heads[number], Table.of(heads[number])
+            passed = [test for test in self._tests[table.op] if patterns.passes(test, head)]
+            for test in passed:
+                self._passed[test].append(number)
+            for found in (self._tables[table.op, test] for test in (None, *passed)):
+                found += [table] * (table not in found)
+        self._tested = len(heads)
+        for test in self._relations.keys() & self._passed:
+            self._tell(test)
+        self._store.flush()
+        return self._tables
+
+    def facts(self, query: Query) -> list[str]:
+        """What holds of the heads of the query's rows."""
+        for test in query.tests:
+            if test and test not in self._relations:
+                self._relations[test] = name = f"eqsat_test{len(self._relations)}"
+                self._store.declare(f"(relation {name} (String))")
+                self._tell(test)
+        return [f"({self._relations[test]} h{k})" for k, test in enumerate(query.tests) if test]
+
+    def _tell(self, test: HeadTest) -> None:
+        self._store.pending += [f'({self._relations[test]} "{k}")' for k in self._passed.pop(test)]

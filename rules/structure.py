@@ -1,0 +1,399 @@
+"""Do no work on what a mask blanks, or on the half of a symmetric tensor that mirrors the other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from eqsat.dsl import *
+
+from .bands import band_where, blanks, position, through, two_values
+from .broadcast import view_of
+from .lookups import sum_over_one_hot  # noqa: F401
+from .orders import in_order
+from .products import SUMS, is_reduction, of_fold, started
+from .scalars import step_of
+from .slice import (  # noqa: F401
+    slice_of_broadcast,
+    slice_of_contraction,
+    slice_of_generic,
+    slice_of_reduction,
+    slice_of_reshape,
+    slice_of_slice,
+    slice_of_transpose,
+)
+from .variables import order, spread, x, y
+
+_BLOCKS = 8
+"""A triangle in this many blocks of rows is 56% of its square. Each block is code of its own."""
+_LEAST_ROWS, _GOOD_ROWS = 4, 256
+"""The fewest rows of a block, and those that repay packing a product's other factor again."""
+_MOST_KEPT = 0.8
+"""Blocks that keep more of the work than this would be cut again and again."""
+_SHORT_SCAN = 8
+"""A scan is made of masked sums of this length."""
+
+_EDGES = {"eq": (0, 0), "ne": (0, 0), "lt": (None, -1), "le": (None, 0), "gt": (1, None)}
+_EDGES |= {"ge": (0, None)}
+
+
+@identity(step_of("cmpi"), facts=[position, value_range])
+def comparison_as_mask(it: Generic) -> Tensor:
+    """To compare the positions along two axes gives a diagonal or a triangle."""
+    test = it.expression
+    sides = [generic(arg, it.shape) for arg in test.args]
+    left, right = map(position, sides)
+    require(left and right, "an operand is no formula of position")
+    is_signed = test.op[-3] != "u" or all(value_range(side).low >= 0 for side in sides)
+    assert left and right
+    band = band_where(left.index[0] - right.index[0], it.shape, *_EDGES[test.op[-2:]])
+    require(band and is_signed, "it is no band")
+    assert band
+    mask = Mask(it.shape, band)
+    return elementwise("xori", mask, 1) if test.op == "cmpi.ne" else mask
+
+
+@rule(where(any_of(Constant), lambda op: op.rank > 1), facts=[blanks])
+def constant_as_mask(it: Constant) -> Tensor:
+    """A constant with one value in a band and another outside is a mask, and takes no memory."""
+    bits = it.array.view(f"u{it.dtype.bytes}")
+    for band, outside, _ in blanks(it):
+        within = Mask(it.shape, band).evaluate({})
+        first = np.unravel_index(within.argmax(), within.shape)
+        if ((bits == bits[first]) | ~within).all():
+            inside, mask = scalar.const(it.array[first], it.dtype), Mask(it.shape, band)
+            is_plain = it.dtype is DType.i1 and inside.value and not outside.value
+            return mask if is_plain else elementwise("select", mask, inside, outside)
+    require(False, "it is not two values parted by a band")
+    return it
+
+
+@rule(view_of(var("mask", Mask)), tidies=True)
+def view_of_mask(it: View, mask: Mask) -> Tensor:
+    """A slice, transpose or broadcast of a mask is a mask, or a fill."""
+    conditions = mask.band.conditions(it.index_map.index)
+    if all(sizes.at_most(0, c) for c in conditions):
+        return fill(1, DType.i1, it.shape)
+    if any(sizes.at_most(c, -1) for c in conditions):
+        return fill(0, DType.i1, it.shape)
+    band = through(it, mask.band)
+    require(band, "the band is no longer one")
+    assert band
+    return Mask(it.shape, band)
+
+
+@rule(elementwise("andi", var("a", Mask), var("b", Mask)))
+def mask_and_mask(a: Mask, b: Mask) -> Tensor:
+    """Two bands along the same axes meet in a band."""
+    require(a.band[:2] == b.band[:2], "their axes differ")
+    lows, highs = ([n for n in ends if n is not None] for ends in zip(a.band[2:], b.band[2:]))
+    return Mask(
+        a.shape, a.band._replace(low=max(lows, default=None), high=min(highs, default=None))
+    )
+
+
+class Sparse(NamedTuple):
+    """A factor of a fold that adds nothing outside a band. `summed - other` is what that limits."""
+
+    product: Product
+    factor: Factor
+    summed: int
+    other: int
+    low: int | None
+    high: int | None
+    is_exact: bool
+
+    def reach(self, start: int, stop: int) -> Span:
+        """The steps of `summed` that these steps of `other` need."""
+        extent = sizes.estimate(self.product.extents[self.summed])
+        first = 0 if self.low is None else min(max(start + self.low, 0), extent)
+        last = extent if self.high is None else min(max(stop + self.high, first), extent)
+        return Span(first, last - first)
+
+    @property
+    def rows(self) -> int:
+        return sizes.estimate(self.product.extents[self.other])
+
+
+def is_nothing(value: Scalar, plus: str) -> bool:
+    return bool(value.value == (0 if plus in SUMS else neutral(plus, value.dtype)))
+
+
+def sparse_factors(op: Contract | Reduce) -> Iterator[Sparse]:
+    product = of_fold(op)
+    for factor in product.factors:
+        for band, value, is_exact in blanks(factor.tensor):
+            row, column = pick(factor.labels, band[:2])
+            is_static = all(isinstance(n, int) for n in product.shape_of([row, column]))
+            if is_static and is_nothing(value, product.plus):
+                if column in product.summed:
+                    yield Sparse(product, factor, column, row, *band[2:], is_exact)
+                elif row in product.summed:
+                    yield Sparse(product, factor, row, column, *band.turned(0, 1)[2:], is_exact)
+
+
+def skips_exactly(it: Contract | Reduce) -> bool:
+    """Whether every term that a mask blanks is a zero, whose sign cannot reach the result."""
+    found, start = list(sparse_factors(it)), value_range(it.operands[-1])
+    others = (f.tensor for s in found for f in s.product.factors if f is not s.factor)
+    is_narrow = it.dtype.is_float and it.dtype.bits < 32 and start[:2] != (0, 0)
+    is_plain = all(s.is_exact for s in found) and not (start.may_be_minus_zero or is_narrow)
+    return is_plain and all(value_range(other).is_finite for other in others)
+
+
+def first_of(found: Iterator[Sparse], reason: str) -> Sparse:
+    sparse = next(found, None)
+    require(sparse, reason)
+    assert sparse
+    return sparse
+
+
+fold = any_of(Contract, where(any_of(Reduce), is_reduction))
+MASKED = Options(numerics="fast", strict_if=skips_exactly, facts=[blanks, value_range, is_constant])
+
+
+@rule(fold, **MASKED)
+def sum_over_diagonal(it: Contract | Reduce) -> Tensor:
+    """A sum with a diagonal factor has one term, so an identity or a diagonal matrix is indexing."""
+    diagonals = (s for s in sparse_factors(it) if s.low is not None and s.low == s.high)
+    s = first_of(diagonals, "no factor is diagonal")
+    assert s.low is not None
+    steps = s.reach(0, s.rows)
+    require(steps.size != 0, "the diagonal is empty")
+    rows = Span(steps.start - s.low, steps.size)
+    part = s.product.within({s.summed: steps, s.other: rows})
+    factors = (
+        Factor(t, tuple(s.other if k == s.summed else k for k in ks)) for t, ks in part.factors
+    )
+    extents = {k: n for k, n in part.extents.items() if k != s.summed}
+    total = in_order(replace(part.with_factors(factors), extents=extents))
+    where = Box(rows if k == s.other else Span(0, n) for k, n in zip(part.out, it.shape))
+    nothing = fill(0 if part.plus in SUMS else neutral(part.plus, it.dtype), it.dtype)
+    return started(it, Pad(total, nothing, Padding.around(where, it.shape)), exactly=True)
+
+
+@rule(fold, **MASKED, budget=1)
+def sum_within_band(it: Contract | Reduce) -> Tensor:
+    """A sum skips the steps at which a mask blanks every term."""
+    shorter = (
+        s for s in sparse_factors(it) if s.reach(0, s.rows).size != s.product.extents[s.summed]
+    )
+    s = first_of(shorter, "every step has a term")
+    return trimmed(it, s.product.within({s.summed: s.reach(0, s.rows)}))
+
+
+def trimmed(op: Contract | Reduce, part: Product) -> Tensor:
+    xs = [factor.tensor for factor in part.factors]
+    if isinstance(op, Contract):
+        return op.with_operands([*xs, op.init])
+    return reduce(part.plus, xs[0], op.axes, op.inits[0])
+
+
+def blocks(rows: int) -> list[tuple[int, int]]:
+    """Runs of rows, as many as are each tall enough to run well, and at least two."""
+    require(rows >= 2 * _LEAST_ROWS, "it has too few rows")
+    hunch(rows >= 2 * _GOOD_ROWS, "its blocks would be too low to run well")
+    count = max(2, min(_BLOCKS, rows // _GOOD_ROWS))
+    multiple = 16 if rows >= 32 * count else 1
+    return list(pairwise([*(rows * k // count // multiple * multiple for k in range(count)), rows]))
+
+
+def require_saving(parts: list[Tensor] | list[Box], whole: Shape) -> None:
+    kept = sum(sizes.estimate(sizes.product(part.shape)) for part in parts)
+    require(kept <= _MOST_KEPT * sizes.estimate(sizes.product(whole)), "too little is blank")
+
+
+@rule(fold, **MASKED, budget=1)
+def band_in_blocks(it: Contract | Reduce) -> Tensor:
+    """Each block of rows of a triangular sum takes only its own steps, as in causal attention."""
+    banded = (s for s in sparse_factors(it) if s.other in s.product.out and s.low != s.high)
+    s = first_of(banded, "no factor is triangular")
+    axis, whole = s.product.out.index(s.other), Box.whole(it.shape)
+    spans = [(Span(a, b - a), s.reach(a, b)) for a, b in blocks(s.rows)]
+    require_saving(list(map(Box, spans)), s.product.shape_of([s.other, s.summed]))
+
+    def block(rows: Span, steps: Span) -> Tensor:
+        part = s.product.within({s.other: rows, s.summed: steps})
+        xs, init = (
+            [f.tensor for f in part.factors],
+            Slice(it.operands[-1], whole.replace(axis, rows)),
+        )
+        if isinstance(it, Contract):
+            return it.with_operands([*xs, init])
+        return reduce(part.plus, xs[0], it.axes, init)
+
+    return Concat(tuple(block(*pair) for pair in spans), axis)
+
+
+def in_strips(x: Tensor, band: Band, border: Scalar) -> Tensor:
+    """`x` in blocks of rows, each cut to the columns that the band reaches, and padded again."""
+    rows, columns = pick(x.shape, band[:2])
+    require(isinstance(rows, int) and isinstance(columns, int), "its size is dynamic")
+    assert isinstance(rows, int) and isinstance(columns, int)
+    boxes, strips = [], []
+    for start, stop in blocks(rows):
+        first = 0 if band.low is None else min(max(start + band.low, 0), columns)
+        last = columns if band.high is None else min(max(stop + band.high, first), columns)
+        strip = Box.whole(x.shape).replace(band.row, Span(start, stop - start))
+        boxes.append(strip.replace(band.column, Span(first, last - first)))
+        where = boxes[-1].replace(band.row, Span(0, stop - start))
+        strips.append(
+            Pad(Slice(x, boxes[-1]), Fill(border, ()), Padding.around(where, strip.shape))
+        )
+    require_saving(boxes, x.shape)
+    return Concat(tuple(strips), band.row)
+
+
+def is_exactly_blank(it: Tensor) -> bool:
+    return all(blank.is_exact for blank in blanks(it))
+
+
+@rule(
+    Generic(ANY, some(any_of(Contract))),
+    numerics="fast",
+    strict_if=is_exactly_blank,
+    facts=[blanks],
+    budget=1,
+)
+def masked_in_blocks(it: Generic) -> Tensor:
+    """Each block of rows of a masked product computes only the columns that are kept."""
+    require(blanks(it), "it is not masked")
+    band, value, _ = blanks(it)[0]
+    return in_strips(it, band, value)
+
+
+def running(op: str, x: Tensor, axis: int, blank: Band, count: Size) -> Tensor:
+    """For each of `count` rows, `x` combined over the steps of `axis` that the triangle keeps."""
+    length, (*_, low, high) = x.shape[axis], blank
+    require(isinstance(length, int) and length > _SHORT_SCAN, "it is short, or its size is dynamic")
+    require(
+        not x.dtype.is_float or x.dtype.bits >= 32, "partial sums would round to a narrow float"
+    )
+
+    def along(source: Tensor, size: Size, index: Callable[[Size], Size]) -> Tensor:
+        at = sizes.positions(shape := replaced(source.shape, axis, size))
+        return Window(source, IndexMap(shape, replaced(at, axis, index(at[axis]))))
+
+    if high is None:
+        totals = scan(op, along(x, length, lambda k: length - 1 - k), axis)
+    else:
+        totals = scan(op, x, axis)
+
+    def last(row: Size) -> Size:
+        return row + high if high is not None else length - 1 - row - (low or 0)
+
+    if sizes.within(last(sizes.positions((count,))[0]), length):
+        return along(totals, count, last)
+    border = Padding(replaced((0,) * x.rank, axis, 1), (0,) * x.rank)
+    padded = Pad(totals, fill(neutral(op, x.dtype), x.dtype), border)
+    return along(padded, count, lambda row: sizes.clamp(last(row) + 1, 0, length))
+
+
+@rule(fold, **MASKED)
+def triangle_as_scan(it: Contract | Reduce) -> Tensor:
+    """A product with a triangle of ones is a running sum."""
+
+    def is_ones(s: Sparse) -> bool:
+        within = {inside.value for b, inside in two_values(s.factor.tensor) if b.value.value == 0}
+        return within == {1} and len(s.product.factors) == 2 and s.other in s.product.out
+
+    s = first_of(filter(is_ones, sparse_factors(it)), "no factor is a triangle of ones")
+    [rest] = (f for f in s.product.factors if f is not s.factor)
+    require(s.other not in rest.labels, "the other factor varies along the rows")
+    repeated = set(s.factor.labels) - {s.summed, s.other}
+    require(repeated <= set(s.product.out), "the triangle is summed along another axis")
+    axis = rest.labels.index(s.summed)
+    totals = running(s.product.plus, rest.tensor, axis, Band(0, 1, s.low, s.high), s.rows)
+    labels = [s.product.out.index(k) for k in replaced(rest.labels, axis, s.other)]
+    return started(it, place(totals, labels, it.shape), exactly=True)
+
+
+@rule(
+    where(
+        Reduce(
+            ANY, ANY, (elementwise("select", y, Broadcast(x, spread), var("k", Scalar)),), ANY, ANY
+        ),
+        lambda op: bool(op.body.combiner) and len(op.body.steps) == len(op.axes) == 1,
+    ),
+    facts=[blanks, value_range],
+)
+def prefixes_as_scan(it: Reduce, y: Tensor, x: Tensor, spread: Spread, k: Scalar) -> Tensor:
+    """To reduce each row of a triangle of one repeated row is a scan, by any combiner."""
+    assert it.body.combiner
+    op, [summed] = it.body.combiner[0], it.axes
+    bands = [b.band for b, inside in two_values(y) if inside.value and summed in b.band[:2]]
+    require(bands and summed in spread.source_axes, "it is no triangle along the reduced axis")
+    band = bands[0] if bands[0].column == summed else bands[0].turned(bands[0].column, summed)
+    require(band.row in spread.new_axes, "the terms vary along the rows")
+    is_sign_lost = op == "addf" and k.value == 0 and not value_range(it.inits[0]).may_be_minus_zero
+    require(
+        is_sign_lost or k is scalar.const(neutral(op, k.dtype), k.dtype), "the rest is not blank"
+    )
+    axis = spread.source_axes.index(summed)
+    totals = running(op, x, axis, band, spread.shape[band.row])
+    axes = renumbered(replaced(spread.source_axes, axis, band.row), [summed])
+    return elementwise(op, it.inits[0], place(totals, axes, it.shape))
+
+
+def mirrors(product: Product) -> bool:
+    """Whether exchanging the result's last two labels gives the same factors."""
+    *_, i, j = product.out
+    names = {i: j, j: i}
+
+    def spelled(names: dict[int, int]) -> list[tuple[int, Axes]]:
+        found = []
+        for t, labels in product.factors:
+            own = tuple(names.get(k, k) for k in labels)
+            found.append((id(t), (*own[:-2], *sorted(own[-2:])) if is_symmetric(t) else own))
+        return sorted(found)
+
+    exchanges = [{}, *({a: b, b: a} for a, b in combinations(product.summed, 2))]
+    return any(spelled(names | more) == spelled({}) for more in exchanges)
+
+
+def is_square(op: Tensor) -> bool:
+    return op.rank > 1 and op.shape[-1] == op.shape[-2]
+
+
+@rule(where(Contract(x, x, ANY, ANY), is_square), facts=[is_symmetric])
+def symmetric_product(it: Contract) -> Tensor:
+    """`x.T @ x` is symmetric, and so is `x + x.T`."""
+    require(mirrors(of_fold(it)) and is_symmetric(it.init), "it is no Gram matrix")
+    return is_symmetric.stated(it, True)
+
+
+@symmetric_product.also(any_of(x + Transpose(x, order), x * Transpose(x, order)))
+def _(it: Generic, order: Axes) -> Tensor:
+    require(order == exchanged(it), "the transpose is of other axes")
+    return is_symmetric.stated(it, True)
+
+
+@rule(where(any_of(SumOfProducts), is_square), numerics="fast", facts=[is_symmetric])
+def symmetric_sum_of_products(it: SumOfProducts) -> Tensor:
+    """A sum of products that reads alike with rows for columns is symmetric, as `x.T @ (w * x)`."""
+    require(mirrors(it.product), "its factors do not mirror each other")
+    return is_symmetric.stated(it, True)
+
+
+def exchanged(x: Tensor) -> Axes:
+    return (*range(x.rank - 2), x.rank - 1, x.rank - 2)
+
+
+@rule(where(Transpose(x, order), is_square), facts=[is_symmetric])
+def transpose_of_symmetric(x: Tensor, order: Axes) -> Tensor:
+    """A symmetric matrix is its own transpose."""
+    require(order == exchanged(x) and is_symmetric(x), "it is not known to be symmetric")
+    return x
+
+
+@rule(where(any_of(Contract), is_square), facts=[is_symmetric], budget=1)
+def half_of_symmetric(it: Contract) -> Tensor:
+    """A symmetric product is its upper blocks, and their mirror image."""
+    require(is_symmetric(it), "it is not known to be symmetric")
+    band = Band(it.rank - 2, it.rank - 1, 0, None)
+    upper = in_strips(it, band, scalar.const(0, it.dtype))
+    return elementwise("select", Mask(it.shape, band), upper, Transpose(upper, exchanged(it)))
