@@ -1,4 +1,4 @@
-"""Show the kernel plan before and after, or print its source."""
+"""Show the kernel plan and what it saves, or print its source."""
 
 import argparse
 import json
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from eqsat.backends.registry import emit, find_emitter
-    from eqsat.optimizer.report import quantity
+    from eqsat.support.quantities import quantity
 
     emitter = None if options.emit is None else find_emitter(options.emit)
     result = common.optimize(common.load(options), options)

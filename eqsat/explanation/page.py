@@ -53,6 +53,8 @@ def page(result: Outcome) -> str:
 <title>eqsat: {title}</title><style>{_STYLE}</style></head><body>
 <h1>{title}</h1>
 {_figures(result)}
+<p>Op by op, each op of the input but the views is a kernel. Each change is from the column before
+the optimized one. Below, Before is the input, fused with no rules, and After is optimized.</p>
 <h2>Rules behind the result</h2>
 {_rules(result)}
 <h2>Dataflow</h2>
@@ -94,23 +96,10 @@ def drawings(result: Outcome) -> tuple[Drawing, Drawing]:
 
 
 def _figures(result: Outcome) -> str:
-    old, new = result.report.before, result.report.after
-    rows = [
-        (
-            label,
-            quantity(a, unit),
-            quantity(b, unit),
-            f"{b / a - 1:+.0%}" if a and b is not None and b != a else "",
-        )
-        for label, unit, a, b in [
-            ("Kernels", "", len(old.kernels), len(new.kernels)),
-            ("Cost", result.report.cost_unit, old.cost, new.cost),
-            ("Arithmetic", "flop", old.flops, new.flops),
-            ("Memory moved", "B", old.bytes_moved, new.bytes_moved),
-            ("Temporaries", "B", old.temporary_bytes, new.temporary_bytes),
-        ]
-    ]
-    return _table(["", "#Before", "#After", "#Change"], rows)
+    return _pair(
+        _table([label, *(f"#{column}" for column in columns)], rows)
+        for (label, *columns), *rows in result.report.tables()
+    )
 
 
 def _rules(result: Outcome) -> str:

@@ -7,6 +7,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,6 +65,8 @@ def recall(program: Program, options: object, search: Callable[[], Choice | None
         searched = True
         if (choice := search()) is None:
             raise _NotKept
+        # Pickling would plan the program op by op, which few callers ask for.
+        choice = choice._replace(report=replace(choice.report, _op_by_op=None))
         try:
             # With their operands written before them, tensors do not nest deeply.
             return _dumps((order, walk(choice.roots), program.roots, choice), borrowed)

@@ -1,62 +1,22 @@
-"""The figures of an optimization, before and after."""
+"""The figures of an optimization: op by op, fused with no rules, and optimized."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from eqsat.extraction.cost import CostModel
-from eqsat.loops.plan import Plan
+from eqsat.optimizer.figures import Figures, MlirFigures, OpByOp
 from eqsat.schedule.schedule import Schedule
-from eqsat.schedule.target import default_threads
+from eqsat.support.quantities import quantity as quantity
 
 PLAN_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class KernelFigures:
-    kind: str
-    writes: list[str]
-    cost: float
-    flops: int | None
-    bytes_moved: int | None
-
-
-@dataclass(frozen=True)
-class Figures:
-    """A plan's totals. One that depends on a dynamic size is None; costs take such sizes as 128."""
-
-    kernels: list[KernelFigures]
-    cost: float
-    flops: int | None
-    contraction_flops: int | None
-    bytes_moved: int | None
-    temporary_bytes: int | None
-
-    @staticmethod
-    def of(plan: Plan, model: CostModel) -> Figures:
-        def exact(value: int) -> int | None:
-            return value if plan.is_static else None
-
-        kernels = [
-            KernelFigures(
-                kernel.kind,
-                [str(buffer.tensor.type) for buffer in kernel.writes],
-                float(model.cost(kernel.work)),
-                exact(kernel.work.total_flops),
-                exact(kernel.work.bytes_moved),
-            )
-            for kernel in plan.kernels
-        ]
-        work, temporary = plan.work, plan.temporary_bytes(default_threads())
-        totals = (work.total_flops, work.contraction_flops, work.bytes_moved, temporary)
-        return Figures(kernels, float(model.plan_cost(plan)), *map(exact, totals))
-
-
-@dataclass(frozen=True)
 class Report:
     before: Figures
+    """Of the input, fused with no rules."""
     after: Figures
     cost_unit: str
     stop_reason: str
@@ -73,47 +33,67 @@ class Report:
     extraction_seconds: float
     schedule: Schedule | None = None
     """The schedule of the plan after."""
+    mlir_before: MlirFigures | None = None
+    mlir_after: MlirFigures | None = None
+    _op_by_op: OpByOp | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def op_by_op(self) -> Figures | None:
+        """Of the input, with each op but the views as a kernel. A `Result`'s report has them."""
+        return self._op_by_op.figures if self._op_by_op else None
 
     def to_json(self) -> dict[str, Any]:
         """What `eqsat plan --json` prints."""
-        fields = asdict(replace(self, schedule=None))
+        fields = asdict(replace(self, schedule=None, _op_by_op=None))
+        del fields["_op_by_op"]
+        fields["op_by_op"] = self.op_by_op and asdict(self.op_by_op)
         fields["schedule"] = self.schedule and self.schedule.to_json()
         return {"version": PLAN_FORMAT_VERSION, **fields.pop("after"), **fields}
 
+    def tables(self) -> list[list[list[str]]]:
+        """The cells of the plans' table and of the MLIR's. The first row of each is its head."""
+        named = {"op by op": self.op_by_op, "fused, no rules": self.before, "optimized": self.after}
+        columns = {name: figures for name, figures in named.items() if figures}
+        plans = columns.values()
+        running = [
+            ["", *columns, ""],
+            _row("kernels", "", [len(plan.kernels) for plan in plans]),
+            _row("cost", self.cost_unit, [plan.cost for plan in plans]),
+            _row("arithmetic", "flop", [plan.flops for plan in plans]),
+            _row("memory moved", "B", [plan.bytes_moved for plan in plans]),
+            _row("temporaries", "B", [plan.temporary_bytes for plan in plans]),
+        ]
+        if not (self.mlir_before and self.mlir_after):
+            return [running]
+        texts = self.mlir_before, self.mlir_after
+        written = [
+            ["the MLIR, compiled without fusion", "input", "optimized", ""],
+            _row("memory written", "B", [text.bytes_written for text in texts]),
+            _row("reshapes between ops", "", [text.reshapes_between_ops for text in texts]),
+            _row("loops of one step", "", [text.unit_loops for text in texts]),
+            _row("ops", "", [text.ops for text in texts]),
+        ]
+        return [running, written]
+
     def __str__(self) -> str:
-        rows = [("", "before", "after", "")]
-        for label, unit, old, new in [
-            ("kernels", "", len(self.before.kernels), len(self.after.kernels)),
-            ("cost", self.cost_unit, self.before.cost, self.after.cost),
-            ("arithmetic", "flop", self.before.flops, self.after.flops),
-            ("memory moved", "B", self.before.bytes_moved, self.after.bytes_moved),
-            ("temporaries", "B", self.before.temporary_bytes, self.after.temporary_bytes),
-        ]:
-            change = f"{new / old - 1:+.0%}" if old and new is not None and new != old else ""
-            rows.append((label, quantity(old, unit), quantity(new, unit), change))
-        lines = [f"{a:<13}{b:>13}{c:>13}{d:>8}".rstrip() for a, b, c, d in rows]
+        lines = []
+        for table in self.tables():
+            for label, *others, old, new, change in table:
+                first = "".join(others)
+                lines.append(f"{label}{first:>{33 - len(label)}}{old:>17}{new:>12}{change:>13}")
+            lines.append("")
         used = ", ".join(f"{name} ({count})" for name, count in self.rules_used.items())
-        lines += ["", f"e-graph: {self.nodes:,} nodes, {self.stop_reason.replace('_', ' ')}"]
+        lines.append(f"e-graph: {self.nodes:,} nodes, {self.stop_reason.replace('_', ' ')}")
         lines.append("rules:   " + (used or "none; the input was kept"))
-        return "\n".join(lines)
+        return "\n".join(map(str.rstrip, lines))
 
 
-def quantity(value: float | None, unit: str) -> str:
-    """A figure to three digits, with a metric prefix."""
-    if value is None:
-        return "dynamic"
-    if not unit:
-        return f"{value:,.6g}" if value < 1e6 else f"{value:.3g}"
-    for scale, prefix in [
-        (1e12, "T"),
-        (1e9, "G"),
-        (1e6, "M"),
-        (1e3, "k"),
-        (1, ""),
-        (1e-3, "m"),
-        (1e-6, "u"),
-        (1e-9, "n"),
-    ]:
-        if value >= scale * 0.9995:
-            return f"{value / scale:.3g} {prefix}{unit}"
-    return f"0 {unit}"
+def _row(label: str, unit: str, values: Sequence[float | None]) -> list[str]:
+    return [label, *(quantity(value, unit) for value in values), _change(*values[-2:])]
+
+
+def _change(old: float | None, new: float | None) -> str:
+    if not old or new is None or new == old:
+        return ""
+    # A percentage would show every large gain as -99% or -100%.
+    return f"{old / new:,.0f}x less" if 0 < 10 * new <= old else f"{new / old - 1:+.0%}"

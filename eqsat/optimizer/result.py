@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import html
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from eqsat.backends.registry import NamedBackend, compile_program
 from eqsat.extraction.cost import CostModel
 from eqsat.ir.program import Program
 from eqsat.loops.plan import Plan
+from eqsat.optimizer.figures import OpByOp
 from eqsat.optimizer.report import Report
 from eqsat.rewrite.egraph import EGraph, Firing
 from eqsat.schedule.schedule import Schedule
@@ -26,6 +27,11 @@ class Result:
     derivation: tuple[Firing, ...]
     """The uses of rules that led from the input to `program`."""
     cost_model: str | CostModel = "roofline"
+
+    def __post_init__(self) -> None:
+        # Done here, it follows the cost model through `replace` and a choice read from disk.
+        unfused = OpByOp(self.egraph.program, self.cost_model)
+        object.__setattr__(self, "report", replace(self.report, _op_by_op=unfused))
 
     def __repr__(self) -> str:
         return f"<Result: {len(self.plan.kernels)} kernels, {self.report.stop_reason}>"

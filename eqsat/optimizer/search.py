@@ -16,7 +16,8 @@ from eqsat.extraction.pricing import price
 from eqsat.extraction.problem import Extractor
 from eqsat.extraction.scheduling import schedules
 from eqsat.extraction.solve import solve
-from eqsat.optimizer.report import Figures, Report
+from eqsat.optimizer.figures import Figures, MlirFigures
+from eqsat.optimizer.report import Report
 from eqsat.optimizer.result import Result
 from eqsat.rewrite.egraph import EGraph
 from eqsat.schedule.schedule import Schedule
@@ -106,6 +107,8 @@ class Search:
             saturation_seconds=egraph.seconds,
             extraction_seconds=time.monotonic() - self.started,
             schedule=best.schedule,
+            mlir_before=MlirFigures.of(original),
+            mlir_after=MlirFigures.of(best),
         )
         return Result(best.program, best.plan, report, egraph, tuple(derivation), model)
 

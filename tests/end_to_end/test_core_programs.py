@@ -46,7 +46,7 @@ def test_plan_prints_the_fixed_json_fields(examples, capsys):
     assert main(["plan", str(examples / "slice_of_generic.mlir"), "--json"]) == 0
     plan = json.loads(capsys.readouterr().out)
     figures = {"kernels", "cost", "flops", "bytes_moved", "temporary_bytes"}
-    assert figures <= set(plan) and figures <= set(plan["before"])
+    assert figures <= set(plan) and figures <= set(plan["before"]) == set(plan["op_by_op"])
     assert (plan["version"], plan["stop_reason"], plan["fell_back"]) == (1, "saturated", False)
     assert plan["rules_used"]["slice_of_generic"] >= 1
     assert plan["bytes_moved"] == 4 * (6 * 768 + 2)
@@ -57,6 +57,7 @@ def test_plan_prints_a_table_and_llvm(examples, capsys):
 
     path = str(examples / "pad_collapse.mlir")
     assert main(["plan", path]) == 0
-    assert capsys.readouterr().out.split()[:5] == ["before", "after", "kernels", "1", "1"]
+    head, kernels, *_ = (" ".join(line.split()) for line in capsys.readouterr().out.splitlines())
+    assert (head, kernels) == ("op by op fused, no rules optimized", "kernels 2 1 1")
     assert main(["plan", path, "--emit", "llvm"]) == 0
     assert binding.parse_assembly(capsys.readouterr().out).get_function("kernel0")

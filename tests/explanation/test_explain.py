@@ -89,6 +89,12 @@ def test_the_page_is_whole_and_needs_nothing_else(explain, tmp_path):
     assert links == {f"#{value}" for name, value in page.attributes if name == "id"}
 
 
+def test_the_page_has_the_three_plans_and_the_mlir():
+    text = Page(eqsat.optimize(eqsat.parse(PROGRAM)).to_html()).text
+    assert "op by opfused, no rulesoptimized\nkernels211" in text
+    assert "memory written16.4 kB512 B32x less" in text
+
+
 def test_the_picture_is_svg_with_each_op_shaded_by_its_kernel(examples, tmp_path):
     given, picture = examples / "sum_of_matmul.mlir", tmp_path / "p.svg"
     rules = examples / "custom_rule.py"

@@ -6,7 +6,7 @@ import pytest
 import eqsat
 from eqsat.dsl import Box, DType, Parameter, Slice, Span, TensorType, constant
 from eqsat.extraction import program_of
-from eqsat.optimizer import api, choice_cache
+from eqsat.optimizer import api, choice_cache, figures
 
 SIZE = 5000  # A constant this large is known by its name.
 
@@ -34,6 +34,14 @@ def test_the_second_call_gives_the_same_result_without_searching(searches):
     assert second.report.rules_used == first.report.rules_used == {"slice_of_generic": 1}
     assert second.egraph.node_count == first.egraph.node_count
     assert list(second.compile()(np.arange(SIZE, dtype=np.float32))) == [5, 6, 7, 8]
+
+
+def test_a_stored_choice_is_planned_op_by_op_only_when_asked(searches, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(figures, "Lowering", lambda graph: pytest.fail("planned op by op"))
+        first, second = (eqsat.optimize(sliced_sum(2), "slice") for _ in range(2))
+    assert len(searches) == 1
+    assert first.report.op_by_op.flops == second.report.op_by_op.flops == SIZE
 
 
 def test_whatever_could_change_the_choice_is_in_the_key(searches, monkeypatch):
