@@ -1,4 +1,4 @@
-"""The contestants: eqsat at three settings, and its peers at their best ones.
+"""The contestants: eqsat at several settings, and its peers at their best ones.
 
 Each `prepare` function runs in the contestant's own process, and imports its framework there.
 """
@@ -9,7 +9,7 @@ import io
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -25,6 +25,7 @@ from eqsat.checking.compare import as_tuple
 from eqsat.ir.types import Array
 from eqsat.support.errors import Error
 
+EXPERT = "eqsat:expert"
 IREE_FOR_HOST = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -46,6 +47,7 @@ class Prepared:
     results: tuple[Array, ...]
     compilation: Compilation | None = None
     plan: dict[str, int | None] = field(default_factory=dict)
+    optimize_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,13 @@ class Contestant:
     """`family`, or `family:setting`."""
     prepare: Callable[[Case, Conditions], Prepared]
     sources: tuple[str, ...]
-    """The kinds of case and the tables of twins that it can run."""
+    """It runs a case that has one of these among its own `sources`."""
     packages: tuple[str, ...] = ()
     keeps_process: bool = False
     """It is so slow to import that one process serves every case."""
 
     def can_run(self, case: Case) -> bool:
-        return not {case.kind, *case.twins}.isdisjoint(self.sources)
+        return not case.sources.isdisjoint(self.sources)
 
 
 def family(name: str) -> str:
@@ -78,13 +80,15 @@ def versions(packages: Iterable[str]) -> dict[str, str | None]:
     return found
 
 
-def _eqsat(rules: str, numerics: str, case: Case, conditions: Conditions) -> Prepared:
+def _eqsat(
+    rules: str, numerics: str, case: Case, conditions: Conditions, *, as_expert: bool = False
+) -> Prepared:
     with tempfile.TemporaryDirectory() as cold:
         os.environ["EQSAT_CACHE_DIR"] = cold
         function: Callable[..., Any]
         threads = len(conditions.cpus)
         if case.kind == "function":
-            plain, watch = case.function(), Stopwatch()
+            plain, watch = case.expert() if as_expert else case.function(), Stopwatch()
             function = jitted = eqsat.jit(plain, rules=rules, numerics=numerics, threads=threads)
             result = jitted.optimize(*case.inputs)
         else:
@@ -102,7 +106,13 @@ def _eqsat(rules: str, numerics: str, case: Case, conditions: Conditions) -> Pre
         "bytes_moved": result.report.after.bytes_moved,
         "temporary_bytes": result.report.after.temporary_bytes,
     }
-    return Prepared(call, results, compilation, plan)
+    seconds = result.report.saturation_seconds + result.report.extraction_seconds
+    return Prepared(call, results, compilation, plan, seconds)
+
+
+def _expert(case: Case, conditions: Conditions) -> Prepared:
+    assert case.numerics
+    return _eqsat("default", case.numerics, case, conditions, as_expert=True)
 
 
 def _numpy(case: Case, conditions: Conditions) -> Prepared:
@@ -150,7 +160,7 @@ def _xla(case: Case, conditions: Conditions) -> Prepared:
 def _xla_from_torch(case: Case, conditions: Conditions, *, frozen: bool) -> Prepared:
     key = [*_twin_key(case), "stablehlo", version("torch-mlir")]
     path, _ = conditions.artefacts.file(
-        key, ".npz", lambda: stablehlo.export(*_torch_twin(case, conditions))
+        key, ".npz", lambda: stablehlo.export(*_in_torch(case, conditions))
     )
     text, weights = stablehlo.read(path)
     args, constants = (case.inputs, weights) if frozen else (case.inputs + weights, [])
@@ -208,13 +218,16 @@ def _iree_compile(case: Case, flags: list[str]) -> bytes:
         return bytes(compile_file(source, extra_args=flags))
 
 
-def _torch_twin(case: Case, conditions: Conditions) -> tuple[Any, list[Any]]:
+def _in_torch(case: Case, conditions: Conditions) -> tuple[Any, list[Any]]:
+    """The twin, or else the numpy function for `torch.compile` to trace, and its inputs."""
     import torch
 
     torch.set_num_threads(len(conditions.cpus))
     torch.set_grad_enabled(False)
-    module = case.twin("TORCH")(*map(torch.from_numpy, case.weights))
-    return module.eval(), [torch.from_numpy(x) for x in case.inputs]
+    inputs = [torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in case.inputs]
+    if "TORCH" not in case.twins:
+        return torch.compiler.wrap_numpy(case.importable_function()), inputs
+    return case.twin("TORCH")(*map(torch.from_numpy, case.weights)).eval(), inputs
 
 
 def _twin_key(case: Case) -> list[str]:
@@ -224,7 +237,7 @@ def _twin_key(case: Case) -> list[str]:
 def _eager(case: Case, conditions: Conditions) -> Prepared:
     import torch
 
-    module, inputs = _torch_twin(case, conditions)
+    module, inputs = _in_torch(case, conditions)
     call = torch.inference_mode()(partial(module, *inputs))
     return Prepared(call, as_tuple(call()))
 
@@ -237,9 +250,11 @@ def _inductor(case: Case, conditions: Conditions) -> Prepared:
     import torch
 
     torch.compiler.reset()
-    module, inputs = _torch_twin(case, conditions)
+    module, inputs = _in_torch(case, conditions)
     watch = Stopwatch()
-    call = partial(torch.compile(module, dynamic=False), *inputs)
+    # What a break in the graph left to numpy would be timed as Inductor's.
+    is_numpy = "TORCH" not in case.twins
+    call = partial(torch.compile(module, dynamic=False, fullgraph=is_numpy), *inputs)
     results, key = as_tuple(call()), [case.digest, "inductor", version("torch")]
     return Prepared(call, results, artefacts.recorded(key) or artefacts.record(key, watch.read()))
 
@@ -266,7 +281,7 @@ def _onnxruntime(case: Case, conditions: Conditions) -> Prepared:
 def _export_onnx(case: Case, conditions: Conditions) -> bytes:
     import torch
 
-    module, inputs = _torch_twin(case, conditions)
+    module, inputs = _in_torch(case, conditions)
     names, file = [f"arg{k}" for k in range(len(inputs))], io.BytesIO()
     torch.onnx.export(module, tuple(inputs), file, input_names=names, dynamo=False)
     return file.getvalue()
@@ -282,7 +297,9 @@ _IREE_SETTINGS = {
 CONTESTANTS = (
     Contestant("eqsat:strict", partial(_eqsat, "default", "strict"), _ANY),
     Contestant("eqsat:fast", partial(_eqsat, "default", "fast"), _ANY),
+    Contestant("eqsat:real", partial(_eqsat, "default", "real"), ("real",)),
     Contestant("eqsat:no-rules", partial(_eqsat, "none", "strict"), _ANY),
+    Contestant(EXPERT, _expert, ("EXPERT",)),
     Contestant("numpy", _numpy, ("NUMPY", "function"), ("numpy",)),
     Contestant("xla", _xla, ("JAX", "function"), ("jax",)),
     Contestant("xla:constants", partial(_xla_from_torch, frozen=True), ("TORCH",), _TORCH_TO_XLA),
@@ -293,7 +310,7 @@ CONTESTANTS = (
     ),
     Contestant("onnxruntime", _onnxruntime, ("TORCH", "onnx"), ("onnxruntime",)),
     Contestant("torch", _eager, ("TORCH",), ("torch",), keeps_process=True),
-    Contestant("inductor", _inductor, ("TORCH",), ("torch",), keeps_process=True),
+    Contestant("inductor", _inductor, ("TORCH", "function"), ("torch",), keeps_process=True),
 )
 
 
@@ -310,4 +327,7 @@ def select(only: Sequence[str], skip: Sequence[str]) -> list[Contestant]:
     chosen = [c for c in CONTESTANTS if (not only or among(c, only)) and not among(c, skip)]
     if not chosen:
         raise Error("--only and --skip leave no contestant")
-    return chosen
+    # `real` may spoil a stable program, so it runs only where the case or the user asks for it.
+    return [
+        replace(c, sources=_ANY) if c.name in only and "real" in c.sources else c for c in chosen
+    ]

@@ -13,16 +13,16 @@ from rich.table import Table
 
 from eqsat.benchmark.artefacts import Compilation
 from eqsat.benchmark.contestants import family
-from eqsat.benchmark.results import FASTEST, Entry, Mean, Race, Results
-from eqsat.optimizer.report import quantity
+from eqsat.benchmark.results import FASTEST, STATED, Entry, Mean, Race, Results
 from eqsat.support.plots import Plot
+from eqsat.support.quantities import quantity
 
 _NOTE_WIDTH = 200
 
 
 def tables(results: Results) -> str:
     text = io.StringIO()
-    console = Console(file=text, width=200, markup=False, highlight=False, emoji=False)
+    console = Console(file=text, width=240, markup=False, highlight=False, emoji=False)
     console.print(_machine(results))
     for race in results.races:
         console.print()
@@ -31,6 +31,9 @@ def tables(results: Results) -> str:
             if entry.note:
                 note = textwrap.shorten(entry.note, _NOTE_WIDTH, placeholder=" ...")
                 console.print(f"{entry.contestant}, {entry.status}: {note}", soft_wrap=True)
+    if results.of(STATED):
+        console.print()
+        console.print(_stated_table(results))
     if any(results.means(name) for name in results.ours):
         console.print()
         console.print(_means_table(results))
@@ -60,7 +63,9 @@ def _table(label: str, columns: Sequence[str]) -> Table:
 def _race_table(race: Race) -> Table:
     limit = race.limit()
     share = f"of {limit[1]} rate" if limit else "of limit"
-    table = _table(race.name, ["median", "spread", "speed", share, "compile", "memory", "check"])
+    has_errors = any(entry.error is not None for entry in race.entries)
+    columns = ["median", "spread", "speed", share, "compile", "memory", "check"]
+    table = _table(race.name, columns + ["error"] * has_errors)
     for entry in race.entries:
         table.add_row(
             entry.contestant,
@@ -70,14 +75,33 @@ def _race_table(race: Race) -> Table:
             _formatted(race.share(entry), _percent),
             _compile_time([entry.compilation] if entry.compilation else []),
             quantity(entry.peak_bytes, "B") if entry.peak_bytes else "",
-            entry.status if entry.is_right else entry.status.upper(),
+            _check(entry),
+            *[_formatted(entry.error, _error)] * has_errors,
+        )
+    return table
+
+
+def _stated_table(results: Results) -> Table:
+    columns = ["time over expert", "speed", "optimizing", "temporaries", "check", "error"]
+    table = _table(f"eqsat {STATED}", ["numerics", "median", *columns])
+    for race, entry in results.of(STATED):
+        table.add_row(
+            race.name,
+            race.numerics,
+            quantity(entry.median, "s") if entry.seconds else "",
+            _formatted(race.over_expert(entry), _times),
+            _formatted(race.speedup(entry), _times),
+            _formatted(entry.optimize_seconds, "{:.2f} s".format),
+            quantity(entry.plan["temporary_bytes"], "B") if entry.plan else "",
+            _check(entry),
+            _formatted(entry.error, _error),
         )
     return table
 
 
 def _means_table(results: Results) -> Table:
-    means = [results.means(name) for name in results.ours]
-    table = _table("geometric mean", results.ours)
+    means = [results.means(name) for name in results.averaged]
+    table = _table("geometric mean", results.averaged)
 
     def cell(mean: Mean | None, form: Callable[[float], str]) -> str:
         if not mean:
@@ -98,6 +122,8 @@ def _footnotes(results: Results) -> Iterator[str]:
     if totals and len(results.races) > 1:
         yield f"Compile time in all: {', '.join(totals)}."
     yield "Speed is over the fastest peer that is right. Memory is the whole process's."
+    if any(entry.error is not None for entry in results.entries):
+        yield "Error is against numpy in f64, as a share of the largest expected magnitude."
     if any(e.compilation and e.compilation.earlier for e in results.entries):
         yield "* Compiled and timed by an earlier run; --recompile does it again."
     if results.not_installed:
@@ -110,6 +136,14 @@ def _formatted(value: float | None, form: Callable[[float], str]) -> str:
 
 def _times(ratio: float) -> str:
     return f"{ratio:.2f}x" if ratio >= 0.1 else f"1/{1 / ratio:.0f}"
+
+
+def _check(entry: Entry) -> str:
+    return entry.status if entry.is_right else entry.status.upper()
+
+
+def _error(share: float) -> str:
+    return f"{share:.1e}" if share else "0"
 
 
 def _percent(share: float) -> str:
@@ -154,4 +188,4 @@ def plot(results: Results, image: Plot) -> None:
 
 
 def _shown(race: Race, name: str) -> Entry | None:
-    return race.best(name) or next((e for e in race.entries if e.contestant == name), None)
+    return race.best(name) or race.entry(name)

@@ -37,7 +37,15 @@ def prepare(contestant: Contestant, pickled_case: Path, conditions: Conditions) 
     prepared = contestant.prepare(case, conditions)
     status, note = verdict(prepared.results, case, exact=contestant.name in _EXACT)
     _calls.append(prepared.call)
-    return Entry(contestant.name, status, note, prepared.compilation, prepared.plan)
+    return Entry(
+        contestant.name,
+        status,
+        note,
+        prepared.compilation,
+        prepared.plan,
+        error=_largest_error(prepared.results, case.expected) if case.is_against_f64 else None,
+        optimize_seconds=prepared.optimize_seconds,
+    )
 
 
 def verdict(results: Sequence[Array], case: Case, *, exact: bool) -> tuple[Status, str]:
@@ -54,6 +62,18 @@ def verdict(results: Sequence[Array], case: Case, *, exact: bool) -> tuple[Statu
             return "wrong", f"out{k}: {description}"
         found = "rounding", f"out{k}: {description} by 1"
     return found
+
+
+def _largest_error(results: Sequence[Array], expected: Sequence[Array]) -> float | None:
+    """Among the float results, each as a share of its largest finite expected magnitude."""
+    if [x.shape for x in results] != [x.shape for x in expected]:
+        return None
+    errors = []
+    for actual, wanted in zip(results, expected):
+        if wanted.dtype.kind == "f":
+            a, b = (x[np.isfinite(wanted)].astype(np.float64) for x in (actual, wanted))
+            errors.append(float(abs(a - b).max(initial=0) / (abs(b).max(initial=0) or 1)))
+    return max(errors) if errors and np.isfinite(errors).all() else None
 
 
 def _within_one(a: Array, b: Array) -> bool:

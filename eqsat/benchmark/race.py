@@ -55,7 +55,7 @@ class Referee:
                 say(f"compiling and checking {contestant.name}")
                 entries.append(self._prepare(contestant, pickled))
         size = sum(np.asarray(x).nbytes for x in (*case.args, *case.expected))
-        race = Race(case.name, entries, size)
+        race = Race(case.name, entries, size, numerics=case.numerics)
         if self._rounds:
             say(f"timing {self._rounds} round{'s' * (self._rounds != 1)}")
             self._take_turns(race)

@@ -12,12 +12,14 @@ from typing import Any, Literal
 import numpy as np
 
 from eqsat.benchmark.artefacts import Compilation
-from eqsat.benchmark.contestants import family
+from eqsat.benchmark.contestants import EXPERT, family
 from eqsat.support.errors import Error
 from eqsat.support.files import read_bytes
 
 FORMAT_VERSION = 1
 FASTEST = "fastest peer"
+STATED = "at each case's level"
+"""Stands for a contestant: on each case that has a level of numerics, eqsat at that level."""
 Status = Literal["ok", "rounding", "wrong", "failed"]
 
 
@@ -33,6 +35,10 @@ class Entry:
     seconds: list[float] = field(default_factory=list)
     """A call's time in each round."""
     peak_bytes: int | None = None
+    error: float | None = None
+    """Against f64, as a share of the largest expected magnitude."""
+    optimize_seconds: float | None = None
+    """Of saturation and extraction."""
 
     @property
     def is_ours(self) -> bool:
@@ -67,6 +73,12 @@ class Race:
     """Of the arguments and results."""
     copy_rate: float | None = None
     matmul_rate: float | None = None
+    numerics: str | None = None
+    """The level at which the case is meant to be judged, if it has one."""
+
+    def entry(self, contestant: str) -> Entry | None:
+        name = f"eqsat:{self.numerics}" if contestant == STATED else contestant
+        return next((entry for entry in self.entries if entry.contestant == name), None)
 
     def best(self, peer: str = FASTEST) -> Entry | None:
         """A peer at its fastest right setting."""
@@ -77,6 +89,11 @@ class Race:
     def speedup(self, entry: Entry, peer: str = FASTEST) -> float | None:
         best = self.best(peer)
         return best.median / entry.median if best and entry.counts else None
+
+    def over_expert(self, entry: Entry) -> float | None:
+        """Its time over that of the expert's form."""
+        expert = self.entry(EXPERT)
+        return entry.median / expert.median if expert and expert.counts and entry.counts else None
 
     def limit(self) -> tuple[float, str] | None:
         """The seconds that the machine needs for the program as written, and what binds it."""
@@ -125,11 +142,16 @@ class Results:
         return list(dict.fromkeys(e.contestant for e in self.entries if e.is_ours))
 
     @property
+    def averaged(self) -> list[str]:
+        """Those that get geometric means."""
+        return [*self.ours, STATED] if self.of(STATED) else self.ours
+
+    @property
     def peers(self) -> list[str]:
         return list(dict.fromkeys(family(e.contestant) for e in self.entries if not e.is_ours))
 
     def of(self, contestant: str) -> list[tuple[Race, Entry]]:
-        return [(r, e) for r in self.races for e in r.entries if e.contestant == contestant]
+        return [(race, entry) for race in self.races if (entry := race.entry(contestant))]
 
     def means(self, contestant: str) -> dict[str, Mean]:
         """Its speed over each peer's, and its share of the machine's limit."""
@@ -147,10 +169,11 @@ class Results:
                 figures["median"] = entry.median if entry.seconds else None
                 figures["spread"] = entry.spread if entry.seconds else None
                 figures["speedup"] = race.speedup(entry)
+                figures["over_expert"] = race.over_expert(entry)
                 figures["share_of_limit"] = race.share(entry)
         data["geometric_means"] = {
             name: {over: asdict(mean) for over, mean in self.means(name).items()}
-            for name in self.ours
+            for name in self.averaged
         }
         return json.dumps(data, indent=1)
 
@@ -171,7 +194,7 @@ def read_results(paths: Sequence[Path]) -> Results:
 
 def _read(path: Path) -> Results:
     def build(kind: Any, data: dict[str, Any]) -> Any:
-        return kind(**{f.name: data[f.name] for f in fields(kind)})
+        return kind(**{f.name: data[f.name] for f in fields(kind) if f.name in data})
 
     def entry(data: dict[str, Any]) -> Any:
         compilation = data["compilation"] and build(Compilation, data["compilation"])

@@ -41,11 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LIST",
         type=_names,
         default=[],
-        help="from eqsat (or eqsat:strict, eqsat:fast, eqsat:no-rules), numpy, xla (or "
-        "xla:constants, xla:arguments), iree (or iree:default, iree:O3, iree:data-tiling), "
-        "onnxruntime, torch and inductor",
+        help="from eqsat (or eqsat:strict, eqsat:fast, eqsat:real, eqsat:no-rules, eqsat:expert), "
+        "numpy, xla (or xla:constants, xla:arguments), iree (or iree:default, iree:O3, "
+        "iree:data-tiling), onnxruntime, torch and inductor",
     )
     add("--skip", metavar="LIST", type=_names, default=[], help="contestants to leave out")
+    add("--cases", metavar="LIST", type=_names, default=[], help="only the cases of these names")
     add("--rounds", metavar="N", type=int, default=7, help="default 7; 0 only compiles and checks")
     add("--threads", metavar="N", type=int, help="default: every CPU that the process may use")
     add("--peer-cache", metavar="DIR", type=Path, help="for what peers compile (default: in ours)")
@@ -102,6 +103,11 @@ def _measure(options: argparse.Namespace) -> Results:
             "of eqsat, which has the core programs in examples/"
         )
     cases = list(find_cases(options.files or core, options.twins or twins, options.inputs))
+    names = [name for name, _ in cases]
+    for name in options.cases:
+        if name not in names:
+            raise Error(f"there is no case called {name!r}. Use: {', '.join(map(str, names))}")
+    cases = [(name, build) for name, build in cases if name in (options.cases or names)]
     artefacts = Artefacts(options.peer_cache or disk_cache.directory() / "peers", options.recompile)
     if options.peer_cache:
         try:

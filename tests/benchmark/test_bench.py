@@ -139,7 +139,9 @@ def test_numpy_functions_run_under_both_jits(tiny, capsys):
         "import numpy as np\n"
         "FUNCTIONS = {'f': (lambda x: np.tanh(x)[1:], lambda rng: [rng.normal(size=5)])}"
     )
-    _, _, entries = bench(capsys, "functions.py --skip eqsat:fast,eqsat:no-rules --rounds 0")
+    _, _, entries = bench(
+        capsys, "functions.py --skip eqsat:fast,eqsat:no-rules,inductor --rounds 0"
+    )
     assert {name: e["status"] for name, e in entries.items()} == dict.fromkeys(
         ["eqsat:strict", "numpy", "xla"], "ok"
     )
@@ -252,6 +254,7 @@ def test_saved_runs_are_shown_together_and_plotted(results, tiny, capsys):
         ("tiny.mlir --only tvm", "no contestant called 'tvm'"),
         ("tiny.mlir --only xla --skip xla", "leave no contestant"),
         ("tiny.mlir --only xla", "none of the contestants can run tiny"),
+        ("tiny.mlir --cases huge", "no case called 'huge'. Use: tiny"),
         ("tiny.mlir --threads 0", "--threads must be"),
         ("tiny.mlir --rounds -1", "--rounds cannot be"),
         ("tiny.mlir --twins tiny.mlir", "tiny.mlir failed: SyntaxError"),
