@@ -1,8 +1,10 @@
 """Compares what eqsat gives for a case with the case's own answer."""
 
 import ctypes
+import math
 import mmap
 from contextlib import contextmanager
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -27,6 +29,8 @@ EXTRACTORS = ["auto", "greedy", "ilp", "tree"]
 COSTS = ["roofline"] * 3 + ["ops", "flops", "bytes", "kernels", "memory"]
 LIMITS = {"node_limit": 2000, "time_limit": 10}
 EXTRACTION_SECONDS = 2
+LARGEST_NODE = 1 << 23
+"""An e-node of more elements is not evaluated: a rule may propose one that fits no memory."""
 
 
 @contextmanager
@@ -97,7 +101,12 @@ def check(case, random, jax=False, iree=False, share=0.3):
     if not kept:
         with stage("e-classes"):
             assert_boxes_fit(egraph, case.arguments)
-            assert_classes_agree(egraph, case)
+            assert_classes_agree(egraph, case.arguments, partial(allowance, case))
+    return check_extraction(program, egraph, case, random, jax, iree, share)
+
+
+def check_extraction(program, egraph, case, random, jax=False, iree=False, share=0.3):
+    kept = marks(case.text)
     extractor, cost = random.choice(EXTRACTORS), random.choice(COSTS)
     width = random.choice([128, 256, 256, 512, 512])
     with stage(f"extraction by {extractor} under {cost}"), vectors_of(width):
@@ -189,17 +198,16 @@ def assert_boxes_fit(egraph, arguments):
                 assert min(start, size, step - 1) >= 0 and is_inside, f"{x} by {makers.get(node)}"
 
 
-def assert_classes_agree(egraph, case):
-    """Every e-node, run on the values of its children's classes, gives its own class's value."""
+def node_evaluator(egraph, arguments):
+    """A function from an e-node and the values of the classes to its value, or to None."""
     program = egraph.program
-    function, sizes = program.entry, sizes_of(program.entry, case.arguments)
-    given = {x: array.view(x.dtype.numpy) for x, array in zip(function.parameters, case.arguments)}
+    function, sizes = program.entry, sizes_of(program.entry, arguments)
+    given = {x: array.view(x.dtype.numpy) for x, array in zip(function.parameters, arguments)}
     starts = {g.name: g.initial for g in program.globals}
     starts |= dict(s for f in program.functions if f.kind == "util.initializer" for s in f.stores)
     held = dict(zip(starts, compute(list(starts.values()))))
-    values = []
 
-    def evaluate(node):
+    def evaluate(node, values):
         if isinstance(node.head, Global):
             return held[node.head.name].reshape(node.head.shape)
         if node.head in given:
@@ -208,24 +216,39 @@ def assert_classes_agree(egraph, case):
         is_a_callees = isinstance(node.head, Parameter) or not is_sized(node.head, sizes)
         if is_a_callees or any(x is None for x in operands):
             return None
+        if math.prod(concrete(node.head.shape, sizes)) > LARGEST_NODE:
+            return None
         with np.errstate(all="ignore"):
             return np.asarray(node.head.evaluate(sizes, *operands))
 
+    return evaluate
+
+
+def allowance(case, eclass, value):
+    if all(x.is_exact for x in case.results):
+        return None
+    scale = np.nan_to_num(abs(real(value)), posinf=0).max(initial=0)
+    return max(x.slack for x in case.results) + 8 * scale * float(ml_dtypes.finfo(value.dtype).eps)
+
+
+def assert_classes_agree(egraph, arguments, allowed):
+    """Every e-node, run on the values of its children's classes, gives its own class's value.
+
+    `allowed(eclass, value)` is how far floats may differ, or None if they must have the same bits.
+    """
+    evaluate, values = node_evaluator(egraph, arguments), []
     for nodes in egraph.classes:
-        values.append(evaluate(nodes[0]))
+        values.append(evaluate(nodes[0], values))
     makers = {node: firing.rule for firing in egraph.firings for node in firing.made}
     for first, nodes in zip(values, egraph.classes):
         for node in nodes[1:]:
-            if first is None or (other := evaluate(node)) is None:
+            if first is None or (other := evaluate(node, values)) is None:
                 continue
             assert (other.shape, other.dtype) == (first.shape, first.dtype), makers.get(node)
             with np.errstate(all="ignore"):
                 right = identical(first, other)
-                if first.dtype.kind in "fV" and not all(x.is_exact for x in case.results):
-                    scale = np.nan_to_num(abs(real(first)), posinf=0).max(initial=0)
-                    allowed = max(x.slack for x in case.results)
-                    allowed += 8 * scale * float(ml_dtypes.finfo(first.dtype).eps)
-                    right |= abs(real(first) - real(other)) <= allowed
+                if first.dtype.kind in "fV" and (most := allowed(node.eclass, first)) is not None:
+                    right |= abs(real(first) - real(other)) <= most
             assert right.all(), (
                 f"{node.head} by {makers.get(node)} differs from "
                 f"{nodes[0].head} by {makers.get(nodes[0])}"

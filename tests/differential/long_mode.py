@@ -16,6 +16,8 @@ from functools import partial
 from multiprocessing import get_context
 from random import Random
 
+from .algebra import steps as algebra
+from .algebra.checks import check_formula
 from .builder import PROFILES
 from .checks import check
 from .programs import build
@@ -24,7 +26,10 @@ from .programs import build
 def failure(case, number, options):
     faulthandler.dump_traceback_later(options.hang, exit=True)
     try:
-        taken = check(case, Random(number), options.jax, options.iree, options.share)
+        if options.profile == "algebra":
+            taken = check_formula(case, Random(number), options.share)
+        else:
+            taken = check(case, Random(number), options.jax, options.iree, options.share)
         assert taken <= 1, f"optimizing took {taken:.0%} of its time limit"
     except Exception as error:
         return "".join(traceback.format_exception(error, limit=-3))
@@ -33,8 +38,27 @@ def failure(case, number, options):
     return None
 
 
+def report_formula(number, options):
+    """Whether the formula failed."""
+    formula, results = algebra.build(Random(number))
+    whole = formula.case(results)
+    if options.count == 1:
+        print(whole.case.text, flush=True)
+    if not (found := failure(whole, number, options)):
+        return False
+    needed, shown = formula.needed_by(results), whole
+    for value in (x for x in formula.values if x.code and x in needed):
+        if again := failure(smaller := formula.case([value]), number, options):
+            shown, found = smaller, again
+            break
+    print(f"FAILED algebra {number}\n{shown.case.text}{found}", flush=True)
+    return True
+
+
 def report(number, options):
     """Whether the program failed."""
+    if options.profile == "algebra":
+        return report_formula(number, options)
     builder, results = build(Random(number), PROFILES[options.profile])
     if not (found := failure(case := builder.case(results), number, options)):
         return False
@@ -81,7 +105,7 @@ def run(options, numbers):
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.differential", description=__doc__)
-    parser.add_argument("--profile", choices=PROFILES, default="small")
+    parser.add_argument("--profile", choices=[*PROFILES, "algebra"], default="small")
     parser.add_argument("--first", type=int, default=0, help="the first program's number")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop early")
@@ -94,6 +118,8 @@ def main():
     parser.add_argument("--iree", action="store_true", help="run the written MLIR in IREE too")
     parser.add_argument("--verbose", action="store_true", help="name each program as it starts")
     options = parser.parse_args()
+    if options.profile == "algebra" and (options.jax or options.iree):
+        parser.error("the algebra profile has no --jax or --iree")
     options.deadline = time.time() + options.seconds
     numbers = range(options.first, options.first + options.count)
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
