@@ -59,7 +59,7 @@ from eqsat.ir.types import Array, DType, TensorType
 from eqsat.ir.work import Work
 from eqsat.rewrite.analysis import Analysis, analysis
 from eqsat.rewrite.identities import identity
-from eqsat.rewrite.patterns import ANY, any_of, each, named, some, var, where
+from eqsat.rewrite.patterns import ANY, any_of, each, having, named, some, var, where
 from eqsat.rewrite.rule import Options, Rule, hunch, raw_rule, require, retired, rule
 
 __all__ = [
@@ -124,6 +124,7 @@ __all__ = [
     "elementwise",
     "fill",
     "generic",
+    "having",
     "hunch",
     "identity",
     "inverse",

@@ -12,6 +12,7 @@ from itertools import combinations
 
 from eqsat.dsl import *
 
+from .broadcast import contraction_of_broadcast  # noqa: F401
 from .hints import Addends, addends, is_shared, is_squared
 from .orders import in_order, least_steps, orders
 from .products import (
@@ -30,6 +31,8 @@ from .variables import x, y
 
 _MOST_FACTORS, _MOST_LABELS = 7, 20
 """The search for an order is exponential. A longer product is ordered a part at a time."""
+_TRIFLE = 1 << 16
+"""So many steps take about as long as starting a kernel."""
 _RIVAL = 1.5
 """The estimates are rough, so an order within this factor of the best is proposed too."""
 
@@ -44,17 +47,41 @@ def is_wide(it: Tensor) -> bool:
 
 
 def node(product: Product) -> Tensor:
+    return checked(product).node() if product.factors else in_order(product)
+
+
+def checked(product: Product) -> Product:
     require(len(product.factors) <= _MOST_FACTORS, "it would have too many factors")
     require(len(product.extents) <= _MOST_LABELS, "it would have too many indices")
     scale = product.scale
     is_usual = product.plus != "addf" or is_normal(scale.value, scale.dtype)
     require(is_usual, "the product of its literals is out of range")
-    return product.node() if product.factors else in_order(product)
+    return product
+
+
+def is_plain(product: Product) -> bool:
+    """Whether one op spells it, so that it has no order to choose."""
+    factors, summed = [set(f.labels) for f in product.factors], set(product.summed)
+    is_simple = all(len(set(f.labels)) == len(f.labels) for f in product.factors)
+    if not is_simple or set().union(*factors) != product.extents.keys():
+        return False
+    if len(factors) == 2 and product.plus in SUMS:
+        return not product.is_scaled and summed <= factors[0] & factors[1]
+    return len(factors) == 1 and not (summed and product.is_scaled)
+
+
+def spelled(product: Product) -> Tensor:
+    """As its one op, if it is plain. `sum_of_products` takes that up again."""
+    return in_order(checked(product)) if is_plain(product) else node(product)
 
 
 def with_factor(pattern: Tensor) -> Tensor:
     """A sum of products. The factor that matches is bound to `factor`."""
     return SumOfProducts(some(named("factor", pattern)), ANY, ANY, ANY)
+
+
+def expect_work(it: Tensor) -> None:
+    hunch(not is_constant(it), "it is computed ahead of time")
 
 
 def is_diagonal(op: Window) -> bool:
@@ -70,15 +97,17 @@ def is_diagonal(op: Window) -> bool:
     numerics="real",
     fast_if=is_wide,
     strict_if=is_exact,
-    facts=[value_range],
+    facts=[value_range, is_constant],
 )
 def sum_of_products(it: Contract | Reduce) -> Tensor:
     """A contraction, a reduction, a product or a diagonal is a sum of products."""
+    expect_work(it)
     return started(it, node(of_fold(it)))
 
 
 @sum_of_products.also(where(any_of(Generic), multiplies))
 def _(it: Generic) -> Tensor:
+    expect_work(it)
     return node(of_generic(it, plus_of(it.dtype)))
 
 
@@ -95,26 +124,32 @@ def _(it: Window, x: Tensor) -> Tensor:
     return node(alone(it, plus_of(it.dtype)).with_factors([factor]))
 
 
-def replacing(it: SumOfProducts, factor: Tensor, x: Tensor, axes: Axes) -> Tensor:
+def replacing(it: SumOfProducts, factor: Tensor, x: Tensor, axes: Axes) -> Product:
     """With `x`, which has only these axes of a factor, in its place."""
-    inner = alone(factor, it.plus).with_factors([Factor(x, axes)])
-    return node(it.product.substituted(factor, inner))
+    return it.product.substituted(factor, alone(factor, it.plus).with_factors([Factor(x, axes)]))
 
 
-@rule(with_factor(any_of(Broadcast)), numerics="fast", strict_if=is_exact, tidies=True)
+@rule(
+    with_factor(any_of(Broadcast)),
+    numerics="fast",
+    strict_if=is_exact,
+    facts=[is_constant],
+    tidies=True,
+)
 def factor_of_view(it: SumOfProducts, factor: Broadcast) -> Tensor:
     """A factor follows only the indices that it depends on, and a literal follows none."""
     dropped = [k for ks in it.product.labels_of(factor) for k in pick(ks, factor.spread.new_axes)]
     has_terms = all(sizes.at_most(1, it.product.extents[k]) for k in dropped if k >= it.rank)
     # With no term to sum, `sum(x / s)` is 0 for any `s`.
     require(has_terms or is_exact(it), "there may be nothing to sum")
-    return replacing(it, factor, factor.x, factor.spread.source_axes)
+    narrow = replacing(it, factor, factor.x, factor.spread.source_axes)
+    return spelled(narrow) if narrow.summed else node(narrow)
 
 
 @factor_of_view.also(with_factor(any_of(Fill)))
 def _(it: SumOfProducts, factor: Fill) -> Tensor:
     literal = alone(factor, it.plus).with_factors(()).scaled(factor.value)
-    return node(it.product.substituted(factor, literal))
+    return spelled(it.product.substituted(factor, literal))
 
 
 def _with_twins(count: int, twins: tuple[int, ...]) -> Tensor:
@@ -132,7 +167,7 @@ def _(it: SumOfProducts) -> Tensor:
 @rule(with_factor(any_of(Transpose)), numerics="fast", strict_if=is_exact, budget=2)
 def factor_of_transpose(it: SumOfProducts, factor: Transpose) -> Tensor:
     """A factor follows its indices in any order."""
-    return replacing(it, factor, factor.x, inverse(factor.order))
+    return node(replacing(it, factor, factor.x, inverse(factor.order)))
 
 
 def may_open(it: SumOfProducts, factor: Tensor) -> bool:
@@ -174,11 +209,13 @@ def flatten_products(it: SumOfProducts, factor: Tensor, inner: SumOfProducts) ->
     is_view = not own.summed and len(own.factors) == 1 and not own.is_scaled
     require(is_view or inner.plus == it.plus, "their semirings differ")
     require(factor is inner or 1 not in factor.shape + inner.shape, "it has unit dims")
-    merged = through_reshape(it.product, factor, own, inner.shape)
-    result = node(merged)
+    merged = checked(through_reshape(it.product, factor, own, inner.shape))
     apart = least_steps(it.product) + least_steps(own) * (not is_shared(factor))
-    hunch(is_view or least_steps(merged) < apart, "no order of all the factors seems to save work")
-    return Reshape(result, it.shape)
+    hunch(
+        is_view or least_steps(merged) + _TRIFLE < apart,
+        "no order of all the factors seems to save work",
+    )
+    return Reshape(spelled(merged), it.shape)
 
 
 @rule(
@@ -187,14 +224,22 @@ def flatten_products(it: SumOfProducts, factor: Tensor, inner: SumOfProducts) ->
         lambda op: op.plus not in SUMS,
     ),
     numerics="fast",
+    facts=[is_shared],
     tidies=True,
 )
 def addends_as_factors(it: SumOfProducts, factor: Generic) -> Tensor:
     """Under a maximum or a minimum, to add is to multiply."""
+    hunch(not is_shared(factor), "the sum is needed anyway")
     return node(it.product.substituted(factor, of_generic(factor, it.plus)))
 
 
-@rule(any_of(SumOfProducts), numerics="fast", strict_if=is_exact, facts=[is_constant], budget=4)
+@rule(
+    where(any_of(SumOfProducts), lambda op: not is_plain(op.product)),
+    numerics="fast",
+    strict_if=is_exact,
+    facts=[is_constant],
+    budget=4,
+)
 def reassociate(it: SumOfProducts) -> Tensor:
     """The factors of a sum of products go in any order, and each sum as early as it can."""
     return in_order(it.product)
@@ -232,7 +277,11 @@ def pays_to_distribute(product: Product, factor: Tensor) -> bool:
     kinds, own = addends(factor), product.labels_of(factor)[0]
     others = [f for f in product.factors if f.tensor is not factor]
     if not product.summed and len(set(own)) == len(own):
-        return Addends.WEIGHTED in kinds and all(is_constant(f.tensor) for f in others)
+        return (
+            Addends.WEIGHTED in kinds
+            and bool(others)
+            and all(is_constant(f.tensor) for f in others)
+        )
 
     def size(labels: set[int]) -> int:
         return sizes.estimate(sizes.product(product.shape_of(labels)))
@@ -240,7 +289,7 @@ def pays_to_distribute(product: Product, factor: Tensor) -> bool:
     followed = {k for f in others for k in f.labels}
     beside, summed = size(followed - set(own)), size(set(own) - set(product.out))
     is_thin = beside == 1 or 2 * beside <= min(summed, size(set(own) - followed))
-    return Addends.COSTLY in kinds and is_thin and factor.rank > 1
+    return bool(kinds & (Addends.COSTLY | Addends.REPEATED)) and is_thin and factor.rank > 1
 
 
 terms = named("terms", where(any_of(Generic), is_sum))
@@ -266,7 +315,7 @@ def distribute(it: SumOfProducts, factor: Tensor, terms: Generic) -> Tensor:
 
     def product(term: Tensor) -> Tensor:
         own = Factor(Reshape(term, factor.shape), factors[at].labels)
-        return node(it.product.with_factors(replaced(factors, at, own)))
+        return spelled(it.product.with_factors(replaced(factors, at, own)))
 
     return elementwise(op, *map(product, parts))
 
@@ -297,7 +346,7 @@ def factored(left: SumOfProducts, op: str, right: SumOfProducts, x: Tensor) -> T
     )
     extents = {k: n for k, n in first.extents.items() if k in names.values()}
     factors = Factor(x, own), Factor(both, labels)
-    return node(replace(alone(left, left.plus), factors=factors, extents=extents))
+    return spelled(replace(alone(left, left.plus), factors=factors, extents=extents))
 
 
 def pair_with_x(name: str) -> Tensor:

@@ -28,10 +28,9 @@ def expect_fewer(gather: Gather) -> None:
     hunch(taken < held, "it takes as many elements as the table has")
 
 
-@rule(any_of(Constant))
+@rule(where(any_of(Constant), lambda op: op.dtype is DType.index))
 def constant_as_iota(it: Constant) -> Tensor:
     """A table of indices that follows a formula, such as `j // 16`, is that formula."""
-    require(it.dtype is DType.index, "its elements are not indices")
     require(it.array.size <= _LARGEST_TABLE, "it is too large to search")
     found = formula_of(it.array)
     require(found, "its elements follow no formula")

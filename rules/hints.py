@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from enum import Flag, auto
@@ -15,7 +16,9 @@ _REMEMBERED = 16
 
 
 def _used_twice(order: Sequence[Tensor]) -> dict[Tensor, bool]:
-    uses = Counter(y for x in order for y in set(x.operands))
+    """Slices count as one use, since each may take a part of its own."""
+    uses = Counter(y for x in order if not isinstance(x, Slice) for y in set(x.operands))
+    uses.update({x.x for x in order if isinstance(x, Slice)})
     return {x: True for x in order if uses[x] > 1}
 
 
@@ -33,8 +36,7 @@ def _squared(order: Sequence[Tensor]) -> dict[Tensor, bool]:
         differences = [y for y in own if isinstance(y, Generic) and y.expression.op == "subf"]
         twice = [y for y, count in Counter(own).items() if count > 1]
         found |= dict.fromkeys(twice + differences * (len(differences) > 1), True)
-        is_same = isinstance(x, View) and not isinstance(x, Slice)
-        factors[x] = own if is_same else [*dict.fromkeys(own), x]
+        factors[x] = own if own and isinstance(x, View) else [*dict.fromkeys(own), x]
     return found
 
 
@@ -47,7 +49,7 @@ def _multiplied(x: Tensor) -> list[Tensor]:
         case Reduce() if is_reduction(x) and x.body.combiner:
             term = Body(x.body.inputs, (x.body.combiner[1],))
             return _factors_in(term(*map(element, x.operands))[0])
-    return [x.x] if isinstance(x, View) else []
+    return [x.x] if isinstance(x, View) and not isinstance(x, Slice) else []
 
 
 def _factors_in(root: Scalar) -> list[Tensor]:
@@ -75,32 +77,32 @@ class Addends(Flag):
     ROUNDED = auto()
     """A product, whose rounding is as large as what the sum could lose by being multiplied out."""
     COSTLY = auto()
-    """A contraction or a broadcast that nothing else uses, of which a thin product needs less."""
+    """A contraction or an outer product, of which a thin product needs less."""
     WEIGHTED = auto()
     """A contraction with a constant, which other constants can be multiplied into."""
+    REPEATED = auto()
+    """Broadcasts, and nothing else."""
 
 
 @analysis(meet=Addends.__or__, facts=[is_shared, is_constant])
 def addends(x: Tensor) -> Addends:
-    """The kinds of term that it is a sum of."""
+    """The kinds of term that it is a sum of.
 
-    def of_operand(y: Tensor) -> Addends:
-        return addends(y) & Addends.ROUNDED if is_shared(y) else addends(y)
-
+    A term with another use counts for nothing: it is computed anyway, and may be what `x` centres.
+    """
+    kinds = [addends(y) & (Addends.REPEATED if is_shared(y) else ~Addends(0)) for y in x.operands]
+    repeated = Addends.REPEATED if all(Addends.REPEATED in kind for kind in kinds) else Addends(0)
     match x:
+        case Contract() if is_constant(x.lhs) or is_constant(x.rhs):
+            return Addends.ROUNDED | Addends.COSTLY | Addends.WEIGHTED
         case Contract():
-            is_weighted = is_constant(x.lhs) or is_constant(x.rhs)
-            return Addends.ROUNDED | Addends.COSTLY | Addends(is_weighted * Addends.WEIGHTED.value)
+            return Addends.ROUNDED | Addends.COSTLY
         case Broadcast():
-            return Addends.COSTLY
+            return Addends.REPEATED
         case Reshape() | Transpose() | Slice():
-            return of_operand(x.x)
+            return kinds[0]
         case Generic() if multiplies(x) and len(x.xs) > 1:
-            are_costly = all(Addends.COSTLY in of_operand(y) for y in x.xs)
-            return Addends.ROUNDED | Addends(are_costly * Addends.COSTLY.value)
+            return Addends.ROUNDED | (Addends.COSTLY | repeated if repeated else repeated)
         case Generic() if multiplies(x) or only(x, "addf", "subf", "addi", "subi"):
-            found = Addends(0)
-            for y in x.xs:
-                found |= of_operand(y)
-            return found
+            return functools.reduce(Addends.__or__, kinds) & ~Addends.REPEATED | repeated
     return Addends(0)

@@ -54,25 +54,31 @@ def transpose_of_generic(op: Generic, inner_order: Axes, order: Axes) -> Tensor:
     return Generic(op.body, tuple(Transpose(x, order) for x in op.xs))
 
 
-@rule(Generic(ANY, (Reshape(x, ANY),)), budget=1)
+def reshaped(x: Tensor) -> Tensor:
+    """To move a reshape of unit dims would bring them back."""
+    return where(Reshape(x, ANY), from_no_units)
+
+
+def from_no_units(op: Reshape) -> bool:
+    return 1 not in op.x.shape
+
+
+@rule(Generic(ANY, (reshaped(x),)), budget=1)
 def generic_of_reshapes(it: Generic, x: Tensor) -> Tensor:
     """Where all operands are reshaped alike, reshape the result."""
-    require_no_units(x.shape)
     return Reshape(Generic(it.body, (x,)), it.shape)
 
 
-@generic_of_reshapes.also(Generic(ANY, (Reshape(x, ANY), Reshape(y, ANY))))
+@generic_of_reshapes.also(Generic(ANY, (reshaped(x), reshaped(y))))
 def _(it: Generic, x: Tensor, y: Tensor) -> Tensor:
-    require_no_units(x.shape)
     require_alike([x.shape, y.shape], "shapes")
     return Reshape(Generic(it.body, (x, y)), it.shape)
 
 
-@rule(Reshape(named("op", Generic(ANY, some(Reshape(x, ANY)))), shape), budget=2)
+@rule(Reshape(named("op", Generic(ANY, some(reshaped(x)))), shape), budget=2)
 def reshape_of_generic(op: Generic, x: Tensor, shape: Shape) -> Tensor:
     """Reshape the operands, where that undoes the reshape of one."""
     require(x.shape == shape, "the reshapes do not cancel")
-    require_no_units(shape)
     return Generic(op.body, tuple(Reshape(x, shape) for x in op.xs))
 
 

@@ -11,6 +11,7 @@ from eqsat.dsl import *
 
 _ACCESS = 8
 """Reading or writing an element takes about as long as this many steps of a matrix product."""
+_NEVER = 1 << 100
 
 Tree = int | tuple["Tree", "Tree"]
 
@@ -62,7 +63,9 @@ def _search(
             (a, first), (b, second) = ranked(left)[0], ranked(right)[0]
             moved = size(kept[left]) + size(kept[right]) + size(kept[part])
             own = size(kept[left] | kept[right]) + _ACCESS * moved
-            found.append(Order(a + b + own * (not is_free), (first, second)))
+            if is_free:  # An outer product of weights would only make more of them to read.
+                own = 0 if kept[left] & kept[right] or not kept[left] * kept[right] else _NEVER
+            found.append(Order(a + b + own, (first, second)))
         return sorted(found, key=lambda order: order.steps)
 
     smallest = min(size(kept[part]) for part in (every, *(1 << k for k in range(len(factors)))))

@@ -57,10 +57,9 @@ def narrow_sum(op: Reduce) -> Tensor:
     return reduction(steps, [in_f32(running, running)], [start], op.xs[0].shape, op.axes)
 
 
-@rule(truncated(any_of(Broadcast, Transpose, Reshape)))
+@rule(truncated(where(any_of(Broadcast, Transpose, Reshape), lambda op: 1 not in op.x.shape)))
 def narrow_before_moving(op: View) -> Tensor:
     """Cut to f32 first, then move half the bytes."""
-    require(1 not in op.x.shape, "it would bring back a unit dim")
     return op.with_operands([narrow(op.x)])
 
 

@@ -23,10 +23,9 @@ def require_wide(op: Reduce) -> None:
     require(not narrow, "partial results would round to a narrow float")
 
 
-@rule(any_of(Reduce), tidies=True)
+@rule(where(any_of(Reduce), lambda op: 0 in op.fold_shape), tidies=True)
 def reduction_of_nothing(it: Reduce) -> Tensor:
     """A reduction over no elements is its initial value."""
-    require(0 in pick(it.xs[0].shape, it.axes), "it has elements")
     return it.inits[it.result]
 
 

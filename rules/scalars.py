@@ -186,19 +186,25 @@ def exp_undoes_log(x: Tensor) -> Tensor:
     return x
 
 
+def require_wide(x: Tensor) -> None:
+    require(x.dtype.bits >= 32, "exp would magnify the rounding of a narrow float")
+
+
 @identity(exp(x) * exp(y), numerics="fast")
 def product_of_exps(x: Tensor, y: Tensor) -> Tensor:
     """A product or quotient of exponentials is one exponential."""
+    require_wide(x)
     return exp(x + y)
 
 
 @product_of_exps.also(exp(x) / exp(y))
 def _(x: Tensor, y: Tensor) -> Tensor:
+    require_wide(x)
     return exp(x - y)
 
 
 def expect_cheaper_parts(*parts: Tensor) -> None:
-    hunch(all(Addends.COSTLY in addends(part) for part in parts), "neither part is repeated")
+    hunch(all(Addends.REPEATED in addends(part) for part in parts), "neither part is repeated")
 
 
 @identity(exp(x + y), numerics="real", facts=[addends], budget=1)
@@ -256,6 +262,7 @@ def _(x: Tensor, k: Scalar) -> Tensor:
     require(
         value_range(x).low > 0 or not float(k.value).is_integer(), "the base may not be positive"
     )
+    require(math.isfinite(k.value), "the exponent is not finite")
     return log(x) * k
 
 

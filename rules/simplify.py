@@ -108,7 +108,14 @@ def in_one_order(root: Scalar) -> Scalar:
     return new[root]
 
 
-@rule(any_of(Reduce), tidies=True)
+def may_have_dead_parts(op: Reduce) -> bool:
+    return (
+        sum(s.op == "arg" for s in scalar.walk(op.body.results[:1])) < len(op.operands)
+        or len(op.inits) > 1
+    )
+
+
+@rule(where(any_of(Reduce), may_have_dead_parts), tidies=True)
 def dead_accumulators(it: Reduce) -> Tensor:
     """A reduction needs only the accumulators and operands that its result depends on."""
     running = [scalar.node("accumulator", (), init.dtype, k) for k, init in enumerate(it.inits)]

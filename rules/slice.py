@@ -4,28 +4,36 @@ from eqsat.dsl import *
 
 # Indexing maps, `linalg.index` and fills are spelled with these, so a slice must cross them too.
 from .broadcast import slice_of_broadcast, view_of_fill, view_of_iota  # noqa: F401
+from .demand import is_needed_whole
 from .unit_dims import reshape_of_reshape  # noqa: F401
 from .variables import box, dest, inner_box, mapping, order, shape, x
 
 
-@rule(Slice(var("op", Generic), box), budget=8)
+def expect_saving(op: Tensor) -> None:
+    hunch(not is_needed_whole(op), "all of it is needed anyway")
+
+
+@rule(Slice(var("op", Generic), box), facts=[is_needed_whole], budget=8)
 def slice_of_generic(op: Generic, box: Box) -> Tensor:
     """Slice every operand. `linalg.index` is an operand too, so it keeps its offset."""
+    expect_saving(op)
     return Generic(op.body, tuple(Slice(x, box) for x in op.xs))
 
 
-@rule(Slice(var("op", Reduce), box), budget=8)
+@rule(Slice(var("op", Reduce), box), facts=[is_needed_whole], budget=8)
 def slice_of_reduction(op: Reduce, box: Box) -> Tensor:
     """Reduce only the rows that are kept."""
+    expect_saving(op)
     spans = dict(zip(op.kept_axes, box))
     rows = Box(spans.get(axis, Span(0, n)) for axis, n in enumerate(op.xs[0].shape))
     xs, inits = tuple(Slice(x, rows) for x in op.xs), tuple(Slice(x, box) for x in op.inits)
     return Reduce(op.body, op.axes, xs, inits, op.result)
 
 
-@rule(Slice(var("op", Contract), box), budget=8)
+@rule(Slice(var("op", Contract), box), facts=[is_needed_whole], budget=8)
 def slice_of_contraction(op: Contract, box: Box) -> Tensor:
     """Contract only the rows and columns that are kept."""
+    expect_saving(op)
     loops = Box([*box, *Box.whole(op.extents[op.rank :])])
     lhs, rhs = Slice(op.lhs, loops.along(op.einsum.lhs)), Slice(op.rhs, loops.along(op.einsum.rhs))
     return Contract(lhs, rhs, Slice(op.init, box), op.einsum)

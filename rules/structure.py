@@ -57,7 +57,7 @@ def comparison_as_mask(it: Generic) -> Tensor:
     return elementwise("xori", mask, 1) if test.op == "cmpi.ne" else mask
 
 
-@rule(where(any_of(Constant), lambda op: op.rank > 1), facts=[blanks])
+@rule(having(blanks, any_of(Constant)))
 def constant_as_mask(it: Constant) -> Tensor:
     """A constant with one value in a band and another outside is a mask, and takes no memory."""
     bits = it.array.view(f"u{it.dtype.bytes}")
@@ -152,7 +152,12 @@ def first_of(found: Iterator[Sparse], reason: str) -> Sparse:
     return sparse
 
 
-fold = any_of(Contract, where(any_of(Reduce), is_reduction))
+masked = having(blanks)
+fold = any_of(
+    Contract(masked, ANY, ANY, ANY),
+    Contract(ANY, masked, ANY, ANY),
+    where(Reduce(ANY, ANY, some(masked), ANY, ANY), is_reduction),
+)
 MASKED = Options(numerics="fast", strict_if=skips_exactly, facts=[blanks, value_range, is_constant])
 
 
@@ -253,15 +258,13 @@ def is_exactly_blank(it: Tensor) -> bool:
 
 
 @rule(
-    Generic(ANY, some(any_of(Contract))),
+    having(blanks, Generic(ANY, some(any_of(Contract)))),
     numerics="fast",
     strict_if=is_exactly_blank,
-    facts=[blanks],
     budget=1,
 )
 def masked_in_blocks(it: Generic) -> Tensor:
     """Each block of rows of a masked product computes only the columns that are kept."""
-    require(blanks(it), "it is not masked")
     band, value, _ = blanks(it)[0]
     return in_strips(it, band, value)
 
@@ -359,10 +362,17 @@ def is_square(op: Tensor) -> bool:
     return op.rank > 1 and op.shape[-1] == op.shape[-2]
 
 
-@rule(where(Contract(x, x, ANY, ANY), is_square), facts=[is_symmetric])
+def is_gram(op: Contract) -> bool:
+    return mirrors(of_fold(op)) and is_symmetric(op.init)
+
+
+gram = where(Contract(x, x, ANY, ANY), is_square)
+
+
+@rule(gram, facts=[is_symmetric])
 def symmetric_product(it: Contract) -> Tensor:
     """`x.T @ x` is symmetric, and so is `x + x.T`."""
-    require(mirrors(of_fold(it)) and is_symmetric(it.init), "it is no Gram matrix")
+    require(is_gram(it), "it is no Gram matrix")
     return is_symmetric.stated(it, True)
 
 
@@ -372,7 +382,11 @@ def _(it: Generic, order: Axes) -> Tensor:
     return is_symmetric.stated(it, True)
 
 
-@rule(where(any_of(SumOfProducts), is_square), numerics="fast", facts=[is_symmetric])
+def may_mirror(op: SumOfProducts) -> bool:
+    return is_square(op) and bool(op.product.summed) and len(op.xs) < len(op.indexing.factors)
+
+
+@rule(where(any_of(SumOfProducts), may_mirror), numerics="fast", facts=[is_symmetric])
 def symmetric_sum_of_products(it: SumOfProducts) -> Tensor:
     """A sum of products that reads alike with rows for columns is symmetric, as `x.T @ (w * x)`."""
     require(mirrors(it.product), "its factors do not mirror each other")
@@ -383,17 +397,17 @@ def exchanged(x: Tensor) -> Axes:
     return (*range(x.rank - 2), x.rank - 1, x.rank - 2)
 
 
-@rule(where(Transpose(x, order), is_square), facts=[is_symmetric])
-def transpose_of_symmetric(x: Tensor, order: Axes) -> Tensor:
+@rule(Transpose(having(is_symmetric), order))
+def transpose_of_symmetric(it: Transpose, order: Axes) -> Tensor:
     """A symmetric matrix is its own transpose."""
-    require(order == exchanged(x) and is_symmetric(x), "it is not known to be symmetric")
-    return x
+    require(order == exchanged(it), "the transpose is of other axes")
+    return it.x
 
 
-@rule(where(any_of(Contract), is_square), facts=[is_symmetric], budget=1)
+@rule(any_of(gram, having(is_symmetric, any_of(Contract))), budget=1)
 def half_of_symmetric(it: Contract) -> Tensor:
     """A symmetric product is its upper blocks, and their mirror image."""
-    require(is_symmetric(it), "it is not known to be symmetric")
+    require(is_gram(it) or is_symmetric(it), "it is not known to be symmetric")
     band = Band(it.rank - 2, it.rank - 1, 0, None)
     upper = in_strips(it, band, scalar.const(0, it.dtype))
     return elementwise("select", Mask(it.shape, band), upper, Transpose(upper, exchanged(it)))

@@ -10,6 +10,10 @@ from .broadcast import view_of_fill, view_of_iota  # noqa: F401
 from .variables import shape, x
 
 
+def with_units(op: type[Tensor]) -> Tensor:
+    return where(any_of(op), lambda it: any(1 in x.shape for x in (it, *it.operands)))
+
+
 def units(shape: Shape) -> Axes:
     axes = unit_axes(shape)
     require(axes, "it has no unit dims")
@@ -26,14 +30,14 @@ def reshape_of_reshape(x: Tensor, shape: Shape) -> Tensor:
     return Reshape(x, shape)
 
 
-@rule(any_of(Generic), tidies=True)
+@rule(with_units(Generic), tidies=True)
 def unit_dims_of_generic(it: Generic) -> Tensor:
     """A generic needs no loop of extent 1."""
     axes = units(it.shape)
     return Reshape(Generic(it.body, tuple(squeeze(x, axes) for x in it.xs)), it.shape)
 
 
-@rule(any_of(Reduce), tidies=True)
+@rule(with_units(Reduce), tidies=True)
 def unit_dims_of_reduction(it: Reduce) -> Tensor:
     """A reduction needs no loop of extent 1. With none left to reduce, it runs its body once."""
     axes = renumbered(it.axes, units(it.xs[0].shape))
@@ -44,7 +48,7 @@ def unit_dims_of_reduction(it: Reduce) -> Tensor:
     return Reshape(generic(once, xs[0].shape), it.shape)
 
 
-@rule(any_of(Contract), tidies=True)
+@rule(with_units(Contract), tidies=True)
 def unit_dims_of_contraction(it: Contract) -> Tensor:
     """A contraction needs no loop of extent 1."""
     einsum = it.einsum.without(units(it.extents))
@@ -53,21 +57,21 @@ def unit_dims_of_contraction(it: Contract) -> Tensor:
     )
 
 
-@rule(any_of(Pad), tidies=True)
+@rule(with_units(Pad), tidies=True)
 def unit_dims_of_pad(it: Pad) -> Tensor:
     """A pad needs no unit dim that it leaves alone."""
     axes = [axis for axis in units(it.shape) if it.x.shape[axis] == 1]
     return Reshape(Pad(squeeze(it.x, axes), it.value, it.padding.without(axes)), it.shape)
 
 
-@rule(any_of(Slice), tidies=True)
+@rule(with_units(Slice), tidies=True)
 def unit_dims_of_slice(it: Slice) -> Tensor:
     """A slice needs no unit dim that it keeps whole."""
     axes = [axis for axis in units(it.x.shape) if it.shape[axis] == 1]
     return Reshape(Slice(squeeze(it.x, axes), it.box.without(axes)), it.shape)
 
 
-@rule(any_of(Insert), tidies=True)
+@rule(with_units(Insert), tidies=True)
 def unit_dims_of_insert(it: Insert) -> Tensor:
     """An insert needs no unit dim that it fills whole."""
     axes = [axis for axis in units(it.shape) if it.x.shape[axis] == 1]
@@ -76,7 +80,7 @@ def unit_dims_of_insert(it: Insert) -> Tensor:
     )
 
 
-@rule(any_of(Concat), tidies=True)
+@rule(with_units(Concat), tidies=True)
 def unit_dims_of_concat(it: Concat) -> Tensor:
     """A concat needs no unit dim beside its axis."""
     axes = [axis for axis in units(it.shape) if axis != it.axis]
@@ -84,19 +88,19 @@ def unit_dims_of_concat(it: Concat) -> Tensor:
     return Reshape(Concat(tuple(squeeze(x, axes) for x in it.xs), axis), it.shape)
 
 
-@rule(any_of(Transpose), tidies=True)
+@rule(with_units(Transpose), tidies=True)
 def unit_dims_of_transpose(it: Transpose) -> Tensor:
     """Moving a unit dim is only a reshape."""
     return Reshape(Transpose(squeezed(it.x), renumbered(it.order, units(it.x.shape))), it.shape)
 
 
-@rule(any_of(Broadcast), tidies=True)
+@rule(with_units(Broadcast), tidies=True)
 def unit_dims_of_broadcast(it: Broadcast) -> Tensor:
     """Broadcasting along a unit dim is only a reshape."""
     return Reshape(Broadcast(squeezed(it.x), it.spread.without(units(it.shape))), it.shape)
 
 
-@rule(any_of(Window), tidies=True)
+@rule(with_units(Window), tidies=True)
 def unit_dims_of_window(it: Window) -> Tensor:
     """A window needs no unit dim on either side."""
     units(it.shape + it.x.shape)
@@ -106,20 +110,20 @@ def unit_dims_of_window(it: Window) -> Tensor:
     return Reshape(Window(squeezed(it.x), mapping), it.shape)
 
 
-@rule(any_of(Gather), tidies=True)
+@rule(with_units(Gather), tidies=True)
 def unit_dims_of_gather(it: Gather) -> Tensor:
     """A gather's indices need no unit dims."""
     axes = units(it.shape)
     return Reshape(Gather(it.table, tuple(squeeze(i, axes) for i in it.indices)), it.shape)
 
 
-@rule(any_of(Constant))
+@rule(with_units(Constant))
 def unit_dims_of_constant(it: Constant) -> Tensor:
     """A constant needs no unit dims."""
     return Reshape(Constant(it.data, omit(it.shape, units(it.shape))), it.shape)
 
 
-@rule(any_of(Global))
+@rule(with_units(Global))
 def unit_dims_of_global(it: Global) -> Tensor:
     """A private global needs no unit dims."""
     require(it.retypable, "the global is public, or has a use that cannot be rewritten")

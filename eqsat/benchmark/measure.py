@@ -55,7 +55,7 @@ def verdict(results: Sequence[Array], case: Case, *, exact: bool) -> tuple[Statu
     may_round = not exact and any(np.asarray(x).dtype.kind in "fV" for x in case.args)
     found: tuple[Status, str] = "ok", ""
     for k, (actual, expected) in enumerate(zip(results, case.expected)):
-        agrees, description = compare(actual, expected, case.tolerance)
+        agrees, description, _ = compare(actual, expected, case.tolerance)
         if agrees:
             continue
         if not (may_round and _within_one(actual, expected)):
@@ -66,13 +66,11 @@ def verdict(results: Sequence[Array], case: Case, *, exact: bool) -> tuple[Statu
 
 def _largest_error(results: Sequence[Array], expected: Sequence[Array]) -> float | None:
     """Among the float results, each as a share of its largest finite expected magnitude."""
-    if [x.shape for x in results] != [x.shape for x in expected]:
-        return None
-    errors = []
-    for actual, wanted in zip(results, expected):
-        if wanted.dtype.kind == "f":
-            a, b = (x[np.isfinite(wanted)].astype(np.float64) for x in (actual, wanted))
-            errors.append(float(abs(a - b).max(initial=0) / (abs(b).max(initial=0) or 1)))
+    errors = [
+        e
+        for a, b in zip(results, expected)
+        if (e := compare(a.astype(b.dtype), b).error) is not None
+    ]
     return max(errors) if errors and np.isfinite(errors).all() else None
 
 

@@ -14,11 +14,13 @@ from eqsat.checking import raw
 from eqsat.checking.counterexample import Counterexample
 from eqsat.checking.draws import Draws, Record, shrink, vary
 from eqsat.checking.equality import Equation, Inconclusive
-from eqsat.checking.instances import Instance, Instances
+from eqsat.checking.instances import Bodies, Instance, Instances
 from eqsat.checking.lowerings import Lowerings
 from eqsat.checking.samples import EVERY_KIND, FINITE, FLOAT_CORNERS, samples
 from eqsat.ir.tensor import Tensor
-from eqsat.rewrite.rule import Case, Declined, RawRule, Rule
+from eqsat.rewrite.analysis import Knowledge
+from eqsat.rewrite.identities import InBodies
+from eqsat.rewrite.rule import Case, Declined, RawRule, Rule, Stance
 from eqsat.support.errors import Error
 
 DEFAULT_INSTANCES = 300
@@ -68,19 +70,18 @@ def check_rule(rule: Rule, *, instances: int = DEFAULT_INSTANCES, seed: int = 0)
 def searches(rule: Rule, seed: int) -> list[Search]:
     if isinstance(rule, RawRule):
         return [
-            Search(rule, Instances(left), partial(raw.rewrite, rule), rule.place, seed)
+            Search(
+                rule, Instances(left), lambda roots, _: raw.rewrite(rule, roots), rule.place, seed
+            )
             for left in raw.left_sides(rule)
         ]
-    return [
-        Search(
-            rule,
-            Instances(case.patterns, sorted(_numbers_in(case.function.__code__, case))),
-            partial(rule.apply, case),
-            case.place,
-            seed,
-        )
-        for case in rule.cases
-    ]
+    found = []
+    for case in rule.cases:
+        own, kind = (case.inner, Bodies) if isinstance(case, InBodies) else (case, Instances)
+        numbers = sorted(_numbers_in(own.function.__code__, own))
+        instances = kind(own.patterns, numbers, with_facts=bool(rule.facts))
+        found.append(Search(rule, instances, partial(rule.apply, case), case.place, seed))
+    return found
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ class Trial:
     record: Record
     instance: Instance
     outcome: tuple[Tensor, ...] | str | Error
+    numerics: str
+    """The lowest level under which the rule fired."""
 
 
 @dataclass
@@ -98,7 +101,7 @@ class Search:
 
     rule: Rule
     instances: Instances
-    rewrite: Callable[[tuple[Tensor, ...]], tuple[Tensor, ...]]
+    rewrite: Callable[[tuple[Tensor, ...], Stance], tuple[Tensor, ...]]
     place: str
     seed: int
     declined: Counter[str] = field(default_factory=Counter)
@@ -109,13 +112,17 @@ class Search:
         if instance is None:
             return None
         outcome: tuple[Tensor, ...] | str | Error
-        try:
-            outcome = self.rewrite(instance.roots)
-        except Declined as reason:
-            outcome = str(reason)
-        except Error as error:
-            outcome = error
-        return Trial(draws.record, instance, outcome)
+        for level in self.rule.levels:
+            try:
+                with Knowledge(analyses=self.rule.facts).in_force():
+                    outcome = self.rewrite(instance.roots, Stance(level))
+                break
+            except Declined as reason:
+                outcome = str(reason)
+            except Error as error:
+                outcome = error
+                break
+        return Trial(draws.record, instance, outcome, level)
 
     def firings(self, wanted: int) -> Iterator[Trial]:
         """Different instances that no guard declines."""
@@ -151,7 +158,7 @@ class Search:
             return Counterexample(str(outcome), instance.roots, (), inputs, instance.sizes)
         # A raw rule may give several results for its one pattern.
         before = instance.roots * (len(outcome) // len(instance.roots))
-        equation = Equation(before, outcome, self.rule.numerics)
+        equation = Equation(before, outcome, trial.numerics)
         return refute(equation, instance, kinds, sum(trial.record.values()) + self.seed)
 
     def shrunk(self, trial: Trial, found: Counterexample) -> Counterexample:

@@ -15,6 +15,8 @@ TOLERANCES = {DType.f16: 4e-3, DType.bf16: 3e-2, DType.f32: 1e-4, DType.f64: 1e-
 class Comparison(NamedTuple):
     agrees: bool
     description: str
+    error: float | None = None
+    """Between floats, the largest, as a share of the largest finite expected magnitude."""
 
 
 def as_tuple(results: Any) -> tuple[Array, ...]:
@@ -37,5 +39,7 @@ def compare(actual: Array, expected: Array, tolerance: float | None = None) -> C
         errors = np.nan_to_num(np.where(same, 0, abs(a - b)), nan=np.inf, posinf=np.inf)
         error = errors.max(initial=0) / (np.where(np.isfinite(b), abs(b), 0).max(initial=0) or 1)
     return Comparison(
-        bool(error <= tolerance), f"relative error {error:.2g}, tolerance {tolerance:g}"
+        bool(error <= tolerance),
+        f"relative error {error:.2g}, tolerance {tolerance:g}",
+        float(error),
     )

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from eqsat import dsl
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Einsum, Span
+from eqsat.ir.masks import Band
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.sources import Constant, Parameter
@@ -63,7 +65,9 @@ def _definitions(tensors: Sequence[Tensor]) -> list[str]:
     names = defaultdict(set)
     for x in tensors:
         for kind in (
-            [] if x.is_core else [type(x), *(type(a) for a in x.attributes if isinstance(a, Enum))]
+            []
+            if vars(dsl).get(type(x).__name__) is type(x)
+            else [type(x), *(type(a) for a in x.attributes if isinstance(a, Enum))]
         ):
             if kind is not DType:
                 names[x.infer.__code__.co_filename].add(kind.__name__)
@@ -77,7 +81,8 @@ def _definitions(tensors: Sequence[Tensor]) -> list[str]:
 def _op(x: Tensor, names: Mapping[Tensor, str]) -> str:
     if isinstance(x, Constant):
         return f"constant({_array(x.array, x.dtype)}, DType.{x.dtype})"
-    return f"{type(x).__name__}({', '.join(_source(field, names) for field in x.fields)})"
+    given = x.fields[:2] if isinstance(x, Parameter) and not x.assumed else x.fields
+    return f"{type(x).__name__}({', '.join(_source(field, names) for field in given)})"
 
 
 def _array(values: Array, dtype: DType) -> str:
@@ -108,6 +113,8 @@ def _source(value: Any, names: Mapping[Tensor, str]) -> str:
             return call("Einsum", *repr(value).replace("->", ",").split(","))
         case Span():
             return call("Span", *value[: 2 if value.step == 1 else 3])
+        case Band():
+            return call("Band", *value)
         case tuple():
             return call("", *value)[:-1] + "," * (len(value) == 1) + ")"
         case sizes.Expr():

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from eqsat.checking.draft_movement import padded
 from eqsat.checking.draft_views import read_through
 from eqsat.checking.drafter import Drafter
-from eqsat.ir import sizes
-from eqsat.ir.attributes import Einsum, IndexMap, Padding, pick
+from eqsat.ir import scalar, sizes
+from eqsat.ir.attributes import Axes, Einsum, IndexMap, Padding, pick
 from eqsat.ir.compute import Contract, Generic, Reduce, typed_op
 from eqsat.ir.movement import Pad, Window
+from eqsat.ir.products import TIMES, Indexing, SumOfProducts
+from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.patterns import SingleOp
@@ -21,7 +23,8 @@ def draft_generic(d: Drafter) -> Tensor:
     bodies, body = d.bodies, d.given.get("body")
     if isinstance(body, SingleOp):
         op = typed_op(body.op, d.dtype)
-        body = body.body(bodies.operand_types(op, d.dtype), d.dtype)
+        types = bodies.operand_types(op, d.dtype)
+        body = body.body(types, d.dtype, lambda k: bodies.literal(types[k]))
     body = body or bodies.elementwise(d.dtype, d.given.get("xs"))
     return Generic(body, tuple(d.hole(d.shape, dtype) for dtype in body.inputs))
 
@@ -64,6 +67,31 @@ def draft_contract(d: Drafter) -> Tensor:
     loops += [d.extents.extent(d.draws, may_be_long=True) for _ in einsum.summed]
     lhs_value, rhs_value = (d.hole(pick(loops, x)) for x in (einsum.lhs, einsum.rhs))
     return Contract(lhs_value, rhs_value, d.zero_or_hole(d.shape), einsum)
+
+
+def draft_sum_of_products(d: Drafter) -> Tensor:
+    kind = "if"[d.dtype.is_float]
+    plus = d.pick("plus", ["add" + kind] * 3 + ["maximumf", "minimumf"] * d.dtype.is_float)
+    summed = [d.extents.extent(d.draws) for _ in range(d.pick("summed", [1, 1, 2, 0]))]
+    extents, count = (
+        (*d.shape, *summed),
+        d.attribute("xs", lambda: d.pick("count", [2, 2, 1, 3, 4])),
+    )
+    factors: list[tuple[int, Axes]] = []
+    for k in range(count):
+        chosen = [label for label in range(len(extents)) if d.chance("follows", 0.6)]
+        labels = d.draws.shuffled("labels", chosen[-4:])
+        factors.append((k, labels + labels[:1] * d.chance("diagonal", 0.08)))
+    shapes = [pick(extents, labels) for _, labels in factors]
+    if d.chance("twice", 0.25):  # With the result's last labels exchanged, it may be symmetric.
+        k, labels = d.pick("again", factors)
+        names = {d.rank - 1: d.rank - 2, d.rank - 2: d.rank - 1} if d.rank > 1 else {}
+        mirrored = tuple(names.get(label, label) for label in labels)
+        factors.append((k, mirrored if pick(extents, mirrored) == shapes[k] else labels))
+    is_scaled = d.chance("scaled", 0.3)
+    scale = d.pick("scale", [2, -1, 3]) if is_scaled else neutral(TIMES[plus], d.dtype) + 0
+    indexing = Indexing(tuple(factors), extents, d.rank)
+    return SumOfProducts(tuple(map(d.hole, shapes)), indexing, plus, scalar.const(scale, d.dtype))
 
 
 def _convolution(d: Drafter) -> Tensor:

@@ -89,12 +89,14 @@ def draft_broadcast(d: Drafter) -> Tensor:
 
 def draft_window(d: Drafter) -> Tensor:
     positions = sizes.positions(d.shape)
-    kind = d.pick("window", ["any", "any", "any", "sliding", "upsampling", "view"])
+    kind = d.pick("window", ["any", "any", "any", "sliding", "upsampling", "view", "diagonal"])
     if "mapping" in d.given:
         index = d.given["mapping"].index
     elif kind == "view":
         view = draft_view(d)
         return Window(view.x, view.index_map)
+    elif kind == "diagonal" and d.rank:
+        index = (*positions, d.pick("twice", positions) + d.pick("offset", [0, 0, 1]))
     elif kind == "upsampling":
         index = (*positions[:-2], *(p // 2 for p in positions[-2:]))
     elif kind == "sliding" and d.rank > 1:

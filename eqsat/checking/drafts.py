@@ -7,6 +7,7 @@ from collections.abc import Callable
 from eqsat.checking import draft_compute, draft_movement, draft_sources, draft_views
 from eqsat.checking.drafter import Drafter
 from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.masks import Mask
 from eqsat.ir.movement import (
     Broadcast,
     Concat,
@@ -18,6 +19,7 @@ from eqsat.ir.movement import (
     Transpose,
     Window,
 )
+from eqsat.ir.products import SumOfProducts
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter
 from eqsat.ir.tensor import Tensor
 
@@ -34,6 +36,8 @@ DRAFTS: dict[type[Tensor], Callable[[Drafter], Tensor]] = {
     Generic: draft_compute.draft_generic,
     Reduce: draft_compute.draft_reduce,
     Contract: draft_compute.draft_contract,
+    SumOfProducts: draft_compute.draft_sum_of_products,
+    Mask: draft_sources.draft_mask,
     Fill: draft_sources.draft_fill,
     Iota: draft_sources.draft_iota,
     Constant: draft_sources.draft_constant,

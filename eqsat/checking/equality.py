@@ -72,6 +72,8 @@ class Equation:
             actual = evaluate(self.after, inputs, sizes)
         except (ProgramError, ValueError, IndexError, KeyError) as error:
             return f"the result fails where the pattern does not: {error}"
+        if self.numerics == "real" and self._overflows(inputs, sizes):
+            raise Inconclusive
         for root, old, new in zip(self.before, expected, actual):
             if old.shape != new.shape:
                 return f"the result has shape {new.shape}, not {old.shape}"
@@ -90,6 +92,11 @@ class Equation:
         if not any(x.size for x in expected) and not self._is_always_empty:
             raise Inconclusive
         return None
+
+    def _overflows(self, inputs: Mapping[Tensor, Array], sizes: Sizes) -> bool:
+        """Whether a step of the result is infinite, which `real` allows."""
+        steps = [step for x in walk(self.after) for step in _float_steps(x)]
+        return any(np.isinf(x.astype(np.float64)).any() for x in evaluate(steps, inputs, sizes))
 
     @property
     def _is_always_empty(self) -> bool:
@@ -157,6 +164,13 @@ def _rounds_by_order(x: Tensor) -> bool:
         return x.body.combiner[0] == "addf"
     is_product = x.work().contraction_flops > 0 if x.lowering == "host" else isinstance(x, Contract)
     return is_product and x.dtype.is_float
+
+
+def _float_steps(x: Tensor) -> list[Tensor]:
+    """As tensors, the steps of a generic that can overflow."""
+    steps = x.body.steps if isinstance(x, Generic) else []
+    growing = (step for step in steps if step.op in ("exp", "mulf", "powf"))
+    return [Generic(Body(tuple(y.dtype for y in x.operands), (s,)), x.operands) for s in growing]
 
 
 def _steps_from_integers(x: Tensor) -> Iterator[Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -15,18 +16,32 @@ from eqsat.checking.drafter import Drafter
 from eqsat.checking.drafts import DRAFTS
 from eqsat.checking.draws import Draws
 from eqsat.checking.extents import Extents
-from eqsat.ir import sizes
+from eqsat.checking.stand_ins import stand_in
+from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box, IndexMap, Spread
-from eqsat.ir.compute import Reduce
+from eqsat.ir.compute import Reduce, generic
 from eqsat.ir.movement import Gather
-from eqsat.ir.sources import Iota, Parameter
+from eqsat.ir.sources import Fill, Iota, Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import DType, TensorType
 from eqsat.rewrite import patterns
-from eqsat.rewrite.patterns import ANY, Each, Either, Hole, Named, OpPattern, Some, Variable
+from eqsat.rewrite.identities import fused
+from eqsat.rewrite.patterns import (
+    ANY,
+    Each,
+    Either,
+    Having,
+    Hole,
+    Named,
+    OpPattern,
+    SingleOp,
+    Some,
+    Variable,
+)
 from eqsat.support.errors import IllTyped
 
 _MOST_ELEMENTS = 600_000
+_ATTEMPTS = 8
 _RANKS = [1, 2, 0, 2, 2, 3, 3, 3, 4, 4, 5]
 
 
@@ -52,8 +67,10 @@ def _work(x: Tensor) -> sizes.Size:
 class Instances:
     """Draws instances of a rule's patterns. `numbers` are more extents and literals to try."""
 
-    def __init__(self, roots: Sequence[Any], numbers: Sequence[float] = ()) -> None:
-        self._roots, self._numbers = tuple(roots), numbers
+    def __init__(
+        self, roots: Sequence[Any], numbers: Sequence[float] = (), *, with_facts: bool = False
+    ) -> None:
+        self._roots, self._numbers, self._with_facts = tuple(roots), numbers, with_facts
         self._have_iotas = [
             any(isinstance(p, OpPattern) and p.op is Iota for p in patterns.parts(root))
             for root in roots
@@ -61,7 +78,7 @@ class Instances:
 
     def draw(self, draws: Draws) -> Instance | None:
         """Tensors that match the patterns, unless the choices turn out not to fit together."""
-        builder = _Builder(draws, self._numbers)
+        builder = _Builder(draws, self._numbers, self._with_facts)
         try:
             tensors = tuple(map(builder.root, count(), self._roots, self._have_iotas))
         except IllTyped:
@@ -71,9 +88,22 @@ class Instances:
         return Instance(tensors, builder.extents.values)
 
 
+class Bodies(Instances):
+    """Instances of an identity's pattern, each as one generic with a longer body."""
+
+    def draw(self, draws: Draws) -> Instance | None:
+        if (apart := super().draw(draws)) is None:
+            return None
+        [root] = apart.roots
+        value = fused(root, ())
+        if not value.args or not any(arg.args for arg in value.args):
+            value = scalar.convert(value, DType.f64 if value.dtype is not DType.f64 else DType.f32)
+        return replace(apart, roots=(generic(value, root.shape),))
+
+
 class _Builder:
-    def __init__(self, draws: Draws, numbers: Sequence[float]) -> None:
-        self.draws, self.numbers = draws, numbers
+    def __init__(self, draws: Draws, numbers: Sequence[float], with_facts: bool) -> None:
+        self.draws, self.numbers, self.with_facts = draws, numbers, with_facts
         self.extents = Extents(draws, numbers)
         self.tensors: dict[str, Tensor] = {}
         self.attributes: dict[str, Any] = {}
@@ -97,10 +127,14 @@ class _Builder:
         match pattern:
             case Variable("_", _):
                 self.unnamed += 1
-                return Parameter(f"t{self.unnamed}", wanted.type)
+                return self.variable(f"t{self.unnamed}", wanted, place)
             case Variable(name, _):
                 name += place.suffix
-                return self.tensors.setdefault(name, Parameter(name, wanted.type))
+                return self.tensors.setdefault(name, self.variable(name, wanted, place))
+            case Having(name, Variable("_", _)):
+                draws = self.draws.within(place.path)
+                found = stand_in(name, wanted.type, draws, is_known=True)
+                return self.tensors.setdefault(name, found)
             case Named(name, inner):
                 name += place.suffix
                 if name not in self.tensors:
@@ -122,8 +156,22 @@ class _Builder:
                 return self.op(pattern, wanted, place)
         return cast(Tensor, pattern)
 
+    def variable(self, name: str, wanted: Tensor, place: _Place) -> Tensor:
+        if not self.with_facts or isinstance(wanted, Fill):
+            return wanted if self.with_facts else Parameter(name, wanted.type)
+        return stand_in(name, wanted.type, self.draws.within(place.path))
+
+    def passing(self, pattern: OpPattern, wanted: Tensor, place: _Place) -> Tensor:
+        """A draft that passes the pattern's test."""
+        for attempt in range(_ATTEMPTS):
+            with suppress(IllTyped):
+                draft = self.draft(pattern, wanted, replace(place, path=place.path + "'" * attempt))
+                if pattern.test is None or patterns.passes(pattern.test, draft):
+                    return draft
+        raise IllTyped("no draft passes the test")
+
     def op(self, pattern: OpPattern, wanted: Tensor, place: _Place) -> Tensor:
-        draft = self.draft(pattern, wanted, place)
+        draft = (self.passing if pattern.test else self.draft)(pattern, wanted, place)
         self.drafts.append(draft)
         fields = []
         for name, kind, part, field in zip(
@@ -189,7 +237,9 @@ class _Builder:
             elif kind == "attribute" and isinstance(part, Variable):
                 if part.name + place.suffix in self.attributes:
                     given[name] = self.attributes[part.name + place.suffix]
-            elif kind == "attribute" and not patterns.variables(part):
+            elif kind == "attribute" and (
+                isinstance(part, SingleOp) or not patterns.variables(part)
+            ):
                 given[name] = part
         return given
 

@@ -50,6 +50,8 @@ def samples(
             else:
                 flat = _integers(kind, x.dtype, count, rng)
             sample[x] = flat.astype(x.dtype.numpy).reshape(shape)
+            if isinstance(x, Parameter) and x.assumed:
+                sample[x] = x.assumed.fitted(sample[x], x.dtype)
             first += count
         yield sample
 

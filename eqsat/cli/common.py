@@ -38,6 +38,13 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     add("--node-limit", metavar="N", type=int, help="the most e-nodes (default 200000)")
     add("--numerics", choices=LEVELS, default="strict", help="what may change in floats")
     add(
+        "--assume",
+        metavar="N=FACT",
+        action="append",
+        default=[],
+        help="argument N is finite, nonnegative, positive, symmetric, or from LO:HI",
+    )
+    add(
         "--function", metavar="NAME", help="the entry point (default main, or the first public one)"
     )
 
@@ -45,11 +52,27 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
 def load(options: argparse.Namespace) -> eqsat.Program:
     from eqsat.formats.loading import load_stream
 
+    named = {"function": options.function, "section": options.section}
     if options.file == "-":
-        return load_stream(
-            standard_input(), "<stdin>", function=options.function, section=options.section
-        )
-    return eqsat.load(options.file, function=options.function, section=options.section)
+        program = load_stream(standard_input(), "<stdin>", **named)
+    else:
+        program = eqsat.load(options.file, **named)
+    for text in options.assume:
+        program = program.assume(_stated(text))
+    return program
+
+
+def _stated(text: str) -> dict[int, list[object]]:
+    def fact(word: str) -> object:
+        ends = [end.strip() for end in word.split(":")]
+        numbers = (int(n) if n.lstrip("+-").isdecimal() else float(n) for n in ends)
+        return tuple(numbers) if len(ends) == 2 else word.strip()
+
+    position, _, facts = text.partition("=")
+    try:
+        return {int(position.strip().removeprefix("arg")): list(map(fact, facts.split(",")))}
+    except ValueError:
+        raise eqsat.Error(f"--assume takes such as 0=finite or 1=0:255, not {text!r}") from None
 
 
 def rules(options: argparse.Namespace) -> list[Rule]:

@@ -55,7 +55,8 @@ def _list(options: argparse.Namespace) -> int:
         for name, rules in groupby(options.rules, lambda rule: rule.set):
             print(name)
             for rule in rules:
-                print(f"  {rule.name:<{width}}  {'(fast) ' * (rule.numerics == 'fast')}{rule.doc}")
+                needs = f"({rule.needs}) " * (rule.numerics != "strict")
+                print(f"  {rule.name:<{width}}  {needs}{rule.doc}")
     return 0
 
 
@@ -69,10 +70,10 @@ def _check(options: argparse.Namespace) -> int:
     for rule in options.rules:
         verdict = check_rule(rule, instances=options.instances, seed=options.seed)
         if verdict.passed:
-            say(f"ok    {rule.name} ({rule.numerics}, {verdict.instances} instances)")
+            say(f"ok    {rule.name} ({rule.needs}, {verdict.instances} instances)")
             continue
         failures += 1
-        say(f"FAIL  {rule.name} ({rule.numerics}): {verdict.problem}")
+        say(f"FAIL  {rule.name} ({rule.needs}): {verdict.problem}")
         if verdict.counterexample:
             script = verdict.counterexample.script()
             if len(script) < 6000:

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="OUT.npz", help="save the results as out0, out1...")
     add("--backend", metavar="NAME", default="native", help="a back end's name or .py file")
     add("--threads", metavar="N", type=int, help="default: every CPU that the process may use")
-    add("--check", action="store_true", help="compare with the reference interpreter")
+    add("--check", action="store_true", help="test what is assumed, and compare with the reference")
     add("--check-bounds", action="store_true", help="test each load and store of native code")
     add("--tolerance", metavar="T", type=float, help="for --check, as a share of the largest value")
 
@@ -29,7 +29,8 @@ def run(options: argparse.Namespace) -> int:
     from eqsat.checking.blame import blame
     from eqsat.checking.compare import as_tuple, compare
     from eqsat.formats.arguments import draw_inputs, read_inputs
-    from eqsat.optimizer.report import quantity
+    from eqsat.ir.binding import false_assumption
+    from eqsat.support.quantities import quantity
 
     if options.tolerance is not None and not options.tolerance >= 0:
         raise eqsat.Error(f"--tolerance must be 0 or more, not {options.tolerance}")
@@ -38,6 +39,9 @@ def run(options: argparse.Namespace) -> int:
     say = partial(print, file=streams.for_report(output))
     program, inputs = common.load(options), options.inputs
     args = draw_inputs(program.entry) if inputs is None else read_inputs(inputs, program)
+    if options.check and (fault := false_assumption(program.entry, args)):
+        say(f"An assumption is false: {fault}")
+        return 1
     result = common.optimize(program, options)
     function = result.compile(backend, threads=options.threads, check_bounds=options.check_bounds)
     started = time.perf_counter()
@@ -65,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
         return 0
     expected = as_tuple(eqsat.evaluate(program, *args))
     comparisons = [compare(a, b, options.tolerance) for a, b in zip(outputs, expected)]
-    for k, (agrees, description) in enumerate(comparisons):
+    for k, (agrees, description, _) in enumerate(comparisons):
         say(f"out{k} {'agrees with' if agrees else 'DIFFERS from'} the reference: {description}")
     if all(comparison.agrees for comparison in comparisons):
         return 0

@@ -12,8 +12,9 @@ _INTRODUCTION = """# Rule reference
 
 `eqsat rules list --markdown > docs/rule-reference.md` writes this page from the rules.
 
-Any set or rule name here works in `--rules`, `--add-rules` and `--skip-rules`. A `fast` rule runs
-only under `--numerics fast`. In a pattern, `_` is anything, `a | b` is either, and `name: p` names
+Any set or rule name here works in `--rules`, `--add-rules` and `--skip-rules`. A rule runs under
+its level of [numerics](numerics.md) and those above. Where it has several, the types and the facts
+of each match decide. In a pattern, `_` is anything, `a | b` is either, and `name: p` names
 what `p` matched. [Writing rules](writing-rules.md) has the rest.
 """
 
@@ -23,8 +24,11 @@ def reference_page(rules: Sequence[Rule]) -> str:
     for name, members in groupby(rules, lambda rule: rule.set):
         lines += [f"## {name}", "", "| Rule | Numerics | Says | Matches |", "|---|---|---|---|"]
         for rule in members:
-            cases = (" and ".join(f"`{describe(p)}`" for p in case.patterns) for case in rule.cases)
-            cells = [f"`{rule.name}`", rule.numerics, rule.doc, "<br>".join(cases) or "raw egglog"]
+            cases = (
+                " and ".join(f"`{describe(p)}`" for p in case.patterns)
+                for case in rule.spelled_cases
+            )
+            cells = [f"`{rule.name}`", rule.needs, rule.doc, "<br>".join(cases) or "raw egglog"]
             lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
         lines.append("")
     return "\n".join(lines)

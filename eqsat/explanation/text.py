@@ -52,7 +52,7 @@ def why_not(result: Outcome, rule: Rule, selected: bool) -> str:
     if not selected:
         return f"{rule.name} was not among the rules in use. --add-rules {rule.name} adds it."
     if statistics is None:
-        return f"{rule.name} did not run, because it needs --numerics {rule.numerics}."
+        return f"{rule.name} did not run, because it needs --numerics {rule.levels[0]}."
     if statistics.is_raw:
         return f"{rule.name} is raw egglog. It ran, but its matches are not recorded."
     if used:
@@ -63,7 +63,7 @@ def why_not(result: Outcome, rule: Rule, selected: bool) -> str:
         lines = [f"{rule.name} matched, but never fired."]
     else:
         lines = [f"{rule.name} did not fire, because nothing in the e-graph matches:"]
-        lines += ["  " + " and ".join(map(describe, case.patterns)) for case in rule.cases]
+        lines += ["  " + " and ".join(map(describe, case.patterns)) for case in rule.spelled_cases]
     for reason, count in statistics.declined.most_common():
         lines.append(f"  {count:,} of {statistics.matches:,} matches were declined: {reason}")
         lines.append(f"    such as {_example(statistics.examples[reason])}")

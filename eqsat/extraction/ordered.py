@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+import functools
+from functools import partial
 from itertools import permutations
 
+from eqsat.ir.products import Product, SumOfProducts
+from eqsat.ir.attributes import Einsum
+from eqsat.ir.compute import Contract, elementwise, reduce
+from eqsat.ir.expansion import ops_above
+from eqsat.ir.movement import place
+from eqsat.ir.scalar_ops import neutral
+from eqsat.ir.sources import fill
 from eqsat.ir.program import Program
-from eqsat.ir.tensor import Tensor, walk
+from eqsat.ir.tensor import Tensor, rewrite, walk
+from eqsat.rewrite.analysis import Knowledge, Stated, analyses_in
 from eqsat.rewrite.library import Rules, select_rules
-from eqsat.rewrite.numerics import allows
 from eqsat.rewrite.patterns import Either, Named, OpPattern, Pattern
-from eqsat.rewrite.rule import Case, Declined, Rule
+from eqsat.rewrite.rule import Case, Declined, Rule, Stance
 
 _REWRITES_PER_OP = 20
 
@@ -24,18 +33,24 @@ def rewrite_in_order(
     Rules that tidy come first, and then the others by name. No cost is consulted, but no rewrite
     goes back to a form that the value has had. Rules in egglog's own syntax are left out.
     """
-    allowed = [rule for rule in select_rules(rules) if allows(numerics, rule.numerics)]
+    allowed = [rule for rule in select_rules(rules) if rule.runs_under(numerics)]
     allowed.sort(key=lambda rule: not rule.tidies)
-    rewriter = _Rewriter(allowed, 200 + _REWRITES_PER_OP * len(walk(program.roots)))
-    roots = rewriter.normalized(program.roots)
-    while changed := rewriter.rewrite_siblings(roots):
-        roots = changed
-    return program.with_roots(rewriter.normalized(roots))
+    order = walk(program.roots)
+    analyses = analyses_in(found for rule in allowed for found in rule.facts)
+    given = {found: dict(found.given(order)) for found in analyses if found.given}
+    with Knowledge(given).in_force():
+        rewriter = _Rewriter(allowed, Stance(numerics, False), 200 + _REWRITES_PER_OP * len(order))
+        roots = rewriter.normalized(program.roots)
+        while changed := rewriter.rewrite_siblings(roots):
+            roots = changed
+        roots = rewriter.normalized(roots)
+        new = rewrite(roots, rewriter.lowerable)
+    return program.with_roots(new[root] for root in roots)
 
 
 class _Rewriter:
-    def __init__(self, rules: Sequence[Rule], fuel: int) -> None:
-        self.rules = rules
+    def __init__(self, rules: Sequence[Rule], stance: Stance, fuel: int) -> None:
+        self.rules, self.stance = rules, stance
         self.cases: dict[tuple[type, ...], list[tuple[Rule, Case]]] = {}
         """The cases whose patterns start with these ops."""
         self.fuel = fuel
@@ -66,6 +81,14 @@ class _Rewriter:
                     stack += [new] * (new not in left)
         return [normal[root] for root in roots]
 
+    def lowerable(self, x: Tensor) -> Tensor:
+        """A sum of products gets an order even where that goes back to an earlier form."""
+        if not isinstance(x, SumOfProducts):
+            return x
+        self.fuel = max(self.fuel, 0) + len(self.rules)
+        forms = (y for (y,) in self.rewrites((x,)) if not any(z.lacks_lowering() for z in ops_above(y, x.xs)))
+        return next(forms, None) or _as_one_op(x.product)
+
     def rewrite_siblings(self, roots: Sequence[Tensor]) -> list[Tensor] | None:
         """Apply the first rule of two patterns that matches two users of one tensor."""
         order, users = walk(roots), defaultdict[Tensor, list[Tensor]](list)
@@ -95,12 +118,29 @@ class _Rewriter:
             ]
         for rule, case in self.cases[ops] if self.fuel > 0 else ():
             try:
-                results = rule.apply(case, matched)
+                results = rule.apply(case, matched, self.stance)
             except Declined:
                 continue
-            if results != matched:
+            if results != matched and not isinstance(results[0], Stated):
                 self.fuel -= 1
                 yield results
+
+
+def _as_one_op(product: Product) -> Tensor:
+    """A product of one or two factors, each of whose sums is over all of them."""
+    loops = (*product.out, *product.summed)
+    shape, dtype = product.shape_of(loops), product.scale.dtype
+    is_sum = product.plus.startswith("add")
+    start = fill(0 if is_sum else neutral(product.plus, dtype), dtype, shape[: len(product.out)])
+    if len(product.factors) == 2 and product.summed and is_sum:
+        (x, left), (y, right) = product.factors
+        total: Tensor = Contract(x, y, start, Einsum(left, right, product.out))
+    else:
+        spread = (place(x, list(map(loops.index, ks)), shape) for x, ks in product.factors)
+        total = functools.reduce(partial(elementwise, product.times), spread)
+        axes = tuple(range(len(product.out), len(loops)))
+        total = reduce(product.plus, total, axes, start) if axes else total
+    return elementwise(product.times, total, product.scale) if product.is_scaled else total
 
 
 def _starts_with(pattern: Pattern, op: type) -> bool:

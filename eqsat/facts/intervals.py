@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -61,6 +62,7 @@ class Range(NamedTuple):
         return self.low == self.high and not self.may_be_nan and not self.may_be_minus_zero
 
     @staticmethod
+    @cache
     def of_type(dtype: DType) -> Range:
         if dtype.is_float:
             return Range(-math.inf, math.inf, True, True)
@@ -92,9 +94,11 @@ def either(ranges: Iterable[Range]) -> Range:
     return Range(min(low), max(high), any(nan), any(minus_zero))
 
 
-def range_of(root: Scalar, leaves: dict[Scalar, Range]) -> Range:
+@lru_cache(1024)
+def range_of(root: Scalar, args: tuple[Range, ...]) -> Range:
     """Where a choice depends on one of its branches' own values, each sign of that is a case."""
     order = scalar.walk([root])
+    leaves = {s: args[s.detail] for s in order if s.op == "arg"}
     found = _ranges(order, leaves)
     if (pivot := _pivot(order)) is None or not found[pivot].low <= 0 <= found[pivot].high:
         return found[root]

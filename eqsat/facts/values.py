@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from eqsat.facts.intervals import Range, either, range_of
 from eqsat.ir import scalar, sizes
 from eqsat.ir.assumptions import Assumption
-from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.compute import Contract, Generic, Reduce, single_op_body, typed_op
 from eqsat.ir.movement import Concat, Gather, Insert, Pad, View
 from eqsat.ir.sizes import Size
 from eqsat.ir.sources import Constant, Fill, Iota, Parameter
@@ -16,6 +17,7 @@ from eqsat.ir.types import DType
 from eqsat.rewrite.analysis import analysis
 
 _LONGEST_BODY = 64
+_WEIGHTS, _COARSE = 64, 16.0
 
 
 @analysis(meet=Range.meet)
@@ -27,7 +29,7 @@ def value_range(x: Tensor) -> Range:
         case Fill():
             return Range.of_values(x.value.value, x.dtype)
         case Constant():
-            return Range.of_values(x.data.flat, x.dtype)
+            return _of_constant(x)
         case Iota() if sizes.fits_in_64_bits(x.mapping.index[0]):
             return Range.of_type(x.dtype).meet(Range(*sizes.interval(x.mapping.index[0])))
         case View() if x.is_core:
@@ -37,19 +39,14 @@ def value_range(x: Tensor) -> Range:
         case Pad() | Concat() | Insert():
             return either(map(value_range, x.operands))
         case Generic() if len(x.body.steps) <= _LONGEST_BODY:
-            leaves = {scalar.arg(k, y.dtype): value_range(y) for k, y in enumerate(x.xs)}
-            return range_of(x.body.results[0], leaves)
+            return range_of(x.body.results[0], tuple(map(value_range, x.xs)))
         case Reduce() if x.body.combiner and len(x.body.steps) <= _LONGEST_BODY:
             op, term = x.body.combiner
-            leaves = {scalar.arg(k, y.dtype): value_range(y) for k, y in enumerate(x.xs)}
-            return _folded(op, range_of(term, leaves), x)
+            return _folded(op, range_of(term, tuple(map(value_range, x.xs))), x)
         case Contract():
-            left, right = scalar.arg(0, x.dtype), scalar.arg(1, x.dtype)
-            kind = "if"[x.dtype.is_float]
-            leaves = {left: value_range(x.lhs), right: value_range(x.rhs)}
-            return _folded(
-                "add" + kind, range_of(scalar.apply("mul" + kind, left, right), leaves), x
-            )
+            [term] = single_op_body("mul", [x.dtype] * 2).results
+            terms = range_of(term, (value_range(x.lhs), value_range(x.rhs)))
+            return _folded(typed_op("add", x.dtype), terms, x)
     return Range.of_type(x.dtype)
 
 
@@ -84,21 +81,27 @@ def is_symmetric(x: Tensor) -> bool:
     return False
 
 
+def _of_constant(x: Constant) -> Range:
+    """The ends of weights are rounded outward, so that layers have the same facts to share."""
+    found = Range.of_values(x.data.flat, x.dtype)
+    if not x.dtype.is_float or x.data.flat.size < _WEIGHTS or not found.is_finite:
+        return found
+
+    def rounded(end: float, step: Callable[[float], int]) -> float:
+        size = _COARSE ** step(math.log(abs(end), _COARSE)) if end else 0
+        return _rounded(math.copysign(size, end), x.dtype)
+
+    low = rounded(found.low, math.floor if found.low > 0 else math.ceil)
+    high = rounded(found.high, math.ceil if found.high > 0 else math.floor)
+    coarse = found._replace(low=low, high=high)
+    return coarse if coarse.is_finite and coarse.meet(found) == found else found
+
+
 def _assumed(assumed: Assumption, dtype: DType) -> Range:
-    whole, words = Range.of_type(dtype), set(assumed.words) - {"symmetric"}
-    low, high = assumed.bounds or (-math.inf, math.inf)
-    if not (words or assumed.bounds) or (assumed.is_unsigned and high > whole.high):
+    whole, (low, high) = Range.of_type(dtype), assumed.limits(dtype)
+    if not assumed.is_about_values or high > whole.high:  # Large unsigned values read as negative.
         return whole
-    if "positive" in words:
-        low = max(low, float(dtype.finfo.smallest_subnormal) if dtype.is_float else 1)
-    if "nonnegative" in words or assumed.is_unsigned:
-        low = max(low, 0)
-    if not dtype.is_float:
-        low, high = whole.meet(Range(low, high))[:2]
-        return whole.meet(Range(math.ceil(low), math.floor(high)))
-    largest = float(dtype.finfo.max) if "finite" in words else math.inf
-    low, high = (max(-largest, min(largest, _rounded(end, dtype))) for end in (low, high))
-    return Range(low, max(low, high), False, low <= 0 <= high)
+    return Range(low, high, False, dtype.is_float and low <= 0 <= high)
 
 
 def _folded(op: str, term: Range, x: Reduce | Contract) -> Range:

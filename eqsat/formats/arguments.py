@@ -111,7 +111,8 @@ def draw_inputs(function: Function) -> list[Array]:
             value = (
                 rng.normal(size=shape) if port.type.dtype.is_float else rng.integers(0, 2, shape)
             )
-            drawn.append(np.asarray(value).astype(port.numpy))
+            array, assumed = np.asarray(value).astype(port.numpy), parameter.assumed
+            drawn.append(assumed.fitted(array, parameter.dtype) if assumed else array)
     return drawn
 
 

@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from eqsat.frontends.assuming import Assumed
 from eqsat.frontends.options import Options
 from eqsat.frontends.signature import Signature
 from eqsat.frontends.state.values import MISSING, same
@@ -125,6 +126,7 @@ class Jitted:
             raise Error(f"eqsat.jit takes a function, and options by name, not {function!r}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._options = function, options
+        self._assumed = Assumed(function, options.own.get("assume") or {})
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._programs: WeakValueDictionary[Hashable, _Compiled] = WeakValueDictionary()
         self._traces = 0
@@ -157,7 +159,8 @@ class Jitted:
 
     def trace(self, /, *args: Any, **named: Any) -> Program:
         """The program, before optimization, from the arrays in the arguments to those returned."""
-        return trace(self._function, args, named, self._signature(args, named).objects).program
+        traced = trace(self._function, args, named, self._signature(args, named).objects)
+        return self._assumed(traced.program, args, named)
 
     def optimize(self, /, *args: Any, **named: Any) -> Result:
         """The optimized program, its plan and its report, as a call with these arguments uses."""
@@ -182,7 +185,8 @@ class Jitted:
                 return found
             carried = entry.latest.trace.reads.carried if entry.latest else ()
             traced = trace(self._function, args, named, call.objects, carried)
-            made = _Specialization(traced, self._compile(traced.program), call.objects)
+            compiled = self._compile(self._assumed(traced.program, args, named))
+            made = _Specialization(traced, compiled, call.objects)
             entry.add(made)
             call.arrays += Signature([holder.before[key] for holder, key in traced.inputs]).arrays
         self._warn(traced)
@@ -224,10 +228,11 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile a numpy function. The options are those of `optimize`, with `backend` and `threads`.
 
+    `assume` states facts about parameters by name, as `Program.assume` does by position.
     Array arguments are never modified. Arrays that the function captures are constants: changing
     the elements of one later has no defined effect.
     """
-    checked = Options({"time_limit": _DEFAULT_SECONDS, **options}, "eqsat.jit")
+    checked = Options({"time_limit": _DEFAULT_SECONDS, **options}, "eqsat.jit", own=["assume"])
     return (
         functools.partial(Jitted, options=checked)
         if function is None

@@ -23,6 +23,7 @@ class Options:
             if name not in known:
                 raise Error(f"{caller} has no option {name!r}. It has: {', '.join(known)}")
         self._optimizer = {name: given[name] for name in for_optimizer if name in given}
+        self.own = {name: given[name] for name in own if name in given}
         self._backend = {name: given[name] for name in _FOR_BACKEND if name in given}
 
     def optimize(self, program: Program) -> Result:

@@ -92,7 +92,7 @@ def false_assumption(function: Function, args: Sequence[Any]) -> str | None:
     for k, (port, x, value) in enumerate(zip(function.inputs, function.parameters, args)):
         if isinstance(x, Parameter) and x.assumed:
             array = as_argument(value, port, f"argument {k} of @{function.name}").view(port.numpy)
-            if fault := x.assumed.broken_by(array):
+            if fault := x.assumed.broken_by(array, x.dtype):
                 return f"argument {k} {fault}"
     return None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from eqsat.optimizer.figures import Figures, MlirFigures, OpByOp
 from eqsat.schedule.schedule import Schedule
-from eqsat.support.quantities import quantity as quantity
+from eqsat.support.quantities import quantity
 
 PLAN_FORMAT_VERSION = 1
 

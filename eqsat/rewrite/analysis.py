@@ -42,14 +42,15 @@ class Analysis(Generic[V]):
         if x not in facts:
             for y in postorder([x], lambda y: () if y in facts else y.operands):
                 if y not in facts:
-                    facts[y] = self._of(y)
+                    facts[y] = self.of_op(y)
         return facts[x]
 
     def stated(self, x: Tensor, fact: V) -> Tensor:
         """`x` itself. A rule returns this to add a fact that its pattern shows."""
         return Stated(x, self.name, fact)
 
-    def _of(self, x: Tensor) -> V:
+    def of_op(self, x: Tensor) -> V:
+        """What the op itself says, whatever is known of its class."""
         if isinstance(x, Stated):
             return x.fact if x.analysis == self.name else self(x.x)  # type: ignore[return-value]
         try:

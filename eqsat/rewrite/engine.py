@@ -104,9 +104,12 @@ class Engine:
     def _saturate(self) -> str:
         """Each time that the rules run dry, go on with what was put off."""
         pacer, oracle = self._pacer, self._oracle
+        # Facts spread only now and then, so the rules that ask for them wait for the first time.
+        self._iterate(with_facts=False)
+        self._spread_facts()
         while True:
-            self._iterate()
-            if pacer.wake_all() or self._spread_facts():
+            self._iterate(with_facts=True)
+            if self._spread_facts() | pacer.wake_all():
                 continue
             if not oracle.doubting or not pacer.has_room(to_begin=True):
                 is_whole = len(pacer.within_budget()) == len(self._rules)
@@ -121,13 +124,13 @@ class Engine:
             self._meter.check_time()
         return has_spread
 
-    def _iterate(self) -> None:
+    def _iterate(self, *, with_facts: bool) -> None:
         meter, pacer, oracle = self._meter, self._pacer, self._oracle
         merged_at: int | None = None  # The size at the last merge, while the front is thin.
         while True:
             before, since = meter.size_bound, len(meter.growth) - _IDLE_ITERATIONS
             oracle.long_shots = oracle.long_shots and pacer.has_room(to_begin=False)
-            rules = pacer.within_budget()
+            rules = [rule for rule in pacer.within_budget() if with_facts or not rule.facts]
             tidying = [rule for rule in rules if rule.tidies]
             exploring = pacer.awake([rule for rule in rules if not rule.tidies])
             busy = [r for r in exploring if merged_at is None or oracle.last_fired[r.name] >= since]

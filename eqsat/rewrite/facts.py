@@ -7,7 +7,7 @@ meet is one more claim. egglog keeps the larger number, so a meet gets a number 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from eqsat.ir.tensor import Tensor
@@ -24,6 +24,7 @@ _PRELUDE = f"""(function {FACTS} (Tensor) i64 :merge (max old new))
 (relation eqsat_answer (String i64))
 (relation eqsat_holds (Tensor i64))
 (relation eqsat_given (i64 i64))
+(relation eqsat_says (i64 i64))
 (ruleset eqsat_claims)
 (ruleset eqsat_answers)
 (rule ((eqsat_given k f))
@@ -34,16 +35,18 @@ _PRELUDE = f"""(function {FACTS} (Tensor) i64 :merge (max old new))
 (rule ((eqsat_holds x f) (= g ({FACTS} x)) (!= f g)
        (= text (+ "meet " (to-string f) " " (to-string g))))
   ((eqsat_claim text x) (eqsat_asked text)) :ruleset eqsat_claims)"""
-_MOST_ROUNDS = 64
+_MOST_ROUNDS = 200
 """Round a cycle, a fact may improve without end. Any round's facts are true, so it can stop."""
 
 
 class Facts:
     def __init__(self, store: Store, analyses: Sequence[Analysis[Any]]) -> None:
         self._store, self._analyses = store, analyses
+        self._places = {found: k for k, found in enumerate(analyses)}
         self._numbered: list[tuple[Any, ...]] = []
         self._numbers: dict[tuple[Any, ...], int] = {}
         self._answers: dict[str, int] = {}
+        self._watched: list[int] = []
         self._tables: set[Table] = set()
         self._rounds_left = _MOST_ROUNDS if analyses else 0
 
@@ -82,9 +85,20 @@ class Facts:
         store.flush()
         return bool(texts)
 
+    def place(self, found: Analysis[Any]) -> int:
+        """Its number in `eqsat_says`, which lists the facts of it that are not empty."""
+        place = self._places[found]
+        if place not in self._watched:
+            self._watched.append(place)
+            self._tell([place], range(len(self._numbered)))
+        return place
+
+    def _tell(self, places: Sequence[int], numbers: Iterable[int]) -> None:
+        said = ((k, n) for n in numbers for k in places if self._numbered[n][k])
+        self._store.pending += [f"(eqsat_says {k} {n})" for k, n in said]
+
     def of(self, number: int, analyses: Sequence[Analysis[Any]]) -> tuple[Any, ...]:
-        facts = dict(zip(self._analyses, self._numbered[number]))
-        return tuple(facts[found] for found in analyses)
+        return tuple([self._numbered[number][self._places[found]] for found in analyses])
 
     @staticmethod
     def _given(found: Analysis[Any], order: Sequence[Tensor]) -> dict[Tensor, Any]:
@@ -103,7 +117,7 @@ class Facts:
     def _made(self, number: int, operands: Sequence[int]) -> int:
         head, facts = self._store.heads[number], [self._numbered[k] for k in operands]
         with knowledge_of(head.operands, facts, self._analyses).in_force():
-            return self._number(tuple(found(head) for found in self._analyses))
+            return self._number(tuple([found.of_op(head) for found in self._analyses]))
 
     def _meet(self, other: int, held: int) -> int:
         met = []
@@ -122,6 +136,7 @@ class Facts:
         if is_new:
             self._numbers[facts] = len(self._numbered)
             self._numbered.append(facts)
+            self._tell(self._watched, [self._numbers[facts]])
         return self._numbers[facts]
 
 

@@ -20,6 +20,8 @@ class HeadTests:
         for op, test in patterns.kinds(tuple(wanted)):
             self._tests[op] += [test] if test else []
         self._tables: dict[Kind, list[Table]] = defaultdict(list)
+        self.kinds_found = 0
+        """How many entries those have in all."""
         self._passed: dict[HeadTest, list[int]] = defaultdict(list)
         """The heads that passed, and that egglog has not been told of."""
         self._relations: dict[HeadTest, str] = {}
@@ -33,7 +35,9 @@ class HeadTests:
             for test in passed:
                 self._passed[test].append(number)
             for found in (self._tables[table.op, test] for test in (None, *passed)):
-                found += [table] * (table not in found)
+                if table not in found:
+                    found.append(table)
+                    self.kinds_found += 1
         self._tested = len(heads)
         for test in self._relations.keys() & self._passed:
             self._tell(test)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Unpack
@@ -25,7 +25,7 @@ def identity(pattern: Tensor, **options: Unpack[Options]) -> Callable[[Rewrite],
 
 
 @dataclass(frozen=True, eq=False)
-class _InBodies(Case):
+class InBodies(Case):
     """The case for a body of several steps, which applies `inner` to each."""
 
     inner: Case
@@ -38,7 +38,7 @@ class _InBodies(Case):
 class Identity(Rule):
     @property
     def spelled_cases(self) -> list[Case]:
-        return [case for case in self.cases if not isinstance(case, _InBodies)]
+        return [case for case in self.cases if not isinstance(case, InBodies)]
 
     def also(self, *pattern: Tensor) -> Callable[[Rewrite], Rule]:
         def add(function: Rewrite) -> Rule:
@@ -54,13 +54,13 @@ class Identity(Rule):
                 return self._within(case, it)
 
             whole = OpPattern(Generic, (ANY, ANY), may_match)
-            self.cases.append(_InBodies((whole,), within, ("it",), case))
+            self.cases.append(InBodies((whole,), within, ("it",), case))
             return self
 
         return add
 
     def _require_level(self, case: Case, bound: dict[str, Any]) -> None:
-        if not isinstance(case, _InBodies):
+        if not isinstance(case, InBodies):
             super()._require_level(case, bound)
 
     def _within(self, case: Case, op: Generic) -> Tensor:
@@ -75,7 +75,7 @@ class Identity(Rule):
                 return step
 
         *_, last = _apart(op, rewritten)
-        if (result := generic(_together(last, op), op.shape)) is op and reasons:
+        if (result := generic(fused(last, op.xs), op.shape)) is op and reasons:
             raise reasons[0]
         return result
 
@@ -100,11 +100,11 @@ def _steps(op: Generic) -> list[Tensor]:
     return list(_apart(op))
 
 
-def _together(root: Tensor, op: Generic) -> Scalar:
-    """The generics that make `root` of the operands of `op`, as one expression."""
+def fused(root: Tensor, leaves: Sequence[Tensor]) -> Scalar:
+    """The generics that make `root` of these leaves and any others, as one expression."""
 
     def parts(x: Tensor) -> tuple[Tensor, ...]:
-        return x.xs if isinstance(x, Generic) and x not in op.xs else ()
+        return x.xs if isinstance(x, Generic) and x not in leaves else ()
 
     new: dict[Tensor, Scalar] = {}
     for x in postorder([root], parts):

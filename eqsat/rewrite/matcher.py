@@ -25,7 +25,8 @@ class Matcher:
         self._schedules: dict[tuple[str, ...], list[Any]] = {}
         self._compiled: dict[tuple[str, Case], tuple[int, set[Query]]] = {}
         """For a case in a ruleset, its queries, and how many kinds of row it had to choose from."""
-        self._kinds, self._serials = -1, count()
+        self._seen: dict[Rule, int] = {}
+        self._serials = count()
         self._tests = HeadTests(store, [c.patterns for rule in rules for c in rule.cases])
         self.renew(rules)
         self._raw = store.parse("(run-schedule (run))") if store.raw else []
@@ -33,13 +34,13 @@ class Matcher:
     def renew(self, rules: Sequence[Rule]) -> None:
         fresh = {rule: f"match{next(self._serials)}" for rule in rules}
         self._rulesets |= fresh
-        self._kinds = -1
+        self._seen |= dict.fromkeys(rules, 0)
         self._store.declare(" ".join(f"(ruleset {name})" for name in fresh.values()))
         self._store.flush()
 
     def match(self, rules: Sequence[Rule], *, with_raw: bool = False) -> bool:
         """Whether anything new matched. What matched before a limit was reached still counts."""
-        self._compile()
+        self._compile(rules)
         schedule = (
             self._schedule(tuple(map(self._rulesets.__getitem__, rules))) + self._raw * with_raw
         )
@@ -64,17 +65,15 @@ class Matcher:
             self._schedules[rulesets] = self._store.parse(f"(run-schedule (run {name}))")
         return self._schedules[rulesets]
 
-    def _compile(self) -> None:
+    def _compile(self, rules: Sequence[Rule]) -> None:
         """Add the match rules that the heads made since the last call allow."""
         kinds = self._tests.update()
-        if self._kinds == sum(map(len, kinds.values())):
-            return
-        self._kinds = sum(map(len, kinds.values()))
-        for rule, ruleset in self._rulesets.items():
+        for rule in (rule for rule in rules if self._seen[rule] != self._tests.kinds_found):
+            self._seen[rule] = self._tests.kinds_found
             for case in rule.cases:
                 choices = sum(len(kinds[kind]) for kind in case.kinds)
-                before, known = self._compiled.get((ruleset, case), (0, set()))
-                self._compiled[ruleset, case] = choices, known
+                before, known = self._compiled.get((self._rulesets[rule], case), (0, set()))
+                self._compiled[self._rulesets[rule], case] = choices, known
                 for query in queries(case.patterns, kinds) if choices > before else ():
                     if query not in known:
                         known.add(query)

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from itertools import count
 from types import FrameType
 
+from eqsat.ir.attributes import pick
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import RuleStatistics
 from eqsat.rewrite.facts import FACTS, Facts, knowledge_of
@@ -70,12 +71,14 @@ class Oracle:
         """The facts with which a match rule asks about this query, and binds `recipe`."""
         helper = f'(py-object "{base64.b64encode(pickle.dumps(ask)).decode()}")'
         heads = "".join(f' " " h{k}' for k in range(len(query.rows)))
-        values = range(query.holes + len(query.rows)) if rule.facts else ()
+        values = query.asked if rule.facts else ()
         heads += "".join(f' " " (to-string f{k})' for k in values)
         question = f'(py-from-string (+ "{self._serial} {len(self.queries)}"{heads}))'
         self.queries.append((rule, case, query))
         asked = f"(= recipe (py-to-string (py-call {helper} {question})))"
-        return [*(f"(= f{k} ({FACTS} x{k}))" for k in values), asked, '(!= recipe "")']
+        known = [f"(= f{k} ({FACTS} x{k}))" for k in values]
+        known += [f"(eqsat_says {self._facts.place(found)} f{k})" for k, found in query.wanted]
+        return [*known, asked, '(!= recipe "")']
 
     def take_long_shots(self) -> list[Rule]:
         """Ignore hunches from now on. Gives the rules that must see their matches again."""
@@ -157,7 +160,7 @@ class Oracle:
         values = query.instance([self._heads[head] for head in heads])
         matched, stance = query.matched(values), Stance(self._numerics, self.long_shots)
         try:
-            with knowledge_of(values, facts, rule.facts).in_force():
+            with knowledge_of(pick(values, query.asked), facts, rule.facts).in_force():
                 results = rule.apply(case, matched, stance)
         except Declined as reason:
             if isinstance(reason, Doubted) and not self._has_taken_long_shots:

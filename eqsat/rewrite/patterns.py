@@ -12,6 +12,7 @@ from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.tensor import Placeholder, Tensor, walk
 from eqsat.ir.types import DType, TensorType
+from eqsat.rewrite.analysis import Analysis
 from eqsat.support.errors import IllTyped
 from eqsat.support.plugins import blamed_on
 
@@ -97,6 +98,11 @@ class OpPattern(Pattern):
 class Named(Pattern):
     name: str
     inner: Pattern
+
+
+@dataclass(frozen=True)
+class Having(Named):
+    analysis: Analysis[Any]
 
 
 @dataclass(frozen=True)
@@ -215,14 +221,19 @@ def where(pattern: T, test: Callable[[Any], object]) -> T:
     The test runs once for all ops that are alike, so it is much cheaper than a guard.
     """
     match pattern:
-        case Named(name, inner):
-            return cast(T, Named(name, where(inner, test)))
+        case Named(_, inner):
+            return replace(pattern, inner=where(inner, test))
         case Either(options):
             return cast(T, Either(tuple(where(option, test) for option in options)))
         case OpPattern():
             first = pattern.kind[1]
             return replace(pattern, test=_Both(first, test) if first else test)
     raise IllTyped(f"where takes the pattern of an op, not {describe(pattern)}")
+
+
+def having(analysis: Analysis[Any], pattern: T = ANY) -> T:
+    """Matches `pattern` where the analysis says anything of it, and names it as the analysis is."""
+    return cast(T, Having(analysis.name, cast(Pattern, pattern), analysis))
 
 
 @dataclass(frozen=True)
@@ -304,6 +315,8 @@ def match(pattern: Any, value: Any, bound: Bindings) -> Iterator[Bindings]:
     match pattern:
         case Variable(name, _):
             yield from _bind(name, value, bound)
+        case Having(analysis=analysis) if not analysis(value):
+            return
         case Named(name, inner):
             for found in match(inner, value, bound):
                 yield from _bind(name, value, found)

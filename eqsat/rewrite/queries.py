@@ -15,9 +15,11 @@ from typing import Any, NamedTuple
 
 from eqsat.ir.graph import postorder
 from eqsat.ir.tensor import Tensor
+from eqsat.rewrite.analysis import Analysis
 from eqsat.rewrite.patterns import (
     Each,
     Either,
+    Having,
     HeadTest,
     Hole,
     Kind,
@@ -25,6 +27,7 @@ from eqsat.rewrite.patterns import (
     OpPattern,
     Some,
     Variable,
+    parts,
 )
 
 RESERVED = re.compile(
@@ -96,9 +99,11 @@ class Query:
     roots: tuple[int, ...]
     tests: tuple[HeadTest | None, ...]
     """What the head of each row must pass."""
+    wanted: tuple[tuple[int, Analysis[Any]], ...]
+    """The values of which an analysis must say something."""
 
     @staticmethod
-    def of(trees: Sequence[Tree]) -> Query:
+    def of(trees: Sequence[Tree], wanted: Mapping[str, Analysis[Any]]) -> Query:
         names: dict[str, int] = {}
         rows: list[tuple[Table, list[int]]] = []
         tests: list[HeadTest | None] = []
@@ -126,7 +131,15 @@ class Query:
             return tuple(v if v >= 0 else len(names) - v - 1 for v in values)
 
         flat = tuple((table, numbered(children)) for table, children in rows)
-        return Query(len(names), flat, numbered(roots), tuple(tests))
+        value = names | dict(zip(visited, numbered(list(visited.values()))))
+        facts = tuple((value[name], wanted[name]) for name in wanted if name in value)
+        return Query(len(names), flat, numbered(roots), tuple(tests), facts)
+
+    @property
+    def asked(self) -> list[int]:
+        """The values whose facts a rule is told. A root is often new, so it is not waited for."""
+        wanted = {k for k, _ in self.wanted}
+        return [k for k in range(self.holes + len(self.rows)) if k not in self.roots or k in wanted]
 
     def row(self, k: int, names: Mapping[Table, str]) -> str:
         table, children = self.rows[k]
@@ -151,8 +164,9 @@ class Query:
 
 def queries(patterns: Sequence[Any], tables: Tables) -> Iterator[Query]:
     """A query for each way that the patterns can be laid over these tables."""
+    wanted = {part.name: part.analysis for part in parts(patterns) if isinstance(part, Having)}
     for trees in product(*(_trees(pattern, tables, "") for pattern in patterns)):
-        query = Query.of([tree for tree in trees if isinstance(tree, Tree)])
+        query = Query.of([tree for tree in trees if isinstance(tree, Tree)], wanted)
         if len(query.rows) == 1 or query.holes + len(query.rows) <= _MOST_VALUES:
             yield query
 
@@ -163,7 +177,11 @@ def _trees(pattern: Any, tables: Tables, suffix: str) -> list[Tree | str]:
             return ["_" if name == "_" else name + suffix]
         case Named(name, inner):
             trees = _trees(inner, tables, suffix)
-            return [t._replace(name=name + suffix) if isinstance(t, Tree) else t for t in trees]
+            own = name + suffix
+            return [
+                t._replace(name=own) if isinstance(t, Tree) else own if t == "_" else t
+                for t in trees
+            ]
         case Either(options):
             return list(dict.fromkeys(t for o in options for t in _trees(o, tables, suffix)))
         case Tensor():

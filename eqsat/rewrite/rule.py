@@ -102,9 +102,18 @@ class Rule:
         return not self.cases and not isinstance(self, RawRule)
 
     @property
+    def spelled_cases(self) -> list[Case]:
+        """Those that its author wrote."""
+        return self.cases
+
+    @property
     def levels(self) -> list[Numerics]:
         """Those that its matches may need, lowest first."""
         return [level for level in LEVELS if level == self.numerics or level in self.exceptions]
+
+    @property
+    def needs(self) -> str:
+        return " or ".join(self.levels)
 
     def runs_under(self, numerics: str) -> bool:
         return allows(numerics, self.levels[0])
@@ -129,6 +138,8 @@ class Rule:
                     f"{case.place}: {self.name} takes {', '.join(unbound)}, "
                     "which its pattern does not bind"
                 )
+            had = [p.analysis for p in patterns.parts(pattern) if isinstance(p, patterns.Having)]
+            self.facts = analyses_in([*self.facts, *had])
             self.cases.append(case)
             return self
 
@@ -241,7 +252,10 @@ def declaration(
             raise Error(f"{place}: numerics is {LEVEL_NAMES}, not {numerics!r}")
         if budget is not None and not (isinstance(budget, int | float) and budget > 0):
             raise Error(f"{place}: a budget is a number above 0, not {budget!r}")
-        declared.budget, declared.facts = budget, analyses_in(options.get("facts", ()))
+        declared.budget, declared.facts = (
+            budget,
+            analyses_in([*declared.facts, *analyses_in(options.get("facts", ()))]),
+        )
         for level in LEVELS:
             if (test := options.get(f"{level}_if")) is None:
                 continue

@@ -29,7 +29,7 @@ def traced(formula):
     exec(compile(formula.case.text, "<formula>", "exec"), names)
     with np.errstate(all="ignore"):  # numpy itself runs the lines that use only constants.
         program = eqsat.jit(names["f"]).trace(*formula.case.arguments)
-    return program.assume(formula.facts) if hasattr(program, "assume") else program
+    return program.assume(formula.facts)
 
 
 def check_formula(formula, random, share=0.3):
