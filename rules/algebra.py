@@ -148,6 +148,8 @@ def factor_of_view(it: SumOfProducts, factor: Broadcast) -> Tensor:
 
 @factor_of_view.also(with_factor(any_of(Fill)))
 def _(it: SumOfProducts, factor: Fill) -> Tensor:
+    if it.plus in SUMS and factor.value.value == 0:
+        return fill(0, it.dtype, it.shape)
     literal = alone(factor, it.plus).with_factors(()).scaled(factor.value)
     return spelled(it.product.substituted(factor, literal))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,10 @@ from eqsat.dsl import *
 
 from .indices import formula_of
 
+GOOD_ROWS = 256
+"""So many rows of a block repay packing a product's other factor again."""
+_EDGES = {"eq": (0, 0), "ne": (0, 0), "lt": (None, -1), "le": (None, 0), "gt": (1, None)}
+_EDGES |= {"ge": (0, None)}
 _LARGEST_TABLE = 1 << 20
 _CASTS = ("index_cast", "extsi", "trunci")
 
@@ -74,6 +78,22 @@ def band_where(gap: Size, shape: Shape, low: int | None, high: int | None) -> Ba
     )
 
 
+def band_of(test: Scalar, shape: Shape) -> Band | None:
+    """Where a comparison of positions holds, or for `ne` where it does not."""
+    if not test.op.startswith("cmpi.") or test.args[0].dtype is DType.i1:
+        return None
+    left, right = map(_formula, test.args)
+    if left is None or right is None:
+        return None
+    is_signed = test.op[-3] != "u" or (sizes.at_most(0, left) and sizes.at_most(0, right))
+    return band_where(left - right, shape, *_EDGES[test.op[-2:]]) if is_signed else None
+
+
+def _of_mask(band: Band, inside: bool = True) -> list[Blank]:
+    sides = (band, not inside), (complement(band), inside)
+    return [Blank(side, scalar.const(value, DType.i1)) for side, value in sides if side]
+
+
 def through(view: View, band: Band) -> Band | None:
     """Where a band of its source lies in a view."""
     index = view.index_map.index
@@ -101,31 +121,34 @@ def _sorted(found: Sequence[Blank]) -> tuple[Blank, ...]:
     return tuple(sorted(set(found), key=repr))
 
 
-@analysis(meet=lambda a, b: _sorted([*a, *b]))
+@analysis(meet=lambda a, b: _sorted([*a, *b]), facts=[position])
 def blanks(x: Tensor) -> tuple[Blank, ...]:
     """The bands outside which it has one value. A triangle of ones has two, one for each side."""
     match x:
         case Mask():
-            sides = (x.band, False), (complement(x.band), True)
-            return _sorted([Blank(b, scalar.const(value, DType.i1)) for b, value in sides if b])
+            return _sorted(_of_mask(x.band))
         case Constant() if x.rank > 1 and min(x.array.shape[-2:]) > 2 and x.array.size:
             return _sorted(_of_constant(x))
         case View() if x.is_core:
             moved = ((through(x, blank.band), blank) for blank in blanks(x.x))
             return _sorted([blank._replace(band=band) for band, blank in moved if band])
-        case Generic() if not x.body.may_fail:
-            bands = {blank.band for y in x.xs for blank in blanks(y)}
-            return _sorted([blank for band in bands if (blank := _outside(x, band))])
+        case Generic() if not x.body.may_fail and any(blanks(y) or position(y) for y in x.xs):
+            tests = [s for s in scalar.walk([x.expression]) if s.op.startswith("cmpi.")]
+            found = {element(y): blanks(y) for y in x.xs} | {
+                s: tuple(_of_mask(band, s.op != "cmpi.ne")) for s in tests if (band := band_of(s, x.shape))
+            }
+            bands = {blank.band for own in found.values() for blank in own}
+            return _sorted([blank for band in bands if (blank := _outside(x, band, found))])
     return ()
 
 
-def _outside(op: Generic, band: Band) -> Blank | None:
-    known = {y: blank for y in op.xs for blank in blanks(y) if blank.band == band}
+def _outside(op: Generic, band: Band, found: Mapping[Scalar, Sequence[Blank]]) -> Blank | None:
+    known = {s: blank for s, own in found.items() for blank in own if blank.band == band}
     values: dict[Scalar, Scalar] = {}
     is_exact = all(blank.is_exact for blank in known.values())
     for s in scalar.walk([root := op.expression]):
-        values[s] = known[s.detail].value if s.op == "element" and s.detail in known else s
-        if s.args:
+        values[s] = known[s].value if s in known else s
+        if s.args and s not in known:
             step = scalar.apply(s.op, *(values[a] for a in s.args), to=s.dtype, detail=s.detail)
             values[s] = _absorbed(step) or step
             is_exact = is_exact and (values[s] is step or not s.dtype.is_float or s.op == "select")

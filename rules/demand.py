@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from eqsat.dsl import *
 
+from .bands import GOOD_ROWS, blanks
+
 Full = frozenset[int]
 """The axes along which one use needs every element."""
 
@@ -21,6 +23,17 @@ def _needed_whole(order: Sequence[Tensor]) -> dict[Tensor, bool]:
         for full in uses.pop(x):
             for y, needed in _of_operands(x, full):
                 uses[y].add(needed)
+    return {x: True for x in found.keys() - _masked(order)}
+
+
+def _masked(order: Sequence[Tensor]) -> set[Tensor]:
+    """What is computed only for a large mask to blank in part, back to the products."""
+    found: set[Tensor] = set()
+    for x in reversed(order):
+        if any(sizes.estimate(x.shape[blank.band.row]) >= 2 * GOOD_ROWS for blank in blanks(x)):
+            found.add(x)
+        if x in found and not isinstance(x, Contract):
+            found.update(x.operands)
     return found
 
 

@@ -6,6 +6,8 @@ blocks' results are then corrected to the whole's.
 
 from __future__ import annotations
 
+import math
+
 from eqsat.dsl import *
 
 from .variables import spread, x, y
@@ -49,12 +51,12 @@ def shifted_blocks(x: Tensor, peak: Reduce, spread: Spread) -> tuple[Tensor, Ten
     [axis] = peak.axes
     require(spread.new_axes == peak.axes, "the maximum is spread along other axes")
     blocks = Reshape(x, in_blocks(x, axis))
-    peaks = along("maximumf", blocks, axis + 1, float("-inf"))
+    peaks = along("maximumf", blocks, axis + 1, -math.inf)
     # A block that a mask blanks has no finite maximum to subtract.
-    shifts = elementwise("maximumf", peaks, -float(x.dtype.finfo.max))
+    shifts = elementwise("select", elementwise("cmpf.oeq", peaks, -math.inf), 0, peaks)
     highest = reduce("maximumf", peaks, peak.axes, peak.inits[0])
     terms = elementwise("exp", blocks - over(shifts, axis + 1, blocks.shape))
-    return highest, terms, elementwise("exp", shifts - over(highest, axis, peaks.shape))
+    return highest, terms, elementwise("exp", peaks - over(highest, axis, peaks.shape))
 
 
 peak = named("peak", reduced("maximumf", x))

@@ -11,7 +11,7 @@ import numpy as np
 
 from eqsat.dsl import *
 
-from .bands import band_where, blanks, position, through, two_values
+from .bands import GOOD_ROWS, band_of, blanks, position, through, two_values
 from .broadcast import view_of
 from .lookups import sum_over_one_hot  # noqa: F401
 from .orders import in_order
@@ -25,36 +25,29 @@ from .slice import (  # noqa: F401
     slice_of_reshape,
     slice_of_slice,
     slice_of_transpose,
+    sliced_contraction,
 )
 from .variables import order, spread, x, y
 
 _BLOCKS = 8
 """A triangle in this many blocks of rows is 56% of its square. Each block is code of its own."""
-_LEAST_ROWS, _GOOD_ROWS = 4, 256
-"""The fewest rows of a block, and those that repay packing a product's other factor again."""
+_LEAST_ROWS = 4
+_SYMMETRIC_ROWS = 128
+"""Every block of a symmetric product is deep, and so may be lower than `GOOD_ROWS`."""
 _MOST_KEPT = 0.8
 """Blocks that keep more of the work than this would be cut again and again."""
 _SHORT_SCAN = 8
 """A scan is made of masked sums of this length."""
 
-_EDGES = {"eq": (0, 0), "ne": (0, 0), "lt": (None, -1), "le": (None, 0), "gt": (1, None)}
-_EDGES |= {"ge": (0, None)}
 
-
-@identity(step_of("cmpi"), facts=[position, value_range])
+@identity(step_of("cmpi", operands=some(having(position))))
 def comparison_as_mask(it: Generic) -> Tensor:
     """To compare the positions along two axes gives a diagonal or a triangle."""
-    test = it.expression
-    sides = [generic(arg, it.shape) for arg in test.args]
-    left, right = map(position, sides)
-    require(left and right, "an operand is no formula of position")
-    is_signed = test.op[-3] != "u" or all(value_range(side).low >= 0 for side in sides)
-    assert left and right
-    band = band_where(left.index[0] - right.index[0], it.shape, *_EDGES[test.op[-2:]])
-    require(band and is_signed, "it is no band")
+    band = band_of(it.expression, it.shape)
+    require(band, "it is no band")
     assert band
     mask = Mask(it.shape, band)
-    return elementwise("xori", mask, 1) if test.op == "cmpi.ne" else mask
+    return elementwise("xori", mask, 1) if it.expression.op == "cmpi.ne" else mask
 
 
 @rule(having(blanks, any_of(Constant)))
@@ -117,6 +110,13 @@ class Sparse(NamedTuple):
     @property
     def rows(self) -> int:
         return sizes.estimate(self.product.extents[self.other])
+
+
+def is_ones(s: Sparse) -> bool:
+    """Whether it is a triangle of ones, beside one factor that is the same for every row."""
+    within = {inside.value for b, inside in two_values(s.factor.tensor) if b.value.value == 0}
+    rest = [f.labels for f in s.product.factors if f is not s.factor]
+    return within == {1} and len(rest) == 1 and s.other in set(s.product.out) - set(rest[0])
 
 
 def is_nothing(value: Scalar, plus: str) -> bool:
@@ -198,11 +198,11 @@ def trimmed(op: Contract | Reduce, part: Product) -> Tensor:
     return reduce(part.plus, xs[0], op.axes, op.inits[0])
 
 
-def blocks(rows: int) -> list[tuple[int, int]]:
+def blocks(rows: int, good: int = GOOD_ROWS) -> list[tuple[int, int]]:
     """Runs of rows, as many as are each tall enough to run well, and at least two."""
     require(rows >= 2 * _LEAST_ROWS, "it has too few rows")
-    hunch(rows >= 2 * _GOOD_ROWS, "its blocks would be too low to run well")
-    count = max(2, min(_BLOCKS, rows // _GOOD_ROWS))
+    hunch(rows >= 2 * good, "its blocks would be too low to run well")
+    count = max(2, min(_BLOCKS, rows // good))
     multiple = 16 if rows >= 32 * count else 1
     return list(pairwise([*(rows * k // count // multiple * multiple for k in range(count)), rows]))
 
@@ -217,6 +217,7 @@ def band_in_blocks(it: Contract | Reduce) -> Tensor:
     """Each block of rows of a triangular sum takes only its own steps, as in causal attention."""
     banded = (s for s in sparse_factors(it) if s.other in s.product.out and s.low != s.high)
     s = first_of(banded, "no factor is triangular")
+    hunch(not is_ones(s), "a scan would take less")
     axis, whole = s.product.out.index(s.other), Box.whole(it.shape)
     spans = [(Span(a, b - a), s.reach(a, b)) for a, b in blocks(s.rows)]
     require_saving(list(map(Box, spans)), s.product.shape_of([s.other, s.summed]))
@@ -234,20 +235,24 @@ def band_in_blocks(it: Contract | Reduce) -> Tensor:
     return Concat(tuple(block(*pair) for pair in spans), axis)
 
 
-def in_strips(x: Tensor, band: Band, border: Scalar) -> Tensor:
+def part_of(x: Tensor, box: Box) -> Tensor:
+    return sliced_contraction(x, box) if isinstance(x, Contract) else Slice(x, box)
+
+
+def in_strips(x: Tensor, band: Band, border: Scalar, good: int = GOOD_ROWS) -> Tensor:
     """`x` in blocks of rows, each cut to the columns that the band reaches, and padded again."""
     rows, columns = pick(x.shape, band[:2])
     require(isinstance(rows, int) and isinstance(columns, int), "its size is dynamic")
     assert isinstance(rows, int) and isinstance(columns, int)
     boxes, strips = [], []
-    for start, stop in blocks(rows):
+    for start, stop in blocks(rows, good):
         first = 0 if band.low is None else min(max(start + band.low, 0), columns)
         last = columns if band.high is None else min(max(stop + band.high, first), columns)
         strip = Box.whole(x.shape).replace(band.row, Span(start, stop - start))
         boxes.append(strip.replace(band.column, Span(first, last - first)))
         where = boxes[-1].replace(band.row, Span(0, stop - start))
         strips.append(
-            Pad(Slice(x, boxes[-1]), Fill(border, ()), Padding.around(where, strip.shape))
+            Pad(part_of(x, boxes[-1]), Fill(border, ()), Padding.around(where, strip.shape))
         )
     require_saving(boxes, x.shape)
     return Concat(tuple(strips), band.row)
@@ -299,14 +304,8 @@ def running(op: str, x: Tensor, axis: int, blank: Band, count: Size) -> Tensor:
 @rule(fold, **MASKED)
 def triangle_as_scan(it: Contract | Reduce) -> Tensor:
     """A product with a triangle of ones is a running sum."""
-
-    def is_ones(s: Sparse) -> bool:
-        within = {inside.value for b, inside in two_values(s.factor.tensor) if b.value.value == 0}
-        return within == {1} and len(s.product.factors) == 2 and s.other in s.product.out
-
     s = first_of(filter(is_ones, sparse_factors(it)), "no factor is a triangle of ones")
     [rest] = (f for f in s.product.factors if f is not s.factor)
-    require(s.other not in rest.labels, "the other factor varies along the rows")
     repeated = set(s.factor.labels) - {s.summed, s.other}
     require(repeated <= set(s.product.out), "the triangle is summed along another axis")
     axis = rest.labels.index(s.summed)
@@ -409,5 +408,5 @@ def half_of_symmetric(it: Contract) -> Tensor:
     """A symmetric product is its upper blocks, and their mirror image."""
     require(is_gram(it) or is_symmetric(it), "it is not known to be symmetric")
     band = Band(it.rank - 2, it.rank - 1, 0, None)
-    upper = in_strips(it, band, scalar.const(0, it.dtype))
+    upper = in_strips(it, band, scalar.const(0, it.dtype), _SYMMETRIC_ROWS)
     return elementwise("select", Mask(it.shape, band), upper, Transpose(upper, exchanged(it)))

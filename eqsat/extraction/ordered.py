@@ -37,7 +37,8 @@ def rewrite_in_order(
     allowed.sort(key=lambda rule: not rule.tidies)
     order = walk(program.roots)
     analyses = analyses_in(found for rule in allowed for found in rule.facts)
-    given = {found: dict(found.given(order)) for found in analyses if found.given}
+    with Knowledge().in_force():
+        given = {found: dict(found.given(order)) for found in analyses if found.given}
     with Knowledge(given).in_force():
         rewriter = _Rewriter(allowed, Stance(numerics, False), 200 + _REWRITES_PER_OP * len(order))
         roots = rewriter.normalized(program.roots)

@@ -102,19 +102,23 @@ class Engine:
             self._matcher.renew(self._rules)
 
     def _saturate(self) -> str:
-        """Each time that the rules run dry, go on with what was put off."""
         pacer, oracle = self._pacer, self._oracle
         # Facts spread only now and then, so the rules that ask for them wait for the first time.
         self._iterate(with_facts=False)
         self._spread_facts()
-        while True:
-            self._iterate(with_facts=True)
-            if self._spread_facts() | pacer.wake_all():
-                continue
-            if not oracle.doubting or not pacer.has_room(to_begin=True):
-                is_whole = len(pacer.within_budget()) == len(self._rules)
-                return "saturated" if is_whole else "rule_budget"
+        self._exhaust()
+        if len(pacer.within_budget()) < len(self._rules):
+            return "rule_budget"
+        if oracle.doubting and pacer.make_room():
             self._matcher.renew(oracle.take_long_shots())
+            self._exhaust()
+        return "saturated"
+
+    def _exhaust(self) -> None:
+        """Each time that the rules run dry, go on with what was put off."""
+        self._iterate(with_facts=True)
+        while self._pacer.has_room() and self._spread_facts() | self._pacer.wake_all():
+            self._iterate(with_facts=True)
 
     def _spread_facts(self) -> bool:
         """Whether there were any to spread."""
@@ -127,9 +131,8 @@ class Engine:
     def _iterate(self, *, with_facts: bool) -> None:
         meter, pacer, oracle = self._meter, self._pacer, self._oracle
         merged_at: int | None = None  # The size at the last merge, while the front is thin.
-        while True:
+        while pacer.has_room():
             before, since = meter.size_bound, len(meter.growth) - _IDLE_ITERATIONS
-            oracle.long_shots = oracle.long_shots and pacer.has_room(to_begin=False)
             rules = [rule for rule in pacer.within_budget() if with_facts or not rule.facts]
             tidying = [rule for rule in rules if rule.tidies]
             exploring = pacer.awake([rule for rule in rules if not rule.tidies])

@@ -56,7 +56,8 @@ class Facts:
             return
         store, order = self._store, list(self._store.inputs)
         store.declare(_PRELUDE)
-        given = [self._given(found, order) for found in self._analyses]
+        with Knowledge().in_force():
+            given = [self._given(found, order) for found in self._analyses]
         numbers: dict[Tensor, int] = {}
         for k, (x, head) in enumerate(store.inputs.items()):
             number = self._answer(" ".join(map(str, [head, *map(numbers.get, x.operands)])))

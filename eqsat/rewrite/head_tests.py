@@ -48,7 +48,8 @@ class HeadTests:
         """What holds of the heads of the query's rows."""
         for test in query.tests:
             if test and test not in self._relations:
-                self._relations[test] = name = f"eqsat_test{len(self._relations)}"
+                # egglog's own names for a table add a counter, so `t2` and `t21` could clash.
+                self._relations[test] = name = f"eqsat_{len(self._relations)}_passed"
                 self._store.declare(f"(relation {name} (String))")
                 self._tell(test)
         return [f"({self._relations[test]} h{k})" for k, test in enumerate(query.tests) if test]

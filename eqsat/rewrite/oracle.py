@@ -57,10 +57,9 @@ class Oracle:
         self.queries: list[tuple[Rule, Case, Query]] = []
         self._answers: dict[str, tuple[RuleStatistics, int | str]] = {}
         self._outcomes: dict[object, int | str] = {}
-        self.long_shots = False
+        self._long_shots = False
         self.doubting: dict[Rule, None] = {}
         """The rules that have put a match off on a hunch, until long shots are taken."""
-        self._has_taken_long_shots = False
         self.statistics = {rule.name: RuleStatistics(isinstance(rule, RawRule)) for rule in rules}
         self.last_fired = dict.fromkeys(self.statistics, 0)
         """The iteration in which each rule last fired."""
@@ -83,7 +82,7 @@ class Oracle:
     def take_long_shots(self) -> list[Rule]:
         """Ignore hunches from now on. Gives the rules that must see their matches again."""
         rules, self.doubting = list(self.doubting), {}
-        self.long_shots = self._has_taken_long_shots = True
+        self._long_shots = True
         self._answers.clear()
         self._outcomes.clear()
         for rule in rules:
@@ -158,12 +157,12 @@ class Oracle:
         """A new recipe's number, or the reason for declining."""
         rule, case, query = self.queries[number]
         values = query.instance([self._heads[head] for head in heads])
-        matched, stance = query.matched(values), Stance(self._numerics, self.long_shots)
+        matched, stance = query.matched(values), Stance(self._numerics, self._long_shots)
         try:
             with knowledge_of(pick(values, query.asked), facts, rule.facts).in_force():
                 results = rule.apply(case, matched, stance)
         except Declined as reason:
-            if isinstance(reason, Doubted) and not self._has_taken_long_shots:
+            if isinstance(reason, Doubted):
                 self.doubting[rule] = None
             self.statistics[rule.name].examples.setdefault(str(reason), matched)
             return str(reason)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from eqsat.rewrite.egraph import RuleStatistics
@@ -14,7 +15,8 @@ _FREE_GROWTH = 6
 """No budget applies until the e-graph has this many nodes for each op."""
 _BURST = 2
 """A rule that fires more often than this for each op, in one iteration, backs off."""
-_SMALL, _ROOM = 250, 500
+_LONG_SHOT_ITERATIONS = 40
+_SMALL, _ROOM = 200, 300
 """Long shots are tried in an e-graph of up to so many nodes, and until it has so many."""
 
 
@@ -26,6 +28,8 @@ class Pacer:
         self._fired = dict.fromkeys(rules, 0)
         self._back_offs = dict.fromkeys(rules, 0)
         self._rests_until: dict[Rule, int] = {}
+        self._room = math.inf, math.inf
+        """The size and the iteration at which long shots end."""
 
     @property
     def _ops(self) -> int:
@@ -58,7 +62,11 @@ class Pacer:
         resting, self._rests_until = self._rests_until, {}
         return bool(resting)
 
-    def has_room(self, *, to_begin: bool) -> bool:
-        """Whether the e-graph is small enough for long shots."""
-        most = min(_SMALL if to_begin else _ROOM, self._meter.limits.nodes / 4)
-        return self._meter.size_bound <= most
+    def make_room(self) -> bool:
+        """Set the bounds of the search among long shots. Whether there is to be one."""
+        meter = self._meter
+        self._room = min(_ROOM, meter.limits.nodes // 4), len(meter.growth) + _LONG_SHOT_ITERATIONS
+        return meter.size_bound <= _SMALL and self.has_room()
+
+    def has_room(self) -> bool:
+        return self._meter.size_bound <= self._room[0] and len(self._meter.growth) < self._room[1]

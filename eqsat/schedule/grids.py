@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from eqsat.ir import scalar
+from eqsat.ir import scalar, sizes
 from eqsat.ir.sizes import Symbol
+from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Cut
 from eqsat.loops.nest import Nest, extent, is_weight, points
 from eqsat.loops.patterns import Product, crosswise_loads, product_along, stencil_row
@@ -44,6 +46,8 @@ _SQUARE_BLOCK = 128
 """With `VECTOR_BLOCK`, a patch of a transpose that stays in the first cache."""
 _FIRST_CACHE_SHARE = 32
 """Rows that pass through several nests should fit in this part of the core's cache."""
+_REREAD_SHARE = 16
+"""Rows of an operand that several nests read should fit in this part of it."""
 _SHORT_ROWS = 8
 """A nest with one value for each row runs across rows, so short rows go this many at a time."""
 
@@ -219,9 +223,21 @@ def shared_block(members: Sequence[Nest], shared: tuple[Symbol, ...], target: Ta
         wanted = min(max(rows // per_step, fitting // 2), max(most, _LEAST_SHARED_ROWS // per_step))
         return _balanced_block(shared, wanted, _ROW_MULTIPLE if per_step == 1 else 1)
     wanted = min(max(_SHORT_ROWS, most), fitting // _FIRST_CACHE_SHARE)
+    if reread := _reread_bytes(members, shared):
+        wanted = min(wanted, max(1, target.cache_bytes // _REREAD_SHARE // reread))
     if any(stencil_row(n) is last for n in members):
         wanted = max(wanted, _STENCIL_STEPS)
     return even_block(last, wanted, _SHORT_ROWS if wanted >= _SHORT_ROWS // 2 else 1)
+
+
+def _reread_bytes(members: Sequence[Nest], shared: tuple[Symbol, ...]) -> int:
+    """What one point of the shared loops reads from outside in more than one nest."""
+    own, readers, size = {nest.store.buffer for nest in members}, Counter[Buffer](), {}
+    for nest in members:
+        rows = [a for a in nest.loads if a.buffer not in own and shared[-1] in sizes.loops(a.address)]
+        readers.update({access.buffer for access in rows})
+        size |= {a.buffer: points(sizes.loops(a.address) - set(shared)) for a in rows}
+    return sum(size[buffer] * buffer.dtype.bytes for buffer, count in readers.items() if count > 1)
 
 
 def _balanced_block(loops: tuple[Symbol, ...], wanted: int, multiple: int) -> int:

@@ -249,7 +249,12 @@ def assert_classes_agree(egraph, arguments, allowed):
                 right = identical(first, other)
                 if first.dtype.kind in "fV" and (most := allowed(node.eclass, first)) is not None:
                     right |= abs(real(first) - real(other)) <= most
+                    # Beyond `strict`, nothing is promised of what is made from a NaN.
+                    operands = (values[k] for x in (nodes[0], node) for k in x.children)
+                    if egraph.numerics != "strict" and any((x != x).any() for x in operands):
+                        right |= (first != first) | (other != other)
             assert right.all(), (
                 f"{node.head} by {makers.get(node)} differs from "
-                f"{nodes[0].head} by {makers.get(nodes[0])}"
+                f"{nodes[0].head} by {makers.get(nodes[0])}: "
+                f"{other[~right][0]} is not {first[~right][0]}"
             )

@@ -71,17 +71,20 @@ def rounding_errors(egraph, arguments):
     inexact = [k for k, x in enumerate(values) if x is not None and x.dtype.kind == "f"]
     still = {node: evaluate(node, values) for k in inexact for node in egraph.classes[k]}
     errors = [0.0] * len(values)
-    for _ in range(SHAKES):
-        shaken = list(values)
-        for k in inexact:
-            limits, nodes = np.finfo(values[k].dtype), egraph.classes[k]
-            with np.errstate(all="ignore"):
-                moves = (
-                    real(evaluate(x, shaken)) - still[x] for x in nodes if still[x] is not None
-                )
-                move = max((np.nan_to_num(x, posinf=0, neginf=0) for x in moves), key=largest)
-                noise = SHAKE * float(limits.eps) * data.uniform(-1, 1, move.shape)
-                shaken[k] = np.asarray((values[k] + move) * (1 + noise), values[k].dtype)
-            own = 16 * float(limits.eps) * largest(values[k]) + float(limits.tiny)
-            errors[k] = max(errors[k], largest(move) + own)
+
+    def move(k, shaken):
+        known = (x for x in egraph.classes[k] if still[x] is not None)
+        moves = (real(evaluate(x, shaken)) - still[x] for x in known)
+        return max((np.nan_to_num(x, posinf=0, neginf=0) for x in moves), key=largest)
+
+    with np.errstate(all="ignore"):
+        for _ in range(SHAKES):
+            shaken = list(values)
+            for k in inexact:
+                noise = SHAKE * np.finfo(values[k].dtype).eps * data.uniform(-1, 1, values[k].shape)
+                shaken[k] = np.asarray((values[k] + move(k, shaken)) * (1 + noise), values[k].dtype)
+            for k in inexact:  # Only now are the later classes shaken, which a node may use too.
+                limits = np.finfo(values[k].dtype)
+                own = 16 * float(limits.eps) * largest(values[k]) + float(limits.tiny)
+                errors[k] = max(errors[k], largest(move(k, shaken)) + own)
     return errors
