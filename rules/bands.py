@@ -135,7 +135,9 @@ def blanks(x: Tensor) -> tuple[Blank, ...]:
         case Generic() if not x.body.may_fail and any(blanks(y) or position(y) for y in x.xs):
             tests = [s for s in scalar.walk([x.expression]) if s.op.startswith("cmpi.")]
             found = {element(y): blanks(y) for y in x.xs} | {
-                s: tuple(_of_mask(band, s.op != "cmpi.ne")) for s in tests if (band := band_of(s, x.shape))
+                s: tuple(_of_mask(band, s.op != "cmpi.ne"))
+                for s in tests
+                if (band := band_of(s, x.shape))
             }
             bands = {blank.band for own in found.values() for blank in own}
             return _sorted([blank for band in bands if (blank := _outside(x, band, found))])

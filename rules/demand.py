@@ -23,7 +23,7 @@ def _needed_whole(order: Sequence[Tensor]) -> dict[Tensor, bool]:
         for full in uses.pop(x):
             for y, needed in _of_operands(x, full):
                 uses[y].add(needed)
-    return {x: True for x in found.keys() - _masked(order)}
+    return dict.fromkeys(found.keys() - _masked(order), True)
 
 
 def _masked(order: Sequence[Tensor]) -> set[Tensor]:

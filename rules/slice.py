@@ -34,10 +34,6 @@ def slice_of_reduction(op: Reduce, box: Box) -> Tensor:
 def slice_of_contraction(op: Contract, box: Box) -> Tensor:
     """Contract only the rows and columns that are kept."""
     expect_saving(op)
-    return sliced_contraction(op, box)
-
-
-def sliced_contraction(op: Contract, box: Box) -> Tensor:
     loops = Box([*box, *Box.whole(op.extents[op.rank :])])
     lhs, rhs = Slice(op.lhs, loops.along(op.einsum.lhs)), Slice(op.rhs, loops.along(op.einsum.rhs))
     return Contract(lhs, rhs, Slice(op.init, box), op.einsum)

@@ -1,10 +1,10 @@
-"""Do no work on what a mask blanks, or on the half of a symmetric tensor that mirrors the other."""
+"""Do no work on what a mask blanks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import combinations, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,15 +25,19 @@ from .slice import (  # noqa: F401
     slice_of_reshape,
     slice_of_slice,
     slice_of_transpose,
-    sliced_contraction,
 )
-from .variables import order, spread, x, y
+from .symmetry import (  # noqa: F401
+    half_of_symmetric,
+    masked_product,
+    symmetric_product,
+    symmetric_sum_of_products,
+    transpose_of_symmetric,
+)
+from .variables import spread, x, y
 
 _BLOCKS = 8
 """A triangle in this many blocks of rows is 56% of its square. Each block is code of its own."""
 _LEAST_ROWS = 4
-_SYMMETRIC_ROWS = 128
-"""Every block of a symmetric product is deep, and so may be lower than `GOOD_ROWS`."""
 _MOST_KEPT = 0.8
 """Blocks that keep more of the work than this would be cut again and again."""
 _SHORT_SCAN = 8
@@ -198,18 +202,13 @@ def trimmed(op: Contract | Reduce, part: Product) -> Tensor:
     return reduce(part.plus, xs[0], op.axes, op.inits[0])
 
 
-def blocks(rows: int, good: int = GOOD_ROWS) -> list[tuple[int, int]]:
+def blocks(rows: int) -> list[tuple[int, int]]:
     """Runs of rows, as many as are each tall enough to run well, and at least two."""
     require(rows >= 2 * _LEAST_ROWS, "it has too few rows")
-    hunch(rows >= 2 * good, "its blocks would be too low to run well")
-    count = max(2, min(_BLOCKS, rows // good))
+    hunch(rows >= 2 * GOOD_ROWS, "its blocks would be too low to run well")
+    count = max(2, min(_BLOCKS, rows // GOOD_ROWS))
     multiple = 16 if rows >= 32 * count else 1
     return list(pairwise([*(rows * k // count // multiple * multiple for k in range(count)), rows]))
-
-
-def require_saving(parts: list[Tensor] | list[Box], whole: Shape) -> None:
-    kept = sum(sizes.estimate(sizes.product(part.shape)) for part in parts)
-    require(kept <= _MOST_KEPT * sizes.estimate(sizes.product(whole)), "too little is blank")
 
 
 @rule(fold, **MASKED, budget=1)
@@ -220,7 +219,9 @@ def band_in_blocks(it: Contract | Reduce) -> Tensor:
     hunch(not is_ones(s), "a scan would take less")
     axis, whole = s.product.out.index(s.other), Box.whole(it.shape)
     spans = [(Span(a, b - a), s.reach(a, b)) for a, b in blocks(s.rows)]
-    require_saving(list(map(Box, spans)), s.product.shape_of([s.other, s.summed]))
+    kept = sum(sizes.estimate(rows.size * steps.size) for rows, steps in spans)
+    whole_size = s.rows * sizes.estimate(s.product.extents[s.summed])
+    require(kept <= _MOST_KEPT * whole_size, "too little is blank")
 
     def block(rows: Span, steps: Span) -> Tensor:
         part = s.product.within({s.other: rows, s.summed: steps})
@@ -233,45 +234,6 @@ def band_in_blocks(it: Contract | Reduce) -> Tensor:
         return reduce(part.plus, xs[0], it.axes, init)
 
     return Concat(tuple(block(*pair) for pair in spans), axis)
-
-
-def part_of(x: Tensor, box: Box) -> Tensor:
-    return sliced_contraction(x, box) if isinstance(x, Contract) else Slice(x, box)
-
-
-def in_strips(x: Tensor, band: Band, border: Scalar, good: int = GOOD_ROWS) -> Tensor:
-    """`x` in blocks of rows, each cut to the columns that the band reaches, and padded again."""
-    rows, columns = pick(x.shape, band[:2])
-    require(isinstance(rows, int) and isinstance(columns, int), "its size is dynamic")
-    assert isinstance(rows, int) and isinstance(columns, int)
-    boxes, strips = [], []
-    for start, stop in blocks(rows, good):
-        first = 0 if band.low is None else min(max(start + band.low, 0), columns)
-        last = columns if band.high is None else min(max(stop + band.high, first), columns)
-        strip = Box.whole(x.shape).replace(band.row, Span(start, stop - start))
-        boxes.append(strip.replace(band.column, Span(first, last - first)))
-        where = boxes[-1].replace(band.row, Span(0, stop - start))
-        strips.append(
-            Pad(part_of(x, boxes[-1]), Fill(border, ()), Padding.around(where, strip.shape))
-        )
-    require_saving(boxes, x.shape)
-    return Concat(tuple(strips), band.row)
-
-
-def is_exactly_blank(it: Tensor) -> bool:
-    return all(blank.is_exact for blank in blanks(it))
-
-
-@rule(
-    having(blanks, Generic(ANY, some(any_of(Contract)))),
-    numerics="fast",
-    strict_if=is_exactly_blank,
-    budget=1,
-)
-def masked_in_blocks(it: Generic) -> Tensor:
-    """Each block of rows of a masked product computes only the columns that are kept."""
-    band, value, _ = blanks(it)[0]
-    return in_strips(it, band, value)
 
 
 def running(op: str, x: Tensor, axis: int, blank: Band, count: Size) -> Tensor:
@@ -339,74 +301,3 @@ def prefixes_as_scan(it: Reduce, y: Tensor, x: Tensor, spread: Spread, k: Scalar
     totals = running(op, x, axis, band, spread.shape[band.row])
     axes = renumbered(replaced(spread.source_axes, axis, band.row), [summed])
     return elementwise(op, it.inits[0], place(totals, axes, it.shape))
-
-
-def mirrors(product: Product) -> bool:
-    """Whether exchanging the result's last two labels gives the same factors."""
-    *_, i, j = product.out
-    names = {i: j, j: i}
-
-    def spelled(names: dict[int, int]) -> list[tuple[int, Axes]]:
-        found = []
-        for t, labels in product.factors:
-            own = tuple(names.get(k, k) for k in labels)
-            found.append((id(t), (*own[:-2], *sorted(own[-2:])) if is_symmetric(t) else own))
-        return sorted(found)
-
-    exchanges = [{}, *({a: b, b: a} for a, b in combinations(product.summed, 2))]
-    return any(spelled(names | more) == spelled({}) for more in exchanges)
-
-
-def is_square(op: Tensor) -> bool:
-    return op.rank > 1 and op.shape[-1] == op.shape[-2]
-
-
-def is_gram(op: Contract) -> bool:
-    return mirrors(of_fold(op)) and is_symmetric(op.init)
-
-
-gram = where(Contract(x, x, ANY, ANY), is_square)
-
-
-@rule(gram, facts=[is_symmetric])
-def symmetric_product(it: Contract) -> Tensor:
-    """`x.T @ x` is symmetric, and so is `x + x.T`."""
-    require(is_gram(it), "it is no Gram matrix")
-    return is_symmetric.stated(it, True)
-
-
-@symmetric_product.also(any_of(x + Transpose(x, order), x * Transpose(x, order)))
-def _(it: Generic, order: Axes) -> Tensor:
-    require(order == exchanged(it), "the transpose is of other axes")
-    return is_symmetric.stated(it, True)
-
-
-def may_mirror(op: SumOfProducts) -> bool:
-    return is_square(op) and bool(op.product.summed) and len(op.xs) < len(op.indexing.factors)
-
-
-@rule(where(any_of(SumOfProducts), may_mirror), numerics="fast", facts=[is_symmetric])
-def symmetric_sum_of_products(it: SumOfProducts) -> Tensor:
-    """A sum of products that reads alike with rows for columns is symmetric, as `x.T @ (w * x)`."""
-    require(mirrors(it.product), "its factors do not mirror each other")
-    return is_symmetric.stated(it, True)
-
-
-def exchanged(x: Tensor) -> Axes:
-    return (*range(x.rank - 2), x.rank - 1, x.rank - 2)
-
-
-@rule(Transpose(having(is_symmetric), order))
-def transpose_of_symmetric(it: Transpose, order: Axes) -> Tensor:
-    """A symmetric matrix is its own transpose."""
-    require(order == exchanged(it), "the transpose is of other axes")
-    return it.x
-
-
-@rule(any_of(gram, having(is_symmetric, any_of(Contract))), budget=1)
-def half_of_symmetric(it: Contract) -> Tensor:
-    """A symmetric product is its upper blocks, and their mirror image."""
-    require(is_gram(it) or is_symmetric(it), "it is not known to be symmetric")
-    band = Band(it.rank - 2, it.rank - 1, 0, None)
-    upper = in_strips(it, band, scalar.const(0, it.dtype), _SYMMETRIC_ROWS)
-    return elementwise("select", Mask(it.shape, band), upper, Transpose(upper, exchanged(it)))

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-import functools
 from functools import partial
 from itertools import permutations
 
-from eqsat.ir.products import Product, SumOfProducts
 from eqsat.ir.attributes import Einsum
 from eqsat.ir.compute import Contract, elementwise, reduce
 from eqsat.ir.expansion import ops_above
 from eqsat.ir.movement import place
+from eqsat.ir.products import Product, SumOfProducts
+from eqsat.ir.program import Program
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sources import fill
-from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor, rewrite, walk
 from eqsat.rewrite.analysis import Knowledge, Stated, analyses_in
 from eqsat.rewrite.library import Rules, select_rules
@@ -87,7 +87,11 @@ class _Rewriter:
         if not isinstance(x, SumOfProducts):
             return x
         self.fuel = max(self.fuel, 0) + len(self.rules)
-        forms = (y for (y,) in self.rewrites((x,)) if not any(z.lacks_lowering() for z in ops_above(y, x.xs)))
+        forms = (
+            y
+            for (y,) in self.rewrites((x,))
+            if not any(z.lacks_lowering() for z in ops_above(y, x.xs))
+        )
         return next(forms, None) or _as_one_op(x.product)
 
     def rewrite_siblings(self, roots: Sequence[Tensor]) -> list[Tensor] | None:

@@ -26,6 +26,7 @@ Interval: TypeAlias = tuple[float, float]
 NOMINAL_SIZE = 128
 """What a dynamic size counts as when a cost must be a number."""
 
+_SAMPLED_LOOPS, _SAMPLES = 3, 32
 _MEMO = 1 << 11
 _LONG = 400
 """A size may use an earlier one twice, so spelled out it can double with each op. Past this many
@@ -417,6 +418,18 @@ def estimate(size: Size) -> int:
     if isinstance(size, int):
         return size
     return max(1, int(evaluate(size, {s.name: NOMINAL_SIZE for s in size.symbols})))
+
+
+def share(conditions: Sequence[Size]) -> float:
+    """Roughly in what part of their loops' steps every condition is at least 0."""
+    used = sorted({symbol for condition in conditions for symbol in symbols(condition)}, key=str)
+    values: dict[str, Any] = {symbol.name: NOMINAL_SIZE for symbol in used}
+    varying = [symbol for symbol in used if symbol.stop is not None]
+    if len(varying) > _SAMPLED_LOOPS:
+        return 1.0
+    steps = (np.linspace(estimate(v.range[0]), estimate(v.range[1]) - 1, _SAMPLES) for v in varying)
+    values |= zip((v.name for v in varying), np.ix_(*(x.round().astype(np.int64) for x in steps)))
+    return float(np.mean(math.prod(evaluate(condition, values) >= 0 for condition in conditions)))
 
 
 def row_major_strides(shape: Sequence[Size]) -> Shape:

@@ -17,7 +17,7 @@ from eqsat.loops.buffers import Access, Buffer
 from eqsat.loops.kernel import ALIGNMENT
 from eqsat.loops.nest import Nest, extent, is_weight, points
 from eqsat.loops.patterns import Product, crosswise_loads, product_along
-from eqsat.loops.values import Combine, Dot, Fold, Load, loops_of
+from eqsat.loops.values import Combine, Dot, Fold, Load, conditional_folds, loops_of
 
 _SHARED_BY = 8
 """About how many lanes use each element of a product's scalar factor."""
@@ -127,6 +127,8 @@ class _NestCount:
     def count_fold(self, fold: Fold) -> None:
         nest, tile = self.nest, self.nest.tile
         steps, slots = nest.points * points(fold.loops), 1 + self.waste[fold]
+        if test := conditional_folds(nest.scalars).get(fold):
+            steps = int(steps * sizes.share(test.conditions))
         self.times.update(dict.fromkeys(fold.inside, steps))
         if not nest.vector_loop:
             self.total["runs"] += nest.points * points(fold.loops[:-1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -184,6 +185,17 @@ def undecided(conditions: Iterable[Size]) -> Shape | None:
 def plain_load(s: Scalar) -> Load | None:
     """`s`, if it is a load whose address does not come from data."""
     return s if isinstance(s, Load) and not s.is_gather else None
+
+
+def conditional_folds(scalars: Sequence[Scalar]) -> dict[Fold, Holds]:
+    """The folds that are used only where some conditions hold."""
+    chosen = [s.args for s in scalars if s.op == "select" and isinstance(s.args[1], Combine)]
+    uses = Counter(a for s in scalars for a in s.args) if chosen else {}
+    return {
+        fold: test
+        for test, fold, _ in chosen
+        if isinstance(test, Holds) and isinstance(fold, Fold) and uses[fold] == 1
+    }
 
 
 def expressions(scalars: Iterable[Scalar]) -> list[Size]:

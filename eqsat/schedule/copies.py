@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from eqsat.ir import sizes
 from eqsat.ir.attributes import IndexMap
 from eqsat.ir.movement import Reshape, Window
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Symbol
-from eqsat.loops.buffers import buffer, temporary
+from eqsat.loops.buffers import Access, buffer, temporary
 from eqsat.loops.nest import Nest, extent
 from eqsat.loops.patterns import product_along
-from eqsat.loops.values import Fold, Load, load, plain_load
+from eqsat.loops.values import Fold, Load, load, plain_load, substitute
 from eqsat.schedule.cycles import is_worth_copying
 from eqsat.schedule.decisions import Decider
 from eqsat.schedule.target import Target
 
+_LINE = 16
+"""The 32-bit elements of a cache line."""
 _FAR = 1024
 """A step of this many bytes defeats the prefetcher, and crowds a few sets of the cache."""
 
@@ -34,8 +36,11 @@ def with_copies(nest: Nest, decide: Decider) -> list[Nest]:
     for s, (fold, inner) in found.items():
         used = sizes.loops(s.address) - {inner}
         loops = (*(v for v in (*nest.loops, *fold.loops) if v in used), inner)
-        copy = temporary(f"{decide.name}.copy{len(swaps)}", loops, s.dtype)
-        if s.buffer.role == "constant":
+        copy = temporary(name := f"{decide.name}.copy{len(swaps)}", loops, s.dtype)
+        if s.buffer.role != "constant" and (row := _dense_row(s, inner, fold)):
+            line, copy = _by_lines(s, loops, row, name)
+            copies.append(line)
+        elif s.buffer.role == "constant":
             shape = copy.buffer.tensor.shape
             index = sizes.substitute(s.address, dict(zip(loops, sizes.positions(shape))))
             turned = Window(Reshape(s.buffer.tensor, (s.buffer.size,)), IndexMap(shape, (index,)))
@@ -44,6 +49,23 @@ def with_copies(nest: Nest, decide: Decider) -> list[Nest]:
             copies.append(Nest(loops, copy, s, inner.name).numbered())
         swaps[s] = load(copy)
     return [*copies, nest.with_value(lambda s, _: swaps.get(s))]
+
+
+def _dense_row(s: Load, inner: Symbol, fold: Fold) -> Symbol | None:
+    """The loop over a product's rows, if they lie side by side in whole cache lines."""
+    rows = (v for v in sizes.loops(s.address) if sizes.stride(s.address, v) == 1)
+    row = next((v for v in rows if v not in fold.loops), None) if inner in fold.loops else None
+    return row if row and isinstance(row.extent, int) and row.extent % _LINE == 0 else None
+
+
+def _by_lines(s: Load, loops: Sequence[Symbol], row: Symbol, name: str) -> tuple[Nest, Access]:
+    """A copy that turns nothing: each line of rows takes all its steps in one run."""
+    line, within = sizes.loop("line", row.extent // _LINE), sizes.loop("within", _LINE)
+    order = (*(line if v is row else v for v in loops), within)
+    copy = temporary(name, order, s.dtype)
+    value = substitute(s, {row: line.expr * _LINE + within.expr})
+    address = sizes.substitute(copy.address, {line: row.expr // _LINE, within: row.expr % _LINE})
+    return Nest(order, copy, value, within.name).numbered(), copy._replace(address=address)
 
 
 def walks_far(s: Load, loop: Symbol, target: Target) -> bool:

@@ -24,6 +24,8 @@ _ACROSS_LANES = 8
 """Combining the lanes at the end of a fold."""
 _ROWS_CUT = 1.05
 """A near tie keeps the rows whole, which lets the norms after a product fuse by rows."""
+_DOWN_COLUMNS = 1.25
+"""A few columns do not hide the wait for a factor that is read a cache line at a time."""
 _BORDER = 1.15
 """A pad's guard that varies along the lanes wastes some of them."""
 _MANY_READS = 48
@@ -80,8 +82,14 @@ def _product_step(nest: Nest, product: Product, loop: Symbol) -> float:
     if not is_weight(product.vectors):
         each += _packing_cycles(product, loop) / max(1, points(product.rows))
         each *= 1 if loop is nest.loops[-1] else _ROWS_CUT
+        each *= _DOWN_COLUMNS if extent(loop) <= 4 * _LANES and _walks_down(product) else 1
         each *= _BORDER if loop in loops_of(product.scalars) else 1
     return each
+
+
+def _walks_down(product: Product) -> bool:
+    load, depth = plain_load(product.scalars), product.dot.loops
+    return bool(load and depth and sizes.stride(load.address, depth[-1]) != 1)
 
 
 def _packing_cycles(product: Product, loop: Symbol) -> float:

@@ -234,7 +234,9 @@ def _reread_bytes(members: Sequence[Nest], shared: tuple[Symbol, ...]) -> int:
     """What one point of the shared loops reads from outside in more than one nest."""
     own, readers, size = {nest.store.buffer for nest in members}, Counter[Buffer](), {}
     for nest in members:
-        rows = [a for a in nest.loads if a.buffer not in own and shared[-1] in sizes.loops(a.address)]
+        rows = [
+            a for a in nest.loads if a.buffer not in own and shared[-1] in sizes.loops(a.address)
+        ]
         readers.update({access.buffer for access in rows})
         size |= {a.buffer: points(sizes.loops(a.address) - set(shared)) for a in rows}
     return sum(size[buffer] * buffer.dtype.bytes for buffer, count in readers.items() if count > 1)

@@ -98,13 +98,19 @@ class _Grouper:
             return last
         return Group([nest], 0, needs | ({last: None} if last else {}), is_piece=True)
 
+    def is_busy_elsewhere(self, group: Group, nest: Nest) -> bool:
+        """A product's kernel is not worth joining for a buffer of which it reads another part."""
+        is_apart = {a for member in group.nests for a in member.loads}.isdisjoint(nest.loads)
+        return is_apart and any(matrix_product(member, self.target) for member in group.nests)
+
     def with_nest(self, nest: Nest, decide: Decider) -> Group:
         # A block makes its local values first, so what they read must be whole by then.
         before = self.needs(self.local_under([nest]))
         needs = self.needs([nest]) | before
         large = [a.buffer for a in nest.loads if sizes.loops(a.address) >= set(nest.loops)]
         is_product = bool(matrix_product(nest, self.target))
-        siblings = [] if is_product else [g for b in large for g in self.readers[b][-2:]]
+        recent = [] if is_product else [g for b in large for g in self.readers[b][-2:]]
+        siblings = [g for g in recent if not self.is_busy_elsewhere(g, nest)]
         near = sorted({*needs, *siblings}, key=self.groups.__getitem__, reverse=True)
         ways: dict[str, tuple[Nest, int]] = {}
 

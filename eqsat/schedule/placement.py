@@ -166,7 +166,9 @@ class _Proposer:
             if times > size or not all(splits_to_affine(use.at) for use in uses):
                 return False
             is_first = not others and first.root not in self.with_large_fold
-            return x.steps <= self.launch_ops or is_first
+            # The nest's grid would leave most threads none of a fold that fills a small part of it.
+            is_part = bool(first.guards) and 2 * size <= estimate(first.root.type.size)
+            return x.steps <= self.launch_ops or (is_first and not is_part)
         if x.is_view or times <= size or not x.operands:
             return True
         is_arithmetic = bool(x.scalar_ops())

@@ -124,7 +124,8 @@ def _most_rows(width: int, target: Target) -> int:
 def _height(rows: int, width: int, target: Target) -> int:
     """As many rows as there are registers for, or a few less where that divides better."""
     most = _most_rows(width, target)
-    best = min(range(most, max(0, most - 3), -1), key=lambda h: -(-rows // h) * (h + 0.5))
+    least = -(-rows // 2) if most < rows < 2 * most else max(1, most - 2)
+    best = min(range(most, least - 1, -1), key=lambda h: -(-rows // h) * (h + 0.5))
     return max(1, min(best, rows))
 
 

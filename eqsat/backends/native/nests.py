@@ -19,7 +19,7 @@ from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Cut, block_start
 from eqsat.loops.nest import Nest, extent
 from eqsat.loops.patterns import crosswise_loads
-from eqsat.loops.values import loops_of
+from eqsat.loops.values import conditional_folds, loops_of
 
 PANEL = "panel"
 """The argument that points at a thread's space for packing."""
@@ -39,6 +39,7 @@ class NestFunction:
         self.panels: Panels | None = None
         self.arguments: dict[Buffer | Panels | Symbol | str, Value] = {}
         self.emitter = PointEmitter(b, self.argument, shared, nest.traffic)
+        self.emitter.conditions = conditional_folds(nest.scalars)
         self.grid = {cut.loop.name: cut for cut in cuts}
         starts = {block_start(v).name: Value(f"%{v.name}.start", "i64") for v, *_ in cuts}
         bounds = [n for loop in nest.all_loops for n in loop.range]

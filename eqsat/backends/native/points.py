@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 
 from eqsat.backends.native import arithmetic
 from eqsat.backends.native.bounds import OUT_OF_BOUNDS, contained
@@ -90,6 +91,8 @@ class PointEmitter:
         )
         self.preloads: dict[Scalar, Preload] = {}
         """For a fold, what gives some of its terms' values at each step."""
+        self.conditions: Mapping[Fold, Holds] = {}
+        """A fold takes no steps at points of which none meets its condition."""
         self._depends: dict[Scalar, tuple[str, ...]] = {}
 
     def values(self, root: Scalar, at: Sequence[Point]) -> list[Value]:
@@ -120,7 +123,8 @@ class PointEmitter:
 
     def key(self, s: Scalar, p: Point) -> tuple[object, ...]:
         if s not in self._depends:
-            used = {v.name for size in expressions(scalar.walk([s])) for v in sizes.symbols(size)}
+            parts = [s, self.conditions[s]] if isinstance(s, Fold) and s in self.conditions else [s]
+            used = {v.name for size in expressions(scalar.walk(parts)) for v in sizes.symbols(size)}
             self._depends[s] = tuple(sorted(used))
         return (s, p.shift, p.lanes, p.mask, *(p.names.get(name) for name in self._depends[s]))
 
@@ -167,8 +171,7 @@ class PointEmitter:
         b = self.b
         bad = b.both(b.binary("xor", ok, Value("true", "i1")), mask)
         assert bad
-        if bad.lanes > 1:
-            bad = b.call(f"llvm.vector.reduce.or.{bad.suffix}", Value("", "i1"), [bad])
+        bad = self.any_lane(bad)
         code, so_far = self.codes.setdefault(message, len(self.codes) + 1), b.read(self.failure)
         first = b.binary("and", bad, b.binary("icmp eq", so_far, i64(0)))
         b.write(self.failure, b.select(first, i64(code), so_far))
@@ -288,12 +291,18 @@ class PointEmitter:
 
     @contextmanager
     def loops(
-        self, loops: Sequence[Symbol], p: Point, blocked: BlockedSum | None = None
+        self,
+        loops: Sequence[Symbol],
+        p: Point,
+        blocked: BlockedSum | None = None,
+        is_needed: Value | None = None,
     ) -> Iterator[dict[str, Value]]:
         names: dict[str, Value] = {}
         with ExitStack() as stack:
             for loop in loops:
                 start, stop = (self.b.size(n, self.lane_names(p, n)) for n in loop.range)
+                if is_needed and loop is loops[0]:
+                    stop = self.b.select(is_needed, stop, start)
                 maker = blocked if blocked and loop is loops[-1] else self.b
                 names[loop.name] = stack.enter_context(maker.loop(start, stop))
             yield names
@@ -367,12 +376,23 @@ class PointEmitter:
         is_unwidened_sum = fold.combiner == "addf" and dtype is fold.dtype
         if is_unwidened_sum and not sizes.at_most(steps, LONGEST_CHAIN):
             blocked = BlockedSum(b, cells, b.size(steps, at[0].names))
-        with self.loops(loops, at[0], blocked) as names:
+        with self.loops(loops, at[0], blocked, self.is_needed(fold, at)) as names:
             inner = [p.at(names) for p in at]
             self.accumulate(fold, cells, dtype, self.preloads.get(fold, list)(inner))
         if blocked:
             blocked.finish()
         return [b.cast("fptrunc", b.read(cell), register_type(fold.dtype)) for cell in cells]
+
+    def is_needed(self, fold: Fold, at: Sequence[Point]) -> Value | None:
+        if fold not in self.conditions:
+            return None
+        tests = (self.any_lane(self.one(self.conditions[fold], [], p)) for p in at)
+        return reduce(partial(self.b.binary, "or"), tests)
+
+    def any_lane(self, x: Value) -> Value:
+        if x.lanes == 1:
+            return x
+        return self.b.call(f"llvm.vector.reduce.or.{x.suffix}", Value("", "i1"), [x])
 
     def fold_in_order(
         self, fold: Recurrence, starts: list[list[Value]], at: Sequence[Point]

@@ -259,7 +259,9 @@ def _first_extreme(best: Any, a: Any, axis: int | None = None, *, keepdims: bool
     k = normalize_axis_index(axis or 0, line.ndim)
     found = (line == best(line, k, keepdims=True)) | np.isnan(line)
     length = line.shape[k]
-    places = position(line.shape, k).astype(np.int32 if length < 1 << 31 else np.int64)  # More lanes.
+    places = position(line.shape, k).astype(
+        np.int32 if length < 1 << 31 else np.int64
+    )  # More lanes.
     first = select(found, places, length).min(k).astype(np.int64)
     return _shaped(first, a, _axes(axis, a), keepdims)
 
