@@ -58,7 +58,7 @@ def comparison_as_mask(it: Generic) -> Tensor:
 def constant_as_mask(it: Constant) -> Tensor:
     """A constant with one value in a band and another outside is a mask, and takes no memory."""
     bits = it.array.view(f"u{it.dtype.bytes}")
-    for band, outside, _ in blanks(it):
+    for band, outside, _ in sorted(blanks(it), key=lambda blank: bool(blank.value.value)):
         within = Mask(it.shape, band).evaluate({})
         first = np.unravel_index(within.argmax(), within.shape)
         if ((bits == bits[first]) | ~within).all():

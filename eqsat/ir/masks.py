@@ -51,6 +51,8 @@ class Mask(Tensor):
     dims: Shape
     band: Band
     computes = False
+    is_fixed = False
+    """It is quicker to test than to load, so nothing made of it is computed ahead of time."""
 
     def infer(self) -> TensorType:
         self.require(0 <= self.band.row < self.band.column < len(self.dims), "it has no such axes")

@@ -38,6 +38,8 @@ _LEAST_ROWS, _LEAST_SHARED_ROWS = 48, 24
 """Fewer rows do not repay bringing a panel into the cache."""
 _WEIGHT_ROWS, _PACKING_ROWS, _SHARED_PACKING_ROWS = 144, 512, 128
 """The rows that repay reading a weight from memory, or packing a factor at run time."""
+_PACKING_AS_ROWS = 12
+"""What each block spends on its panels, however few rows are left for it."""
 _BLOCK_READS = 256 << 10
 """A product's block that reads more saves no more, and its results would evict what it reads."""
 _STENCIL_STEPS = 24
@@ -249,7 +251,7 @@ def _balanced_block(loops: tuple[Symbol, ...], wanted: int, multiple: int) -> in
     def longest_share(block: int) -> int:
         shares = [0] * 4
         for start in [*range(0, length, block)] * others:
-            shares[shares.index(min(shares))] += min(block, length - start)
+            shares[shares.index(min(shares))] += min(block, length - start) + _PACKING_AS_ROWS
         return max(shares)
 
     even = even_block(loops[-1], wanted, multiple)

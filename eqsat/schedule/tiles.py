@@ -125,7 +125,7 @@ def _height(rows: int, width: int, target: Target) -> int:
     """As many rows as there are registers for, or a few less where that divides better."""
     most = _most_rows(width, target)
     least = -(-rows // 2) if most < rows < 2 * most else max(1, most - 2)
-    best = min(range(most, least - 1, -1), key=lambda h: -(-rows // h) * (h + 0.5))
+    best = min(range(most, least - 1, -1), key=lambda h: -(-rows // h) * (h + 1))
     return max(1, min(best, rows))
 
 

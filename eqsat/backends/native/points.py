@@ -162,16 +162,25 @@ class PointEmitter:
     def holds(self, conditions: Sequence[Size], p: Point) -> Value | None:
         found = None
         for c in conditions:
-            found = self.b.both(
-                found, self.b.binary("icmp sge", self.b.size(c, self.lane_names(p, c)), i64(0))
-            )
+            found = self.b.both(found, self.is_nonnegative(c, p))
         return found
+
+    def is_nonnegative(self, size: Size, p: Point) -> Value:
+        b, step = self.b, sizes.stride(size, p.vector) if p.vector else 0
+        if step not in (1, -1) or any(p.names[v.name].lanes > 1 for v in sizes.symbols(size)):
+            return b.binary("icmp sge", b.size(size, self.lane_names(p, size)), i64(0))
+        # Only the lane at which it turns matters, and that fits in 32 bits.
+        first = b.size(size + p.shift * step, p.names)
+        near = b.intrinsic("smax", b.intrinsic("smin", first, i64(p.lanes)), i64(-p.lanes))
+        turn = b.cast("trunc", near if step == -1 else b.binary("sub", i64(0), near), "i32")
+        return b.binary(f"icmp s{'le' if step == -1 else 'ge'}", counting_numbers(p.lanes, "i32"), turn)
 
     def fail_unless(self, ok: Value, message: str, mask: Value | None) -> None:
         b = self.b
         bad = b.both(b.binary("xor", ok, Value("true", "i1")), mask)
         assert bad
-        bad = self.any_lane(bad)
+        if bad.lanes > 1:
+            bad = b.call(f"llvm.vector.reduce.or.{bad.suffix}", Value("", "i1"), [bad])
         code, so_far = self.codes.setdefault(message, len(self.codes) + 1), b.read(self.failure)
         first = b.binary("and", bad, b.binary("icmp eq", so_far, i64(0)))
         b.write(self.failure, b.select(first, i64(code), so_far))
@@ -386,13 +395,18 @@ class PointEmitter:
     def is_needed(self, fold: Fold, at: Sequence[Point]) -> Value | None:
         if fold not in self.conditions:
             return None
-        tests = (self.any_lane(self.one(self.conditions[fold], [], p)) for p in at)
+        tests = (self.may_hold(self.conditions[fold].conditions, p) for p in at)
         return reduce(partial(self.b.binary, "or"), tests)
 
-    def any_lane(self, x: Value) -> Value:
-        if x.lanes == 1:
-            return x
-        return self.b.call(f"llvm.vector.reduce.or.{x.suffix}", Value("", "i1"), [x])
+    def may_hold(self, conditions: Sequence[Size], p: Point) -> Value:
+        """False only if a condition fails in every lane."""
+        found = Value("true", "i1")
+        for c in conditions:
+            step = sizes.stride(c, p.vector) if p.vector else 0
+            if isinstance(step, int):
+                best = self.b.size(c + step * (p.shift + (p.lanes - 1) * (step > 0)), p.names)
+                found = self.b.binary("and", found, self.b.binary("icmp sge", best, i64(0)))
+        return found
 
     def fold_in_order(
         self, fold: Recurrence, starts: list[list[Value]], at: Sequence[Point]
