@@ -1,7 +1,7 @@
-"""A rule of your own. Check it, then see what it saves:
+"""A rule of your own. Check it, then see what it saves by itself:
 
 eqsat rules check examples/custom_rule.py
-eqsat explain examples/sum_of_matmul.mlir --add-rules examples/custom_rule.py
+eqsat explain examples/sum_of_matmul.mlir --rules examples/custom_rule.py
 """
 
 from eqsat.dsl import *

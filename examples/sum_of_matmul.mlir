@@ -1,4 +1,4 @@
-// The row sums of an integer matrix product, as a checksum needs. See custom_rule.py.
+// The row sums of an integer matrix product, as a checksum needs.
 func.func @main(%a: tensor<256x256xi32>, %b: tensor<256x256xi32>) -> tensor<256xi32> {
   %zero = arith.constant 0 : i32
   %matrix = tensor.empty() : tensor<256x256xi32>

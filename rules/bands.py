@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def position(x: Tensor) -> IndexMap | None:
 
 def _starts_evenly(table: Array) -> bool:
     first = table.reshape(-1)[: min([4, *table.shape[-1:]])].tolist()
-    return len({b - a for a, b in zip(first, first[1:])}) <= 1
+    return len({b - a for a, b in pairwise(first)}) <= 1
 
 
 def _formula(root: Scalar) -> Size | None:

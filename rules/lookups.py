@@ -1,9 +1,11 @@
-"""Look elements up where a one-hot mask would pick them, and check no index that cannot be wrong."""
+"""Look up what a one-hot mask would pick, and check no index that cannot be wrong."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from eqsat.dsl import *
 
@@ -29,7 +31,7 @@ class ClampedGather(Tensor):
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         table, *indices = operands
         at = (i.view("u8").clip(max=n - 1).view("i8") for i, n in zip(indices, table.shape))
-        return table[(*at, ...)]
+        return np.asarray(table[tuple(at)])
 
     def reads(self, at: Shape) -> Sequence[Read]:
         return [Read(None), *[Read(at)] * len(self.indices)]
@@ -85,7 +87,7 @@ def looked_up(op: Contract | Reduce, term: Generic, compares: Generic, hot: Broa
     axes = [k for k in hot.spread.new_axes if counts and isinstance(counts.index[0] - at[k], int)]
     require(labels and axes and labels[axes[0]] in product.summed, "it picks no step of the sum")
     assert counts
-    label, first = labels[axes[0]], counts.index[0] - at[axes[0]]
+    label, first = labels[axes[0]], sizes.estimate(counts.index[0] - at[axes[0]])
     require(all(f.tensor.type.is_static for f in product.factors), "a size is dynamic")
     require(0 not in product.extents.values() and hot.dtype is not DType.i1, "it picks nothing")
 

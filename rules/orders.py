@@ -160,7 +160,7 @@ class _Builder:
         is_dot = self.product.plus.startswith("add") and not kept.issuperset(shared)
 
         def position(factor: Factor) -> tuple[float, ...]:
-            """As people write it: weights second, rows before columns, a tensor before its scale."""
+            """As people write it: weights and scales second, and rows before columns."""
             own = min(set(factor.labels) - set(shared), default=math.inf)
             return (is_constant(factor.tensor), own) if is_dot else (-factor.tensor.rank, own)
 

@@ -12,13 +12,12 @@ import numpy as np
 from eqsat.dsl import *
 
 from .bands import GOOD_ROWS, band_of, blanks, position, through, two_values
-from .broadcast import view_of
+from .broadcast import slice_of_broadcast, view_of  # noqa: F401
 from .lookups import sum_over_one_hot  # noqa: F401
 from .orders import in_order
 from .products import SUMS, is_reduction, of_fold, started
 from .scalars import step_of
 from .slice import (  # noqa: F401
-    slice_of_broadcast,
     slice_of_contraction,
     slice_of_generic,
     slice_of_reduction,
@@ -156,18 +155,19 @@ def first_of(found: Iterator[Sparse], reason: str) -> Sparse:
     return sparse
 
 
-masked = having(blanks)
+masked: Tensor = having(blanks)
 fold = any_of(
     Contract(masked, ANY, ANY, ANY),
     Contract(ANY, masked, ANY, ANY),
     where(Reduce(ANY, ANY, some(masked), ANY, ANY), is_reduction),
 )
 MASKED = Options(numerics="fast", strict_if=skips_exactly, facts=[blanks, value_range, is_constant])
+MASKED_ONCE = MASKED | Options(budget=1)
 
 
 @rule(fold, **MASKED)
 def sum_over_diagonal(it: Contract | Reduce) -> Tensor:
-    """A sum with a diagonal factor has one term, so an identity or a diagonal matrix is indexing."""
+    """A sum with a diagonal factor has one term, so a diagonal matrix is indexing."""
     diagonals = (s for s in sparse_factors(it) if s.low is not None and s.low == s.high)
     s = first_of(diagonals, "no factor is diagonal")
     assert s.low is not None
@@ -185,7 +185,7 @@ def sum_over_diagonal(it: Contract | Reduce) -> Tensor:
     return started(it, Pad(total, nothing, Padding.around(where, it.shape)), exactly=True)
 
 
-@rule(fold, **MASKED, budget=1)
+@rule(fold, **MASKED_ONCE)
 def sum_within_band(it: Contract | Reduce) -> Tensor:
     """A sum skips the steps at which a mask blanks every term."""
     shorter = (
@@ -211,7 +211,7 @@ def blocks(rows: int) -> list[tuple[int, int]]:
     return list(pairwise([*(rows * k // count // multiple * multiple for k in range(count)), rows]))
 
 
-@rule(fold, **MASKED, budget=1)
+@rule(fold, **MASKED_ONCE)
 def band_in_blocks(it: Contract | Reduce) -> Tensor:
     """Each block of rows of a triangular sum takes only its own steps, as in causal attention."""
     banded = (s for s in sparse_factors(it) if s.other in s.product.out and s.low != s.high)

@@ -36,8 +36,8 @@ def draft_constant(d: Drafter) -> Tensor:
     elif kind == "pattern":
         array = draft_iota(d).evaluate({})
     elif kind == "band" and d.rank > 1:
-        inside, outside = d.pick("values", [(1, 0), (0, 1), (rng.integers(1, 9, shape), 0)])
-        array = np.where(draft_mask(d).evaluate({}), inside, outside)
+        inside = draft_mask(d).evaluate({})
+        array = d.pick("values", [inside, ~inside, inside * rng.integers(1, 9, shape)])
     elif kind == "count":
         array = np.arange(1, 1 + np.prod(shape, dtype=int)).reshape(shape)
     else:

@@ -37,7 +37,7 @@ _ON_NATURALS: dict[str, Callable[..., float]] = {
 
 
 class Range(NamedTuple):
-    """Every element is from `low` to `high`, or NaN. Integers count as signed, and `i1` as 0 or 1."""
+    """Every element is from `low` to `high`, or NaN. Integers are signed, and `i1` is 0 or 1."""
 
     low: float
     high: float
@@ -138,7 +138,8 @@ def _step(s: Scalar, args: Sequence[Range]) -> Range | None:
         return _comparison(s.op, *args)
     if s.op in ("isnan", "isinf", "isfinite"):
         is_sure = args[0].is_finite or (s.op == "isnan" and not args[0].may_be_nan)
-        return Range(*[int(s.op == "isfinite")] * 2) if is_sure else None
+        answer = int(s.op == "isfinite")
+        return Range(answer, answer) if is_sure else None
     if s.dtype.is_float or s.args[0].dtype.is_float:
         return _float_step(s, args)
     found, limits = _integer_step(s, args), Range.of_type(s.dtype)

@@ -62,7 +62,7 @@ class Analysis(Generic[V]):
 
 def analysis(
     *,
-    meet: Callable[[Any, Any], Any] = lambda a, b: a or b,
+    meet: Callable[[Any, Any], Any] | None = None,
     facts: Iterable[Analysis[Any]] = (),
     given: Callable[[Sequence[Tensor]], Mapping[Tensor, Any]] | None = None,
 ) -> Callable[[Callable[[Tensor], V]], Analysis[V]]:
@@ -75,14 +75,15 @@ def analysis(
 
     def declare(function: Callable[[Tensor], V]) -> Analysis[V]:
         doc = (inspect.getdoc(function) or "").partition("\n")[0]
-        return Analysis(function.__name__, doc, function, meet, analyses_in(facts), given)
+        join = meet or (lambda a, b: a or b)
+        return Analysis(function.__name__, doc, function, join, analyses_in(facts), given)
 
     return declare
 
 
 def analyses_in(facts: object) -> tuple[Analysis[Any], ...]:
     """These analyses and all that they use, each after those that it uses."""
-    listed = list(facts) if isinstance(facts, Iterable) else [facts]
+    listed: list[Any] = list(facts) if isinstance(facts, Iterable) else [facts]
     if not all(isinstance(found, Analysis) for found in listed):
         raise Error(f"facts takes a list of analyses, such as [value_range], not {facts!r}")
     return tuple(postorder(listed, lambda found: found.uses))

@@ -234,7 +234,8 @@ def shared_block(members: Sequence[Nest], shared: tuple[Symbol, ...], target: Ta
 
 def _reread_bytes(members: Sequence[Nest], shared: tuple[Symbol, ...]) -> int:
     """What one point of the shared loops reads from outside in more than one nest."""
-    own, readers, size = {nest.store.buffer for nest in members}, Counter[Buffer](), {}
+    own, readers = {nest.store.buffer for nest in members}, Counter[Buffer]()
+    size: dict[Buffer, int] = {}
     for nest in members:
         rows = [
             a for a in nest.loads if a.buffer not in own and shared[-1] in sizes.loops(a.address)

@@ -18,6 +18,7 @@ def extra_needed(block):
         ("using", None),
         ("using", "jax"),
         ("jit", None),
+        ("algebra", None),
         ("schedules", None),
         ("frameworks", "jax"),
         ("frameworks", "torch"),

@@ -173,7 +173,9 @@ class PointEmitter:
         first = b.size(size + p.shift * step, p.names)
         near = b.intrinsic("smax", b.intrinsic("smin", first, i64(p.lanes)), i64(-p.lanes))
         turn = b.cast("trunc", near if step == -1 else b.binary("sub", i64(0), near), "i32")
-        return b.binary(f"icmp s{'le' if step == -1 else 'ge'}", counting_numbers(p.lanes, "i32"), turn)
+        return b.binary(
+            f"icmp s{'le' if step == -1 else 'ge'}", counting_numbers(p.lanes, "i32"), turn
+        )
 
     def fail_unless(self, ok: Value, message: str, mask: Value | None) -> None:
         b = self.b
