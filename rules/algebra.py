@@ -1,7 +1,7 @@
 """The laws of sums of products, for (+, x), (max, +) and (min, +).
 
 Every spelling becomes one `SumOfProducts`, which takes in the sums of products among its factors.
-The laws work on that, and `reassociate` gives it back as ops that can run. On integers the laws
+The laws work on that, and `order_factors` gives it back as ops that can run. On integers the laws
 are exact, so they hold under `strict`.
 """
 
@@ -71,7 +71,7 @@ def is_plain(product: Product) -> bool:
 
 
 def spelled(product: Product) -> Tensor:
-    """As its one op, if it is plain. `sum_of_products` takes that up again."""
+    """As its one op, if it is plain. `canonical_product` takes that up again."""
     return in_order(checked(product)) if is_plain(product) else node(product)
 
 
@@ -99,19 +99,19 @@ def is_diagonal(op: Window) -> bool:
     strict_if=is_exact,
     facts=[value_range, is_constant],
 )
-def sum_of_products(it: Contract | Reduce) -> Tensor:
+def canonical_product(it: Contract | Reduce) -> Tensor:
     """A contraction, a reduction, a product or a diagonal is a sum of products."""
     expect_work(it)
     return started(it, node(of_fold(it)))
 
 
-@sum_of_products.also(where(any_of(Generic), multiplies))
+@canonical_product.also(where(any_of(Generic), multiplies))
 def _(it: Generic) -> Tensor:
     expect_work(it)
     return node(of_generic(it, plus_of(it.dtype)))
 
 
-@sum_of_products.also(where(Window(x, ANY), is_diagonal))
+@canonical_product.also(where(Window(x, ANY), is_diagonal))
 def _(it: Window, x: Tensor) -> Tensor:
     require(it.dtype is not DType.i1, "it has no arithmetic")
     at, spans, labels = sizes.positions(it.shape), [], []
@@ -237,17 +237,18 @@ def addends_as_factors(it: SumOfProducts, factor: Generic) -> Tensor:
 
 @rule(
     where(any_of(SumOfProducts), lambda op: not is_plain(op.product)),
-    numerics="fast",
+    numerics="real",
+    fast_if=is_wide,
     strict_if=is_exact,
     facts=[is_constant],
     budget=4,
 )
-def reassociate(it: SumOfProducts) -> Tensor:
+def order_factors(it: SumOfProducts) -> Tensor:
     """The factors of a sum of products go in any order, and each sum as early as it can."""
     return in_order(it.product)
 
 
-@reassociate.also(where(any_of(SumOfProducts), lambda op: len(op.indexing.factors) > 2))
+@order_factors.also(where(any_of(SumOfProducts), lambda op: len(op.indexing.factors) > 2))
 def _(it: SumOfProducts) -> Tensor:
     best, second, *_ = orders(it.product)
     hunch(second.steps <= _RIVAL * best.steps, "the second best order seems much worse")
@@ -389,5 +390,5 @@ def _(
     return elementwise(inner, y, factored(left, outer, right, x))
 
 
-LAWS = (sum_of_products, factor_of_view, factor_of_transpose, flatten_products, reassociate)
+LAWS = (canonical_product, factor_of_view, factor_of_transpose, flatten_products, order_factors)
 """Those that it takes to put any product in its best order."""

@@ -93,8 +93,9 @@ def rows_after_contraction(
 
 
 _ORDERED = "It is now a case of the laws of sums of products."
-weights_meet, scale_to_thin_factor = (
-    retired(name, _ORDERED, *LAWS) for name in ("weights_meet", "scale_to_thin_factor")
+reassociate, weights_meet, scale_to_thin_factor = (
+    retired(name, _ORDERED, *LAWS)
+    for name in ("reassociate", "weights_meet", "scale_to_thin_factor")
 )
 reassociate_projection, scale_into_weights, literal_into_weights = (
     retired(name, _ORDERED, *LAWS, distribute)

@@ -5,7 +5,7 @@ import math
 from eqsat.dsl import *
 
 from .broadcast import contraction_of_broadcast  # noqa: F401
-from .variables import order, x
+from .variables import order, x, y
 
 split_reduction = retired(
     "split_reduction", "The schedule splits long reductions: see its `splits`."
@@ -63,3 +63,16 @@ def all_at_minus_infinity(it: Reduce, x: Tensor) -> Tensor:
     peak = reduce("maximumf", x, it.axes, fill(-math.inf, x.dtype, it.shape))
     lowest = scalar.apply("cmpf.oeq", element(peak), scalar.const(-math.inf, x.dtype))
     return generic(scalar.apply("andi", lowest, element(it.inits[0])), it.shape)
+
+
+@rule(Reduce(ANY, ANY, (Broadcast(x, ANY) * Broadcast(y, ANY),), ANY, ANY))
+def sum_of_products(it: Reduce) -> Tensor:
+    """A sum over a product of broadcasts is a contraction, spelled another way."""
+    [product] = it.xs
+    is_sum = it.body.combiner in [(op, scalar.arg(0, it.dtype)) for op in ("addf", "addi")]
+    require(is_sum, "it is not a plain sum")
+    left, right = product.operands
+    spreads = [t.spread for t in (left, right) if isinstance(t, Broadcast)]
+    require(all(set(it.axes) <= set(s.source_axes) for s in spreads), "a summed dim is repeated")
+    loops = range(product.rank)
+    return Contract(left, right, it.inits[0], Einsum(loops, loops, it.kept_axes))

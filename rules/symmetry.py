@@ -67,6 +67,18 @@ def within(op: Contract, band: Band) -> Tensor:
     return BandedContract(op.lhs, op.rhs, op.init, op.einsum, band)
 
 
+def stays_finite_at_zero(body: Generic, operand: Tensor) -> bool:
+    """Whether the operand is only added, scaled and chosen, and never divides or is an exponent."""
+    reached = {element(operand)}
+    for s in scalar.walk([body.expression]):
+        if reached.intersection(s.args):
+            is_scaled = s.op == "divf" and s.args[1] not in reached
+            if not (is_scaled or s.op in ("addf", "subf", "mulf", "negf", "select")):
+                return False
+            reached.add(s)
+    return True
+
+
 @rule(
     having(blanks, Generic(ANY, some(var("op", Contract)))),
     numerics="fast",
@@ -77,6 +89,8 @@ def masked_product(it: Generic, op: Contract) -> Tensor:
     """A product that a mask blanks is needed only within the mask's band."""
     bands = [blank.band for blank in blanks.of_op(it)]
     require(bands and not blanks(op), "the mask does not hide the product")
+    is_exact = all(blank.is_exact for blank in blanks.of_op(it))
+    require(is_exact or stays_finite_at_zero(it, op), "0 in its place might make a NaN")
     return it.with_operands(within(op, bands[0]) if y is op else y for y in it.xs)
 
 

@@ -18,7 +18,7 @@ DTYPES = [DType.f32] * 8 + [DType.i32, DType.f64] * 3 + list(DType)
 
 _COMMON = ["addf", "mulf", "addi", "muli"] * 3
 _COMMON += ["subf", "divf", "maximumf", "negf", "exp", "subi", "divsi", "select"]
-_COMMON += ["extf", "truncf", "extsi", "index_cast", "andi", "cmpf.ogt", "cmpi.slt"]
+_COMMON += ["extf", "truncf", "extsi", "index_cast", "andi", "cmpf.ogt", "cmpi.slt", "cmpi.eq"]
 _FLOATS = [0.0, 1.0, -0.0, 2.0, -1.0, 0.5, 3.0, 0.1, -math.inf, math.inf, math.nan]
 _INTEGERS = [0, 1, 2, -1, 3, 4, 7, -128]
 

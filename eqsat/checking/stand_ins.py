@@ -21,7 +21,8 @@ _BLANKS = [0, 0, 0, float("-inf"), float("inf"), -0.0, 1]
 def stand_in(name: str, of: TensorType, draws: Draws, *, is_known: bool = False) -> Tensor:
     """With `is_known`, it is seldom a tensor of which nothing is known."""
     shape, dtype, axes = of.shape, of.dtype, range(len(of.shape))
-    kinds = ["plain", *["plain", "assumed", "assumed", "position"] * (not is_known)]
+    kinds = ["plain", *["plain", "assumed", "assumed"] * (not is_known)]
+    kinds += ["position"] * (1 if dtype.is_float or dtype is DType.i1 else 6)
     kinds += ["symmetric", "masked", "masked", "ones", "product", "repeated"]
     kind, plain = draws.pick("stand-in", kinds), Parameter(name, of)
     match kind:

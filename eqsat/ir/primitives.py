@@ -145,9 +145,14 @@ def exact_multiply_add(a: float, b: float, c: float) -> float:
         return math.inf if numerator > 0 else -math.inf
 
 
+def power(base: Any, exponent: Any) -> Any:
+    """A square is rounded correctly, which libm's `pow` does not promise."""
+    return np.where(exponent == 2, base * base, np.float_power(base, exponent))
+
+
 def whole_power(base: Any, exponent: Any) -> Any:
     """The sign is set apart, since an f64 may not hold the exponent's last bit."""
-    size = np.float_power(abs(wide(base)), wide(exponent))
+    size = power(abs(wide(base)), wide(exponent))
     return np.where(signed(exponent) & 1, np.copysign(size, wide(base)), size)
 
 

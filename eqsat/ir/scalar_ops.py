@@ -112,7 +112,7 @@ def _define_math_functions() -> None:
     for name, function in functions.items():
         source = f"({function}(wide({{0}}))).astype({{t}})"
         _define(f"math.{name}", "f", "same", source, works.get(name, _LIBRARY_WORK))
-    for name, function in [("powf", "np.float_power"), ("atan2", "np.arctan2")]:
+    for name, function in [("powf", "power"), ("atan2", "np.arctan2")]:
         source = f"{function}(wide({{0}}), wide({{1}})).astype({{t}})"
         _define(f"math.{name}", "ff", "same", source, _LIBRARY_WORK)
     _define("math.fpowi", "fi", "same", "whole_power({0}, {1}).astype({t})", TRANSCENDENTAL_WORK)

@@ -34,11 +34,15 @@ def rule_sets() -> dict[str, list[Rule]]:
 
 
 def select_rules(rules: Rules = "default", add: Rules = (), skip: Rules = ()) -> list[Rule]:
-    """Resolve sets, rule names, `.py` files, modules and rules, alone or in lists."""
+    """Resolve sets, rule names, `.py` files, modules and rules, alone or in lists.
+
+    A user's rule takes the place of a built-in one of its name, since a release may add any name.
+    """
     chosen: dict[str, Rule] = {}
-    for rule in _current([*_expand(rules), *_expand(add)]):
+    for rule in sorted(_current([*_expand(rules), *_expand(add)]), key=_is_built_in):
         other = chosen.setdefault(rule.name, rule)
-        if [c.place for c in other.cases] != [c.place for c in rule.cases]:
+        is_same = [c.place for c in other.cases] == [c.place for c in rule.cases]
+        if not is_same and _is_built_in(other) == _is_built_in(rule):
             raise Error(f"two rules are called {rule.name}: in {other.set} and in {rule.set}")
     skipped = {rule.name for rule in _current(find_rules(skip, chosen))}
     return [rule for name, rule in sorted(chosen.items()) if name not in skipped]
@@ -56,6 +60,11 @@ def rule_files(rules: Rules) -> list[str]:
         return [name for name in names if has_suffix(name, ".py")]
     items: Iterable[Rules] = () if isinstance(rules, Rule | ModuleType) else rules
     return [name for item in items for name in rule_files(item)]
+
+
+def _is_built_in(rule: Rule) -> bool:
+    modules = (case.function.__module__ for case in rule.spelled_cases)
+    return rule.is_retired or any(name.startswith("eqsat_rules.") for name in modules)
 
 
 def _current(rules: Iterable[Rule]) -> list[Rule]:
@@ -105,7 +114,10 @@ def _named(name: str, extra: Mapping[str, Rule], written: str) -> list[Rule]:
         for rule in found:
             rule.set = rule.set or Path(name).stem
         return found
-    every = {rule.name: rule for rules in sets.values() for rule in rules}
+    installed = sorted(
+        (r for rules in sets.values() for r in rules), key=_is_built_in, reverse=True
+    )
+    every = {rule.name: rule for rule in installed}
     if name == "default":
         return list(every.values())
     every |= extra

@@ -58,7 +58,10 @@ def test_with_no_rules_the_input_is_kept(explain):
     [
         (["slice_of_generic"], "did fire"),
         (["slice_of_pad"], "nothing in the e-graph matches:\n  Slice(Pad("),
-        (["unit_dims_of_generic"], "declined: it has no unit dims\n    such as Generic"),
+        (
+            ["canonical_product"],
+            "declined: here it needs --numerics fast, or more facts\n    such as",
+        ),
         (["winograd_2x2"], "needs --numerics fast"),
         (["slice_of_generic", "--rules", "pad"], "not among the rules in use"),
         (["slice_of_generic", "--cost", "ops"], "no program that rests on it was found to be"),

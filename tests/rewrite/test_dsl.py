@@ -208,8 +208,8 @@ def test_rules_load_from_a_module_or_a_path(examples):
 
 def test_the_custom_example_makes_its_program_cheaper(examples):
     given = eqsat.load(examples / "sum_of_matmul.mlir")
-    plain = eqsat.optimize(given)
-    result = eqsat.optimize(given, ["default", examples / "custom_rule.py"])
+    plain = eqsat.optimize(given, "none")
+    result = eqsat.optimize(given, examples / "custom_rule.py")
     assert result.report.after.cost < plain.report.after.cost / 4
     a, b = np.random.default_rng(0).integers(-9999, 9999, (2, 256, 256), np.int32)
     np.testing.assert_array_equal(result.compile("numpy")(a, b), (a @ b).sum(1, dtype=np.int32))
@@ -231,7 +231,7 @@ def install(monkeypatch):
 def test_rules_load_from_an_entry_point(install):
     install("mine", __name__)
     assert names("mine") == {"distribute"}
-    assert "distribute" in names("default")
+    assert distribute in select_rules("default")
 
 
 def test_a_broken_entry_point_is_named(install):
@@ -245,13 +245,21 @@ def test_a_misspelled_name_gets_a_suggestion():
         names("slice_of_pads")
 
 
-def test_two_rules_cannot_share_a_name():
+def test_a_users_rule_takes_the_name_of_a_built_in_one_but_not_of_another_users():
     @rule(elementwise("negf", x))
     def pad_of_pad(x):
         return x
 
+    first = pad_of_pad
+
+    @rule(elementwise("absf", x))
+    def pad_of_pad(x):
+        return x
+
+    assert first in select_rules(["pad", first])
+    assert len(select_rules(["pad", first])) == len(select_rules("pad"))
     with pytest.raises(eqsat.Error, match="two rules are called pad_of_pad"):
-        names(["pad", pad_of_pad])
+        names(["pad", first, pad_of_pad])
 
 
 MISTAKES = {
@@ -294,7 +302,7 @@ MISTAKES = {
     "made up the tensor": """
         @rule(x + y)  # here
         def r(x): return x + Parameter("w", x.type)""",
-    "numerics is strict or fast": """
+    "numerics is strict, fast or real": """
         @rule(x + y, numerics="loose")  # here
         def r(x): return x""",
     "the variable x is both": """

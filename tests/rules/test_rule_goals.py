@@ -1,6 +1,7 @@
 """For each built-in rule, a start and the goal that the rule alone must reach from it."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.tensor import walk
 from eqsat.rewrite.library import rule_sets, select_rules
 from eqsat.rewrite.queries import head_of
+
+from .test_algebra import SAVINGS
 
 # ruff: noqa: F403, F405
 f32, f64, index = DType.f32, DType.f64, DType.index
@@ -102,6 +105,20 @@ counts, weights = np.arange(6, dtype="f4"), np.arange(36, dtype="f4").reshape(6,
 top, bottom = box((0, 2), (0, 6)), box((2, 2), (0, 6))
 table = TensorType((1, 6), f32)
 
+exp, log, sqrt, power, choose = (
+    partial(elementwise, op) for op in ("exp", "log", "sqrt", "powf", "select")
+)
+lower = Mask((6, 6), Band(0, 1, None, 0))
+
+
+def assumed(t, fact):
+    return Parameter(t.name, t.type, Assumption().adding(fact, t.type))
+
+
+p, q = (assumed(given(name, 4, 6), (0.5, 2)) for name in "pq")
+digits = assumed(given("digits", 6, dtype=DType.i32), (0, 9))
+mirrored = assumed(given("mirrored", 6, 6), "symmetric")
+
 
 def flat(t):
     return Reshape(t, omit(t.shape, unit_axes(t.shape)))
@@ -114,13 +131,6 @@ def argmax_value():
     steps = (scalar.apply("maximumf", best, value), scalar.apply("select", better, at, where))
     body = Body((f32, index, f32, index), steps)
     return Reduce(body, (1,), (x, iota((4, 6), 1)), (c, fill(0, index, (4,))))
-
-
-def one_query():
-    q, keys = given("q", 2, 3), Reshape(matmul(tall, square) + rows(u, 16), (16, 2, 3))
-    offset = einsum("hd,thd->ht", q, Reshape(rows(u, 16), (16, 2, 3)))
-    through = einsum("hd,chd->hc", q, Reshape(square, (6, 2, 3)))
-    return einsum("hd,thd->ht", q, keys), einsum("hc,tc->ht", through, tall, offset)
 
 
 def siblings():
@@ -261,8 +271,8 @@ GOALS = {
 
     "fold_constants": (constant(counts) * constant(counts + 1), constant(counts * (counts + 1))),
     "fold_indices": halved_index(),
-    "simplify_body": (by("mulf", by("divf", x, 4), 1), by("mulf", x, 0.25)),
-    "simplify_real_body": (by("addf", by("divf", x, 5), 0), by("mulf", x, 0.2)),
+    "simplify_body": (Generic(Body((f32, f32), (scalar.apply("negf", scalar.arg(1, f32)),)), (x, y)),
+                      neg(y)),
     "repeated_operand": (x * x, generic(on_elements("mulf", x, x), x.shape)),
     "commuted_operands": ((x * y) - (y * x), (x * y) - (x * y)),
     "dead_accumulators": (argmax_value(), reduce("maximumf", x, (1,), c)),
@@ -287,20 +297,9 @@ GOALS = {
     "transpose_of_contraction": (
         flip(matmul(x, square, y)), einsum("ik,kj->ji", x, square, flip(y))),
     "merge_siblings": siblings(),
-    "reassociate": (matmul(matmul(tall, square), w2), matmul(tall, matmul(square, w2))),
-    "weights_meet": (
-        matmul(matmul(small, constant(weights)), constant(weights + 1)),
-        matmul(small, matmul(constant(weights), constant(weights + 1)))),
-    "reassociate_projection": one_query(),
-    "scale_to_thin_factor": (
-        matmul(by("mulf", tall, 3), w2), matmul(tall, by("mulf", w2, 3))),
     "rows_after_contraction": (
-        matmul(x * place(scales, (0,), (4, 6)), w), matmul(x, w) * place(scales, (0,), (4, 3))),
-    "scale_into_weights": (
-        (matmul(x, square) - rows(v)) * rows(u), matmul(x, square * rows(u, 6)) - rows(v * u)),
-    "literal_into_weights": (
-        by("mulf", matmul(x, constant(weights)), 3),
-        matmul(x, by("mulf", constant(weights), 3), by("mulf", zeros(4, 6), 3))),
+        matmul(choose(place(flags, (0,), (4, 6)), 0, x), w),
+        choose(place(flags, (0,), (4, 3)), 0, matmul(x, w))),
 
     "narrow_generic": (narrow(by("divf", wide, 3)), by("divf", narrow(wide), 3)),
     "narrow_sum": (
@@ -308,6 +307,63 @@ GOALS = {
     "narrow_before_moving": (narrow(flip(wide)), flip(narrow(wide))),
     "divide_by_broadcast": (
         x / rows(u), x * rows(generic(on_elements("divf", scalar.const(1, f32), u), (6,)))),
+
+    "neutral_operand": (x * 1, x),
+    "plus_zero": (x + 0, x),
+    "times_zero": (x * 0, zeros(4, 6)),
+    "minus_itself": (x - x, zeros(4, 6)),
+    "double_negation": (neg(neg(x)), x),
+    "widened_and_cut": (narrow(cast(x, f64)), x),
+    "compare_narrow": (by("cmpf.olt", cast(x, f64), 0.5), by("cmpf.olt", x, 0.5)),
+    "divide_by_literal": (x / 5, x * 0.2),
+    "whole_power": (power(x, 3), generic(on_elements("mulf", x, x), x.shape) * x),
+    "root_or_reciprocal": (power(p, 0.5), sqrt(p)),
+    "power_of_power": (power(power(p, 1.5), 3), power(p, 4.5)),
+    "product_of_powers": (power(p, x) * power(p, y), power(p, x + y)),
+    "square_of_root": (sqrt(x * x), elementwise("absf", x)),
+    "exp_undoes_log": (log(exp(x)), x),
+    "product_of_exps": (exp(x) * exp(y), exp(x + y)),
+    "exp_of_sum": (exp(x + y), exp(x) * exp(y)),
+    "log_of_product": (log(p * q), log(p) + log(q)),
+    "sum_of_logs": (log(p) - log(q), log(p / q)),
+    "log_of_power": (log(power(p, x)), x * log(p)),
+    "divisor_cancels": ((x * y) / y, x),
+    "common_divisor": (x / p + y / p, (x + y) / p),
+    "nested_quotients": ((x / p) / q, x / (p * q)),
+    "known_sign": (elementwise("absf", p), p),
+    "known_test": (by("cmpf.ogt", p, 0), fill(1, DType.i1, (4, 6))),
+    "known_order": (elementwise("maximumf", p, 0), p),
+    "known_remainder": (by("remsi", digits, 10), digits),
+
+    "comparison_as_mask": (elementwise("cmpi.sle", iota((6, 6), 1), iota((6, 6), 0)), lower),
+    "constant_as_mask": (constant(np.tri(6, dtype=bool)), lower),
+    "view_of_mask": (flip(lower), Mask((6, 6), Band(0, 1, 0, None))),
+    "mask_and_mask": (
+        elementwise("andi", lower, Mask((6, 6), Band(0, 1, -1, None))),
+        Mask((6, 6), Band(0, 1, -1, 0))),
+    "transpose_of_symmetric": (flip(mirrored), mirrored),
+}
+
+# These make several ops, or forms that only the e-graph holds. Each is needed for its goal.
+STEPS = {
+    "canonical_product": (matmul(matmul(tall, square), w2), matmul(tall, matmul(square, w2))),
+    "factor_of_view": (total(x * rows(u), (0,)), total(x, (0,)) * u),
+    "factor_of_transpose": (total(flip(x) * flip(y), (0,)), einsum("ik,ik->i", x, y)),
+    "distribute": (matmul(x + y, w), matmul(x, w) + matmul(y, w)),
+    "factor_out": (matmul(x, w) + matmul(y, w), matmul(x + y, w)),
+}
+STEPS["flatten_products"] = STEPS["order_factors"] = STEPS["canonical_product"]
+
+RETIRED = {
+    "simplify_real_body": (by("addf", by("divf", x, 5), 0), by("mulf", x, 0.2)),
+    "reassociate": STEPS["canonical_product"],
+    "weights_meet": (
+        matmul(matmul(small, constant(weights)), constant(weights + 1)),
+        matmul(small, matmul(constant(weights), constant(weights + 1)))),
+    "scale_to_thin_factor": (
+        matmul(by("mulf", tall, 3), w2), matmul(tall, by("mulf", w2, 3))),
+    "literal_into_weights": (
+        by("mulf", matmul(x, constant(weights)), 3), matmul(x, by("mulf", constant(weights), 3))),
 }
 # fmt: on
 
@@ -329,7 +385,8 @@ def reaches(egraph, goal):
 def draw(t):
     rng = np.random.default_rng(list(t.name.encode()))
     array = rng.normal(size=t.shape) if t.dtype.is_float else rng.integers(0, 4, t.shape)
-    return array.astype(t.dtype.numpy)
+    array = array.astype(t.dtype.numpy)
+    return t.assumed.fitted(array, t.dtype) if getattr(t, "assumed", None) else array
 
 
 @pytest.mark.parametrize("name", GOALS)
@@ -342,10 +399,25 @@ def test_the_rule_alone_reaches_its_goal(name):
     np.testing.assert_allclose(*compute([start, goal], inputs), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", STEPS)
+def test_the_algebra_reaches_the_goal_with_the_rule_and_not_without(name):
+    start, goal = STEPS[name]
+    assert reaches(eqsat.saturate(program_of(start), "algebra", "real"), goal)
+    others = select_rules("algebra", skip=name)
+    assert not reaches(eqsat.saturate(program_of(start), others, "real"), goal)
+
+
+@pytest.mark.parametrize("name", RETIRED)
+def test_a_retired_name_still_reaches_its_goal(name):
+    start, goal = RETIRED[name]
+    assert reaches(eqsat.saturate(program_of(start), name, "fast"), goal)
+
+
 def test_every_rule_has_a_goal():
+    """Convolutions have theirs in the tests of models."""
     sets = rule_sets()
-    ours = {r.name for name in sets if name != "convolution" for r in sets[name]}
-    assert ours - {"split_reduction"} == set(GOALS)
+    ours = {r.name for name in sets if name != "convolution" for r in select_rules(name)}
+    assert ours == {*GOALS, *STEPS, *(name for name, *_ in SAVINGS)}
 
 
 @pytest.mark.parametrize("option", ["--rules", "--add-rules", "--skip-rules", "--why-not"])
