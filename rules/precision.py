@@ -41,7 +41,25 @@ def in_f32(root: Scalar, running: Scalar | None = None) -> Scalar:
     return new[root]
 
 
-@rule(truncated(any_of(Generic)), numerics="fast")
+@analysis()
+def is_widened(x: Tensor) -> bool:
+    """Whether it holds the values of a narrower float, and so loses nothing by being cut back."""
+    if isinstance(x, Generic):
+        return x.expression.op == "extf"
+    return isinstance(x, Fill) or (isinstance(x, View) and is_widened(x.x))
+
+
+def cannot_cancel(op: Generic) -> bool:
+    """Each sum has a term that was rounded already, as `x - mean` has and `E[x*x] - m*m` lacks."""
+
+    def is_rounded(s: Scalar) -> bool:
+        return s.op in ("const", "extf") or (s.op == "element" and is_widened(s.detail))
+
+    sums = (s for s in scalar.walk([op.expression]) if s.op in ("addf", "subf"))
+    return all(any(map(is_rounded, s.args)) for s in sums)
+
+
+@rule(truncated(any_of(Generic)), numerics="real", fast_if=cannot_cancel, facts=[is_widened])
 def narrow_generic(op: Generic) -> Tensor:
     """Plain f64 arithmetic whose result is cut to f32 can be done in f32."""
     return generic(in_f32(op.expression), op.shape)

@@ -61,7 +61,7 @@ class Judge:
             for k in (k for cost, k in priced if cost < math.inf):
                 if (ops_left <= 0 and len(self.seen) >= wanted) or time.monotonic() > deadline:
                     return
-                known, swapped = len(self.seen), {**current, problem.nodes[k].eclass: k}
+                known, swapped = len(self.seen), self._swapped(current, k)
                 candidate = self.assess(swapped)
                 ops_left -= candidate.whole_plan.ops * (len(self.seen) - known)
                 if candidate.rank < best.rank:
@@ -69,6 +69,19 @@ class Judge:
                     break
             else:
                 return
+
+    def _swapped(self, current: dict[int, int], k: int) -> dict[int, int]:
+        """With node `k`. Other classes then take up what it brings in, where that is cheaper."""
+        problem = self.priced.problem
+        swapped = {**current, problem.nodes[k].eclass: k}
+        before, cost = set(problem.needed(current)), problem.cost(swapped)
+        for new in [c for c in problem.needed(swapped) if c not in before]:
+            for user in problem.users[new]:
+                eclass = problem.nodes[user].eclass
+                is_free = eclass in before and swapped[eclass] not in (k, user)
+                if is_free and (lower := self._additive_cost(swapped, user)) < cost:
+                    swapped[eclass], cost = user, lower
+        return swapped
 
     def _additive_cost(self, current: dict[int, int], k: int) -> float:
         eclass = self.priced.problem.nodes[k].eclass

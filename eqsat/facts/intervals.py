@@ -258,5 +258,5 @@ def _widened(found: Range, dtype: DType) -> Range:
         return math.copysign(float(scalar.const(nearer * (nearer > least), dtype).value), n)
 
     low = toward(found.low) if found.low >= 0 else away(found.low)
-    high = away(found.high) if found.high >= 0 else toward(found.high)
+    high = away(abs(found.high)) if found.high >= 0 else toward(found.high)
     return Range(low, high, found.may_be_nan, found.may_be_minus_zero or (found.high < 0 <= high))

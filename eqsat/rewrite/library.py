@@ -63,7 +63,7 @@ def rule_files(rules: Rules) -> list[str]:
 
 
 def _is_built_in(rule: Rule) -> bool:
-    modules = (case.function.__module__ for case in rule.spelled_cases)
+    modules = (case.function.__module__ or "" for case in rule.spelled_cases)
     return rule.is_retired or any(name.startswith("eqsat_rules.") for name in modules)
 
 

@@ -81,6 +81,9 @@ class Variable(Pattern):
     name: str
     sort: type
 
+    def __repr__(self) -> str:
+        return "ANY" if self is _ANY else f"var({self.name!r}, {self.sort.__name__})"
+
 
 @dataclass(frozen=True)
 class OpPattern(Pattern):

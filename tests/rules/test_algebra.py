@@ -99,6 +99,10 @@ def shortest_hops(a, b, v):
     return ((a[:, :, None] + b).min(1) + v).min(1)
 
 
+def one_hot_product(labels, table):
+    return (labels[:, None] == np.arange(len(table))).astype("f4") @ table
+
+
 def log_sum_exp(x):
     peak = x.max()
     return np.log(np.exp(x - peak).sum()) + peak
@@ -113,11 +117,11 @@ SAVINGS = [
     ("band_in_blocks", lambda a, b: np.tril(a) @ b, [(1024, 1024), (1024, N)]),
     ("triangle_as_scan", lambda x: TRIANGLE.astype("f4") @ x, [(N, 64)]),
     ("prefixes_as_scan", lambda x: np.where(TRIANGLE, x, -np.inf).max(1), [(N,)]),
-    ("sum_over_one_hot", lambda i, t: (i[:, None] == np.arange(N)).astype("f4") @ t, [LABELS, (N, 64)]),
-    ("masked_product", lambda a, b: np.tril(a @ b), [(N, N), (N, N)]),
+    ("sum_over_one_hot", one_hot_product, [LABELS, (N, 64)]),
+    ("masked_product", lambda a, b: (a @ b) * TRIANGLE, [(N, N), (N, N)]),
     ("half_of_symmetric", lambda x: x.T @ x, [(2048, N)]),
     ("symmetric_sum_of_products", weighted_gram, [(2048, N), (2048,)]),
-    ("symmetric_product", lambda a: (a + a.T) - (a + a.T).T + a, [(N, N)]),
+    ("symmetric_product", lambda x: (gram := x.T @ x) @ gram, [(64, N)]),
     ("gather_within_bounds", lambda t, i: t[i & 255], [(256,), np.arange(1 << 16)]),
     ("online_softmax", log_sum_exp, [(1 << 24,)]),
     ("online_variance", lambda x: x.var(), [(1 << 24,)]),

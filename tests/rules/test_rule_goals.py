@@ -271,8 +271,8 @@ GOALS = {
 
     "fold_constants": (constant(counts) * constant(counts + 1), constant(counts * (counts + 1))),
     "fold_indices": halved_index(),
-    "simplify_body": (Generic(Body((f32, f32), (scalar.apply("negf", scalar.arg(1, f32)),)), (x, y)),
-                      neg(y)),
+    "simplify_body": (
+        Generic(Body((f32, f32), (scalar.apply("negf", scalar.arg(1, f32)),)), (x, y)), neg(y)),
     "repeated_operand": (x * x, generic(on_elements("mulf", x, x), x.shape)),
     "commuted_operands": ((x * y) - (y * x), (x * y) - (x * y)),
     "dead_accumulators": (argmax_value(), reduce("maximumf", x, (1,), c)),
@@ -346,7 +346,9 @@ GOALS = {
 
 # These make several ops, or forms that only the e-graph holds. Each is needed for its goal.
 STEPS = {
-    "canonical_product": (matmul(matmul(tall, square), w2), matmul(tall, matmul(square, w2))),
+    "canonical_product": (
+        matmul(matmul(tall, square), w2),
+        einsum("ik,jk->ij", tall, einsum("ki,jk->ij", w2, square))),
     "factor_of_view": (total(x * rows(u), (0,)), total(x, (0,)) * u),
     "factor_of_transpose": (total(flip(x) * flip(y), (0,)), einsum("ik,ik->i", x, y)),
     "distribute": (matmul(x + y, w), matmul(x, w) + matmul(y, w)),
@@ -357,9 +359,6 @@ STEPS["flatten_products"] = STEPS["order_factors"] = STEPS["canonical_product"]
 RETIRED = {
     "simplify_real_body": (by("addf", by("divf", x, 5), 0), by("mulf", x, 0.2)),
     "reassociate": STEPS["canonical_product"],
-    "weights_meet": (
-        matmul(matmul(small, constant(weights)), constant(weights + 1)),
-        matmul(small, matmul(constant(weights), constant(weights + 1)))),
     "scale_to_thin_factor": (
         matmul(by("mulf", tall, 3), w2), matmul(tall, by("mulf", w2, 3))),
     "literal_into_weights": (
