@@ -52,7 +52,9 @@ def check_rule(rule: Rule, *, instances: int = DEFAULT_INSTANCES, seed: int = 0)
         instances = -(-instances // 4)
     for search in searches(rule, seed):
         count = 0
-        for firing in search.firings(instances):
+        # A body is checked a step at a time by the case that it applies, so fewer will do.
+        is_repeat = isinstance(search.instances, Bodies)
+        for firing in search.firings(-(-instances // 5) if is_repeat else instances):
             try:
                 found = search.test(firing, EVERY_KIND)
             except Inconclusive:

@@ -35,8 +35,9 @@ def test_a_formula_costs_what_the_experts_form_does(name):
     (plain, draw), numerics = FORMULAS["FUNCTIONS"][name], FORMULAS["NUMERICS"][name]
     args = draw(np.random.default_rng(0))
     result = optimized(plain, args, numerics=numerics)
-    expert = optimized(FORMULAS["EXPERT"][name], args, rules="none")
-    assert result.report.after.cost <= 1.3 * expert.report.after.cost
+    expert = optimized(FORMULAS["EXPERT"][name], args, numerics=numerics)
+    assert result.report.after.cost <= 1.1 * expert.report.after.cost
+    assert result.report.after.flops <= 1.5 * expert.report.before.flops + 1000
     assert error(result, FORMULAS["EXPERT"][name], args) < 2e-4
 
 
@@ -121,7 +122,7 @@ SAVINGS = [
     ("masked_product", lambda a, b: (a @ b) * TRIANGLE, [(N, N), (N, N)]),
     ("half_of_symmetric", lambda x: x.T @ x, [(2048, N)]),
     ("symmetric_sum_of_products", weighted_gram, [(2048, N), (2048,)]),
-    ("symmetric_product", lambda x: (gram := x.T @ x) @ gram, [(64, N)]),
+    ("symmetric_product", lambda a: (both := a + a.T) @ both, [(N, N)]),
     ("gather_within_bounds", lambda t, i: t[i & 255], [(256,), np.arange(1 << 16)]),
     ("online_softmax", log_sum_exp, [(1 << 24,)]),
     ("online_variance", lambda x: x.var(), [(1 << 24,)]),
