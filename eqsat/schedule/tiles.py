@@ -72,7 +72,9 @@ def _default(nest: Nest, target: Target) -> Tile:
         wanted = 4 if nest.folds and body < _SHORT_BODY else 2 if body < _LONG_BODY else 1
         return Tile(lanes, _power_of_two(min(wanted, extent(vector) // lanes)))
     rows, factor = points(product.rows), product.vectors
-    width = _power_of_two(min(vectors, 2 if rows > 2 else 4))
+    # 6 rows of 4 take fewer loads than 12 of 2, and cannot overfill a set of the first cache.
+    is_wide = rows <= 2 or (_most_rows(4, target) >= 6 and vectors % 4 == 0)
+    width = _power_of_two(min(vectors, 4 if is_wide else 2))
     tile = Tile(lanes, width, _height(rows, width, target), product.rows, product.dot)
     is_dense = (load := plain_load(factor)) and sizes.stride(load.address, vector) == 1
     packs = is_weight(factor) or rows > (_PACKING_TILES * tile.height if is_dense else 1)
