@@ -79,7 +79,8 @@ class Facts:
             store.declare(_claims(table, store.tables[table]))
         store.flush()
         _, asked = store.execute("(run-schedule (run eqsat_claims)) (print-function eqsat_asked)")
-        texts = sorted(asked.termdag.to_string(row).split('"')[1] for row, _ in asked.terms)
+        terms = asked.termdag  # Each read copies it.
+        texts = sorted(terms.to_string(row).split('"')[1] for row, _ in asked.terms)
         self._rounds_left -= bool(texts)
         store.pending += [f'(eqsat_answer "{text}" {self._answer(text)})' for text in texts]
         store.pending += ["(run-schedule (run eqsat_answers))"] * bool(texts)
