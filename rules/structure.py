@@ -97,6 +97,7 @@ class Sparse(NamedTuple):
 
     product: Product
     factor: Factor
+    band: Band
     summed: int
     other: int
     low: int | None
@@ -117,7 +118,7 @@ class Sparse(NamedTuple):
 
 def is_ones(s: Sparse) -> bool:
     """Whether it is a triangle of ones, beside one factor that is the same for every row."""
-    within = {inside.value for b, inside in two_values(s.factor.tensor) if b.value.value == 0}
+    within = {inside.value for b, inside in two_values(s.factor.tensor) if b.band == s.band}
     rest = [f.labels for f in s.product.factors if f is not s.factor]
     return within == {1} and len(rest) == 1 and s.other in set(s.product.out) - set(rest[0])
 
@@ -134,9 +135,11 @@ def sparse_factors(op: Contract | Reduce) -> Iterator[Sparse]:
             is_static = all(isinstance(n, int) for n in product.shape_of([row, column]))
             if is_static and is_nothing(value, product.plus):
                 if column in product.summed:
-                    yield Sparse(product, factor, column, row, *band[2:], is_exact)
+                    yield Sparse(product, factor, band, column, row, *band[2:], is_exact)
                 elif row in product.summed:
-                    yield Sparse(product, factor, row, column, *band.turned(0, 1)[2:], is_exact)
+                    yield Sparse(
+                        product, factor, band, row, column, *band.turned(0, 1)[2:], is_exact
+                    )
 
 
 def skips_exactly(it: Contract | Reduce) -> bool:

@@ -84,6 +84,7 @@ class Matcher:
     def _declare(self, rule: Rule, case: Case, query: Query) -> None:
         number = len(self._oracle.queries)
         facts = [*query.facts(self._store.tables), *self._tests.facts(query)]
+        facts += query.apart() if rule.tidies else []  # It would go round the cycle for ever.
         facts += self._oracle.register(rule, case, query)
         actions = [HALT_IF_ASKED, self._store.matched(query)]
         if rule.tidies:

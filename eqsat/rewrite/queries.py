@@ -148,6 +148,12 @@ class Query:
     def facts(self, names: Mapping[Table, str]) -> list[str]:
         return [f"(= x{self.holes + k} {self.row(k, names)})" for k in range(len(self.rows))]
 
+    def apart(self) -> list[str]:
+        """That no root is in the class of a like op below it, as `0 * s` is in `(0 * s) * s`."""
+        rows = dict(enumerate(self.rows, self.holes))
+        below = ((root, c) for root in self.roots for c in rows[root][1] if c in rows)
+        return [f"(!= x{root} x{c})" for root, c in below if rows[c][0] == rows[root][0]]
+
     def instance(self, heads: Sequence[Tensor]) -> list[Tensor]:
         """Every value of a match, as tensors over holes."""
         values: dict[int, Tensor] = {}

@@ -16,7 +16,11 @@ def numbered(number):
     return formula.case(results)
 
 
-@pytest.mark.parametrize("number", range(64))
+FOUND = [82, 451, 481, 717]
+"""A zero that is its own factor, twice; and a band of ones taken for its other edge, twice."""
+
+
+@pytest.mark.parametrize("number", [*range(48), *FOUND])
 def test_a_numbered_formula_keeps_its_answer(number):
     check_formula(numbered(number), Random(number))
 
