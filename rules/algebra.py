@@ -361,7 +361,9 @@ def pair_with_x(name: str) -> Tensor:
 
 def sum_of(*operands: Tensor) -> Tensor:
     def is_plain(op: Generic) -> bool:
-        return is_sum(op) and [a.detail for a in op.body.results[0].args] == [0, 1]
+        return is_sum(op) and op.body.results[0].args == tuple(
+            scalar.arg(k, op.dtype) for k in (0, 1)
+        )
 
     return where(Generic(ANY, operands), is_plain)
 

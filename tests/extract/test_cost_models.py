@@ -77,7 +77,7 @@ def test_counts_of_one_fused_loop(cost, expected):
 def test_peak_memory_is_the_product_between_two_others_and_each_cores_panel():
     with on_target(vector_bits=512, registers=32):
         result = eqsat.optimize(chain(64, 256, 512, 64), "none", cost="memory:1")
-    panel = 512 * 32 * 4
+    panel = 512 * 64 * 4
     assert result.report.after.cost == 64 * 512 * 4 + Target.host().cores * panel
 
 

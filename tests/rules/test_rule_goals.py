@@ -349,7 +349,7 @@ STEPS = {
     "canonical_product": (
         matmul(matmul(tall, square), w2),
         einsum("ik,jk->ij", tall, einsum("ki,jk->ij", w2, square))),
-    "factor_of_view": (total(x * rows(u), (1,)), einsum("ik,k->i", x, u)),
+    "factor_of_view": (total(x * rows(u), (0,)), u * total(x, (0,))),
     "factor_of_transpose": (total(flip(x) * flip(y), (0,)), einsum("ik,ik->i", x, y)),
     "distribute": (matmul(x + y, w), matmul(x, w) + matmul(y, w)),
     "factor_out": (matmul(x, w) + matmul(y, w), matmul(x + y, w)),
