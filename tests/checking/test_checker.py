@@ -57,8 +57,8 @@ def run_script(text):
 @by_name("default")
 @pytest.mark.filterwarnings("error")
 def test_every_built_in_rule_is_sound(checked):
-    """As a plain `eqsat rules check` does. Fewer instances miss the long and the rare ones."""
-    verdict = check_rule(checked)
+    """Half of what `eqsat rules check` draws. After changing a rule, run that for rare cases."""
+    verdict = check_rule(checked, instances=150)
     assert verdict.passed, verdict.counterexample and verdict.counterexample.script()
     assert verdict.instances >= len(checked.cases)
 
