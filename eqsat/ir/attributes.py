@@ -137,8 +137,8 @@ class Box:
             sizes.at_most(span.size, -1)
             or sizes.at_most(span.step, 0)
             or (
-                sizes.at_most(1, span.size)
-                and (sizes.at_most(span.start, -1) or sizes.at_most(n, span.at(span.size - 1)))
+                (sizes.at_most(span.start, -1) or sizes.at_most(n, span.at(span.size - 1)))
+                and sizes.at_most(1, span.size)
             )
             for span, n in zip(self.spans, shape)
         )
@@ -192,7 +192,7 @@ class Padding:
     @property
     def axes(self) -> Axes:
         """The axes that may be padded."""
-        return tuple(k for k, edges in enumerate(zip(self.low, self.high)) if edges != (0, 0))
+        return tuple(k for k, (a, b) in enumerate(zip(self.low, self.high)) if a + b != 0)
 
     def along(self, axes: Sequence[int]) -> Padding:
         return Padding(pick(self.low, axes), pick(self.high, axes))

@@ -28,7 +28,7 @@ class Generic(Tensor, core=True):
     xs: tuple[Tensor, ...]
 
     def infer(self) -> TensorType:
-        self.require(len({x.shape for x in self.xs}) == 1, "the operands must have one shape")
+        self.require(_have_one_shape(self.xs), "the operands must have one shape")
         self.require(self.body.inputs == tuple(x.dtype for x in self.xs), "the body takes others")
         self.require(len(self.body.results) == 1, "the body must have one result")
         return TensorType(self.xs[0].shape, self.body.results[0].dtype)
@@ -69,7 +69,7 @@ class Reduce(Tensor, core=True):
     result: int = 0
 
     def infer(self) -> TensorType:
-        self.require(len({x.shape for x in self.xs}) == 1, "the operands must have one shape")
+        self.require(_have_one_shape(self.xs), "the operands must have one shape")
         ordered = [axis for axis in range(self.xs[0].rank) if axis in self.axes]
         self.require(list(self.axes) == ordered != [], "the axes must exist and be in order")
         shape = omit(self.xs[0].shape, self.axes)
@@ -286,6 +286,10 @@ def _abstract(
         tuple(leaf.dtype for leaf in args), tuple(scalar.replace_leaves(results, args.__getitem__))
     )
     return body, tuple(leaf.detail for leaf in elements)
+
+
+def _have_one_shape(xs: Sequence[Tensor]) -> bool:
+    return bool(xs) and all(x.shape == xs[0].shape for x in xs[1:])
 
 
 def _work(body: Body, times: int) -> Work:

@@ -184,7 +184,7 @@ class Pad(Tensor, core=True):
         return TensorType(self.padding.grow(self.x.shape), self.x.dtype)
 
     def changes_nothing(self) -> bool:
-        return not self.padding.axes
+        return self.padding == Padding((0,) * self.rank, (0,) * self.rank)
 
     def mentioned_sizes(self) -> Iterable[Size]:
         return self.padding.low + self.padding.high
@@ -210,8 +210,8 @@ class Concat(Tensor, core=True):
 
     def infer(self) -> TensorType:
         self.require(bool(self.xs) and 0 <= self.axis < self.xs[0].rank, "there is no such axis")
-        others = {(x.rank, omit(x.shape, [self.axis]), x.dtype) for x in self.xs}
-        self.require(len(others) == 1, "the operands differ off the axis")
+        first, *rest = ((x.rank, omit(x.shape, [self.axis]), x.dtype) for x in self.xs)
+        self.require(all(other == first for other in rest), "the operands differ off the axis")
         length = sizes.total(x.shape[self.axis] for x in self.xs)
         return TensorType(replaced(self.xs[0].shape, self.axis, length), self.xs[0].dtype)
 
