@@ -15,13 +15,13 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from eqsat.arrays.memory import active_trace
+from eqsat.arrays.refusals import Refused
 from eqsat.frontends.assuming import Assumed
 from eqsat.frontends.options import Options
 from eqsat.frontends.signature import Signature
 from eqsat.frontends.state.values import MISSING, same
 from eqsat.frontends.trace import Trace, place_of, trace
-from eqsat.frontends.tracing.memory import active_trace
-from eqsat.frontends.tracing.refusals import Refused
 from eqsat.ir.program import Program
 from eqsat.optimizer.result import Result
 from eqsat.support.errors import Error

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.arrays.operands import plain
+from eqsat.arrays.refusals import Refused
 from eqsat.frontends.nesting import is_sequence
 from eqsat.frontends.state.values import EXACT
-from eqsat.frontends.tracing.operands import plain
-from eqsat.frontends.tracing.refusals import Refused
 
 
 class Signature:

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eqsat.arrays.memory import active_trace
+from eqsat.arrays.operands import lift
+from eqsat.arrays.refusals import Refused, at_users_line
+from eqsat.arrays.traced import Traced
 from eqsat.frontends.nesting import containers, flatten, rebuild
 from eqsat.frontends.signature import Signature, is_array
 from eqsat.frontends.state.holders import Holder, container
 from eqsat.frontends.state.stores import Store
 from eqsat.frontends.state.watch import Reads, Slot, Watch
-from eqsat.frontends.tracing.memory import active_trace
-from eqsat.frontends.tracing.operands import lift
-from eqsat.frontends.tracing.refusals import Refused, at_users_line
-from eqsat.frontends.tracing.traced import Traced
 from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk

@@ -10,7 +10,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import eqsat
-from eqsat.frontends.tracing.formulas import FORMULAS
+from eqsat.arrays.formulas import FORMULAS
 from eqsat.ir.sources import Constant
 from eqsat.ir.tensor import walk
 from tests.numpy_functions import checks

@@ -18,11 +18,11 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.arrays.traced import Traced
 from eqsat.frontends.state import libraries
 from eqsat.frontends.state.holders import Attributes, Elements, Entries, Holder, Items, Summary
 from eqsat.frontends.state.usage import NO_ARGUMENTS, Path, Step, Write, usage_of
 from eqsat.frontends.state.values import ATOMS, MISSING, own_attributes, slots_of
-from eqsat.frontends.tracing.traced import Traced
 
 Steps = tuple[Step, ...]
 _LARGEST_WATCHED_ARRAY = 1 << 24

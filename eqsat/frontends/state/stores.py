@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, Literal
 
+from eqsat.arrays.traced import Traced
 from eqsat.frontends.state.holders import Holder, Items
 from eqsat.frontends.state.values import ATOMS, MISSING
-from eqsat.frontends.tracing.traced import Traced
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.frontends.tracing.formulas import COMPARISONS, FORMULAS, Formula
-from eqsat.frontends.tracing.operands import (
+from eqsat.arrays.formulas import COMPARISONS, FORMULAS, Formula
+from eqsat.arrays.operands import (
     BOOL,
     NumpyType,
     common_type,
@@ -20,8 +20,8 @@ from eqsat.frontends.tracing.operands import (
     position,
     tensor_of,
 )
-from eqsat.frontends.tracing.refusals import DATA_SHAPE, Refused
-from eqsat.frontends.tracing.traced import Traced, traces
+from eqsat.arrays.refusals import DATA_SHAPE, Refused
+from eqsat.arrays.traced import Traced, traces
 from eqsat.ir.scalar import apply
 from eqsat.ir.types import DType
 

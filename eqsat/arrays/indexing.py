@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from eqsat.frontends.tracing.memory import Lens, read_box
-from eqsat.frontends.tracing.operands import (
+from eqsat.arrays.memory import Lens, read_box
+from eqsat.arrays.operands import (
     BOOL,
     INT64,
     broadcast,
@@ -26,11 +26,11 @@ from eqsat.frontends.tracing.operands import (
     tensor_of,
     window,
 )
-from eqsat.frontends.tracing.refusals import DATA_SHAPE, Refused
-from eqsat.frontends.tracing.scatter import FEW, Points, for_reading, scatter
-from eqsat.frontends.tracing.traced import Traced, traces
-from eqsat.frontends.tracing.ufuncs import where
-from eqsat.frontends.tracing.views import reshaped_view
+from eqsat.arrays.refusals import DATA_SHAPE, Refused
+from eqsat.arrays.scatter import FEW, Points, for_reading, scatter
+from eqsat.arrays.traced import Traced, traces
+from eqsat.arrays.ufuncs import where
+from eqsat.arrays.views import reshaped_view
 from eqsat.ir.attributes import Box, Span, omit, pick, replaced
 from eqsat.ir.compute import elementwise, generic
 from eqsat.ir.movement import Gather, Insert, Reshape, place

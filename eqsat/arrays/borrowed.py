@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.frontends.tracing.memory import Memory
-from eqsat.frontends.tracing.operands import holds_traced, lift
-from eqsat.frontends.tracing.refusals import Refused, is_users
-from eqsat.frontends.tracing.traced import Traced
+from eqsat.arrays.memory import Memory
+from eqsat.arrays.operands import holds_traced, lift
+from eqsat.arrays.refusals import Refused, is_users
+from eqsat.arrays.traced import Traced
 from eqsat.ir.tensor import Tensor
 
 

@@ -12,9 +12,9 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from eqsat.frontends.tracing import refusals
-from eqsat.frontends.tracing.memory import Lens, Memory
-from eqsat.frontends.tracing.refusals import NoSuchAttribute, Refused
+from eqsat.arrays import refusals
+from eqsat.arrays.memory import Lens, Memory
+from eqsat.arrays.refusals import NoSuchAttribute, Refused
 from eqsat.ir.tensor import Tensor, concrete
 
 F = TypeVar("F", bound=Callable[..., Any])

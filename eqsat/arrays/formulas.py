@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from eqsat.frontends.tracing.refusals import Refused
+from eqsat.arrays.refusals import Refused
 from eqsat.ir.scalar import Scalar, apply, const, convert
 from eqsat.ir.types import DType
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.frontends.tracing.memory import Patches
-from eqsat.frontends.tracing.operands import lift
-from eqsat.frontends.tracing.traced import Traced
+from eqsat.arrays.memory import Patches
+from eqsat.arrays.operands import lift
+from eqsat.arrays.traced import Traced
 from eqsat.ir.attributes import pick
 from eqsat.ir.types import Array
 

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from eqsat.frontends.tracing.memory import Lens
-from eqsat.frontends.tracing.operands import BOOL, INT64, common_type, lift, tensor_of, window
-from eqsat.frontends.tracing.refusals import Refused
-from eqsat.frontends.tracing.traced import Traced, traces
+from eqsat.arrays.memory import Lens
+from eqsat.arrays.operands import BOOL, INT64, common_type, lift, tensor_of, window
+from eqsat.arrays.refusals import Refused
+from eqsat.arrays.traced import Traced, traces
 from eqsat.ir.attributes import Einsum, omit, pick
 from eqsat.ir.compute import Contract, reduce
 from eqsat.ir.movement import Transpose, place, squeeze

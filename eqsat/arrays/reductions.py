@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from eqsat.frontends.tracing.operands import BOOL, NumpyType, lift, position, tensor_of
-from eqsat.frontends.tracing.refusals import Refused
-from eqsat.frontends.tracing.traced import TRACERS, Traced, traces
-from eqsat.frontends.tracing.ufuncs import formula_for
-from eqsat.frontends.tracing.ufuncs import where as select
+from eqsat.arrays.operands import BOOL, NumpyType, lift, position, tensor_of
+from eqsat.arrays.refusals import Refused
+from eqsat.arrays.traced import TRACERS, Traced, traces
+from eqsat.arrays.ufuncs import formula_for
+from eqsat.arrays.ufuncs import where as select
 from eqsat.ir.attributes import Axes, inverse, omit, pick
 from eqsat.ir.compute import cast, reduce
 from eqsat.ir.movement import Transpose

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from eqsat.frontends.tracing.refusals import Refused
+from eqsat.arrays.refusals import Refused
 from eqsat.ir.attributes import Box
 from eqsat.ir.movement import Insert, Slice
 from eqsat.ir.tensor import Tensor

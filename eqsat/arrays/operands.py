@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.frontends.tracing.refusals import Refused
-from eqsat.frontends.tracing.traced import Traced
+from eqsat.arrays.refusals import Refused
+from eqsat.arrays.traced import Traced
 from eqsat.ir import scalar
 from eqsat.ir.attributes import IndexMap, Spread, pick
 from eqsat.ir.compute import element, generic

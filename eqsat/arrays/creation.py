@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.frontends.tracing.borrowed import borrow
-from eqsat.frontends.tracing.operands import (
+from eqsat.arrays.borrowed import borrow
+from eqsat.arrays.operands import (
     common_type,
     holds_traced,
     is_weak,
@@ -18,9 +18,9 @@ from eqsat.frontends.tracing.operands import (
     operand,
     tensor_of,
 )
-from eqsat.frontends.tracing.refusals import PLAIN_WRITE, Refused
-from eqsat.frontends.tracing.traced import TRACERS, Traced, traces
-from eqsat.frontends.tracing.ufuncs import where as select
+from eqsat.arrays.refusals import PLAIN_WRITE, Refused
+from eqsat.arrays.traced import TRACERS, Traced, traces
+from eqsat.arrays.ufuncs import where as select
 
 
 @traces(np.full)
