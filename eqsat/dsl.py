@@ -57,6 +57,7 @@ from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter, con
 from eqsat.ir.tensor import Sizes, Tensor
 from eqsat.ir.types import Array, DType, TensorType
 from eqsat.ir.work import Work
+from eqsat.numpy_rules.rule import numpy_rule
 from eqsat.rewrite.analysis import Analysis, analysis
 from eqsat.rewrite.identities import identity
 from eqsat.rewrite.patterns import ANY, any_of, each, having, named, some, var, where
@@ -133,6 +134,7 @@ __all__ = [
     "is_symmetric",
     "named",
     "neutral",
+    "numpy_rule",
     "omit",
     "pick",
     "place",

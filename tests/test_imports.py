@@ -16,6 +16,7 @@ ORDER = [
     "formats",
     "rewrite",
     "facts",
+    "numpy_rules",
     "dsl",
     "loops",
     "schedule",

@@ -12,6 +12,8 @@ from eqsat.ir.movement import Insert, Slice
 from eqsat.ir.tensor import Tensor
 
 active_trace: ContextVar[object | None] = ContextVar("active_trace", default=None)
+is_tracing_rule = ContextVar("is_tracing_rule", default=False)
+"""A rule is traced at many sizes and types, so neither may choose its ops or widen its sums."""
 
 
 class Lens(NamedTuple):

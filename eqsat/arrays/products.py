@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from eqsat.arrays.memory import Lens
+from eqsat.arrays.memory import Lens, is_tracing_rule
 from eqsat.arrays.operands import BOOL, INT64, common_type, lift, tensor_of, window
 from eqsat.arrays.refusals import Refused
 from eqsat.arrays.traced import Traced, traces
@@ -37,7 +37,8 @@ def _contract(
     """The sum of products over the labels that `out` lacks. An axis of length 1 broadcasts."""
     dtype = np.dtype(common_type(*xs) if dtype is None else dtype)
     # A product of bools is a count that is not zero, and numpy sums halves in f32.
-    working = {BOOL: INT64, np.dtype("f2"): np.dtype("f4")}.get(dtype, dtype)
+    is_half = dtype == np.float16 and not is_tracing_rule.get()
+    working = INT64 if dtype == BOOL else np.dtype("f4") if is_half else dtype
     extents: dict[Hashable, int] = {}
     for label, n in (pair for x, labels in zip(xs, inputs) for pair in zip(labels, x.shape)):
         if n != 1 and extents.setdefault(label, n) != n:
@@ -48,10 +49,11 @@ def _contract(
         _distinct(tensor_of(x.astype(dtype), working), labels, extents)
         for x, labels in zip(xs, inputs)
     ]
+    weights = dict.fromkeys(extents, 2) if is_tracing_rule.get() else extents
     while len(factors) > 2:
         pair = min(
             combinations(range(len(factors)), 2),
-            key=lambda p: prod(extents.get(k, 1) for k in _needed(factors, p, out)),
+            key=lambda p: prod(weights.get(k, 1) for k in _needed(factors, p, out)),
         )
         merged = _product(factors[pair[0]], factors[pair[1]], _needed(factors, pair, out))
         factors = [*omit(factors, pair), merged]

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from eqsat.arrays.memory import is_tracing_rule
 from eqsat.arrays.operands import BOOL, NumpyType, lift, position, tensor_of
 from eqsat.arrays.refusals import Refused
+from eqsat.arrays.running import RunningTotal
 from eqsat.arrays.traced import TRACERS, Traced, traces
 from eqsat.arrays.ufuncs import formula_for
 from eqsat.arrays.ufuncs import where as select
@@ -37,6 +39,8 @@ def _combiner(ufunc: np.ufunc, a: Traced, dtype: Any, into: Any) -> tuple[str, N
     """The scalar op that a ufunc reduces with, and the type that it works in."""
     if dtype is None and into is not None:
         dtype = ufunc.resolve_dtypes((into, a.dtype, None), reduction=True, casting="unsafe")[0]
+    elif dtype is None and is_tracing_rule.get() and ufunc in (np.add, np.multiply):
+        dtype = None if a.dtype == BOOL else a.dtype
     dtype = ufunc.reduce(np.zeros(1, a.dtype), dtype=dtype).dtype
     op = formula_for(ufunc, dtype)
     if not isinstance(op, str) or op not in ASSOCIATIVE:
@@ -276,7 +280,9 @@ def _accumulate(
 ) -> Any:
     a = lift(a)
     op, dtype = _combiner(ufunc, a, dtype, into)
-    running = scan(op, tensor_of(a, dtype), normalize_axis_index(axis, a.ndim))
+    running = (RunningTotal if is_tracing_rule.get() else scan)(
+        op, tensor_of(a, dtype), normalize_axis_index(axis, a.ndim)
+    )
     return _stored(Traced(running, dtype), into)
 
 

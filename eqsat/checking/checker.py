@@ -16,8 +16,10 @@ from eqsat.checking.draws import Draws, Record, shrink, vary
 from eqsat.checking.equality import Equation, Inconclusive
 from eqsat.checking.instances import Bodies, Instance, Instances
 from eqsat.checking.lowerings import Lowerings
+from eqsat.checking.numpy_instances import NumpyInstances
 from eqsat.checking.samples import EVERY_KIND, FINITE, FLOAT_CORNERS, samples
 from eqsat.ir.tensor import Tensor
+from eqsat.numpy_rules.rule import NumpyRule
 from eqsat.rewrite.analysis import Knowledge
 from eqsat.rewrite.identities import InBodies
 from eqsat.rewrite.rule import Case, Declined, RawRule, Rule, Stance
@@ -77,6 +79,9 @@ def searches(rule: Rule, seed: int) -> list[Search]:
             )
             for left in raw.left_sides(rule)
         ]
+    if isinstance(rule, NumpyRule):
+        [case] = rule.cases
+        return [Search(rule, NumpyInstances(rule), partial(rule.apply, case), case.place, seed)]
     found = []
     for case in rule.cases:
         own, kind = (case.inner, Bodies) if isinstance(case, InBodies) else (case, Instances)

@@ -50,6 +50,10 @@ class Stance(NamedTuple):
 _stance: ContextVar[Stance] = ContextVar("stance")
 
 
+def numerics_in_force() -> str:
+    return _stance.get(Stance()).numerics
+
+
 def hunch(condition: object, reason: str) -> None:
     """A guess that the result is worth having. Where it fails, the match is a *long shot*.
 
@@ -114,6 +118,10 @@ class Rule:
     @property
     def needs(self) -> str:
         return " or ".join(self.levels)
+
+    def equations(self) -> list[tuple[Tensor, Tensor]]:
+        """For a rule in numpy, its sides at each element type and rank, over symbolic sizes."""
+        return []
 
     def runs_under(self, numerics: str) -> bool:
         return allows(numerics, self.levels[0])

@@ -1,0 +1,1 @@
+"""Rules whose two sides are numpy functions."""
