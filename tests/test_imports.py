@@ -27,6 +27,7 @@ ORDER = [
     "frontends",
     "__init__",
     "checking",
+    "discovery",
     "benchmark",
     "cli",
     "__main__",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import random
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -47,9 +49,11 @@ class Verdict:
         return self.problem is None
 
 
-def check_rule(rule: Rule, *, instances: int = DEFAULT_INSTANCES, seed: int = 0) -> Verdict:
+def check_rule(
+    rule: Rule, *, instances: int = DEFAULT_INSTANCES, seed: int = 0, time_limit: float = math.inf
+) -> Verdict:
     """Look for values on which the rule is wrong. A case that never fires is a failure too."""
-    checked = 0
+    checked, deadline = 0, time.monotonic() + time_limit
     if isinstance(rule, RawRule):  # Each instance takes an e-graph of its own.
         instances = -(-instances // 4)
     for search in searches(rule, seed):
@@ -57,6 +61,8 @@ def check_rule(rule: Rule, *, instances: int = DEFAULT_INSTANCES, seed: int = 0)
         # A body is checked a step at a time by the case that it applies, so fewer will do.
         is_repeat = isinstance(search.instances, Bodies)
         for firing in search.firings(-(-instances // 5) if is_repeat else instances):
+            if time.monotonic() > deadline:
+                return Verdict(rule, checked + count, "the time limit ended the check")
             try:
                 found = search.test(firing, EVERY_KIND)
             except Inconclusive:

@@ -9,7 +9,7 @@ import textwrap
 from functools import partial
 from itertools import groupby
 
-from eqsat.cli import common, streams
+from eqsat.cli import common, discover, streams
 from eqsat.support.errors import Error
 
 
@@ -26,6 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         command.add_argument(
             "rules", metavar="RULES", nargs="*", help=".py files, sets and rule names; default: all"
         )
+    summary = "look for rules that would make a program cheaper, and write them to a file"
+    command = actions.add_parser("discover", help=summary, description=summary)
+    discover.add_arguments(command)
+    command.set_defaults(action=discover.run)
     form = commands["list"].add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print a list of {name, set, doc}")
     form.add_argument("--markdown", action="store_true", help="print a reference page")
@@ -38,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from eqsat.rewrite.library import select_rules
 
+    if options.action is discover.run:
+        return discover.run(options)
     options.rules = sorted(select_rules(options.rules or "default"), key=lambda rule: rule.set)
     return int(options.action(options))
 

@@ -108,8 +108,8 @@ def _named(name: str, extra: Mapping[str, Rule], written: str) -> list[Rule]:
         return []
     sets = rule_sets()
     if has_suffix(name, ".py"):
-        found = _rules_in(plugins.run_file(name))
-        if not found:
+        found = _rules_in(names := plugins.run_file(name))
+        if not found and names.get("__all__") != []:
             raise Error(f"{name}: the file defines no rules")
         for rule in found:
             rule.set = rule.set or Path(name).stem

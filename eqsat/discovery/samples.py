@@ -1,0 +1,95 @@
+"""Evaluates terms on random arguments of small sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from eqsat.discovery.terms import FUNCTIONS, REDUCTIONS, Formula, Labels, Term
+from eqsat.ir.types import Array
+
+SIDE = 3
+"""Every dim's size while terms are compared. What holds only there fails the later tests."""
+
+
+class Samples:
+    """A value has an axis for the samples, and then one for every label, of length 1 if unused."""
+
+    def __init__(
+        self, formula: Formula, count: int, sides: Sequence[int] = (), *, is_positive: bool = False
+    ) -> None:
+        self.formula, self.count, self.is_positive = formula, count, is_positive
+        self.sides = tuple(sides) or (SIDE,) * len(formula.extents)
+        self._lengths = [self.sides[dim] for dim in formula.dims]
+        self._values: dict[Term, Array] = {}
+        rng, self._arguments = np.random.default_rng([count, *self.sides]), list[Array]()
+        for argument in formula.arguments:
+            shape = (count, *(self.sides[dim] for group in argument.dims for dim in group))
+            signs = rng.choice([-1, 1], shape)
+            drawn = {
+                "number": rng.uniform(0.3, 1.7, shape) * (1 if is_positive else signs),
+                "index": rng.integers(-1, max(self.sides, default=0) + 1, shape) * 1.0,
+                "truth": signs > 0,
+            }
+            self._arguments.append(drawn[argument.kind])
+
+    def of(self, term: Term) -> Array:
+        if term not in self._values:
+            self._values[term] = self.step(term, [self.of(arg) for arg in term.args])
+        return self._values[term]
+
+    def column(self, term: Term) -> Array:
+        """Its value at each element of the formula's result, in each sample."""
+        return np.broadcast_to(self.of(term), self._shape(self.formula.out_labels)).ravel()
+
+    def step(self, term: Term, operands: Sequence[Array]) -> Array:
+        """The value of a term, from those of its operands."""
+        op, detail = term.op, term.detail
+        if op in FUNCTIONS:
+            return FUNCTIONS[op].compute(*operands)  # type: ignore[no-any-return]
+        if op == "dot":
+            return np.sum(operands[0] * operands[1], _axes(detail), keepdims=True)
+        if op in REDUCTIONS:
+            return REDUCTIONS[op](operands[0], _axes(detail), keepdims=True)  # type: ignore[no-any-return]
+        if op == "cumsum":
+            [axis], is_backward = _axes(detail[:1]), detail[1]
+            forward: Array = np.cumsum(operands[0], axis)
+            return (
+                operands[0].sum(axis, keepdims=True) - forward + operands[0]
+                if is_backward
+                else forward
+            )
+        if op == "take":
+            rows = (np.take(operands[0], [k], 1 + detail) for k in range(self._lengths[detail]))
+            return np.sum([row * (operands[1] == k) for k, row in enumerate(rows)], 0)  # type: ignore[no-any-return]
+        return np.broadcast_to(self._leaf(term), self._shape(term.labels))
+
+    def _leaf(self, term: Term) -> Array | float:
+        at = [self._along(1 + label, self._lengths[label]) for label in term.labels]
+        match term.op:
+            case "argument":
+                return self._arguments[term.detail][self._along(0, self.count), *at]
+            case "size":
+                return float(self._lengths[term.detail])
+            case "range":
+                return term.detail[0] + term.detail[1] * at[0] * 1.0  # type: ignore[no-any-return]
+            case "band":
+                low, high = term.detail
+                offset = at[1] - at[0]
+                return (offset >= (-np.inf if low is None else low)) & (
+                    offset <= (np.inf if high is None else high)
+                )
+        return float(term.detail)
+
+    def _along(self, axis: int, length: int) -> Array:
+        return np.arange(length).reshape(
+            [-1 if k == axis else 1 for k in range(1 + len(self._lengths))]
+        )
+
+    def _shape(self, labels: Labels) -> tuple[int, ...]:
+        return (self.count, *(n if k in labels else 1 for k, n in enumerate(self._lengths)))
+
+
+def _axes(labels: Labels) -> Labels:
+    return tuple(1 + label for label in labels)
