@@ -218,7 +218,7 @@ def reduction(
 
 
 def elementwise(op: str, *xs: Any, to: DType | None = None) -> Tensor:
-    """One scalar op at every position. `add`, `sub` and `mul` serve floats and integers.
+    """One scalar op at every position. `add`, `sub`, `mul` and `pow` serve floats and integers.
 
     Beside at least one tensor, an operand may be a literal.
     """
@@ -227,29 +227,58 @@ def elementwise(op: str, *xs: Any, to: DType | None = None) -> Tensor:
     tensors = [x for x in xs if isinstance(x, Tensor)]
     if not tensors:
         raise IllTyped(f"{op} needs a tensor among its operands")
+    op = _op_for(op, xs)
     if len(tensors) == len(xs):
         return Generic(single_op_body(op, [x.dtype for x in xs], to), xs)
-    dtype = xs[-1].dtype if isinstance(xs[-1], Scalar) else tensors[-1].dtype
-    args = [element(x) if isinstance(x, Tensor) else _literal(x, dtype) for x in xs]
-    return generic(scalar.apply(typed_op(op, args[0].dtype), *args, to=to), tensors[0].shape)
+    return generic(_applied(op, xs, to), tensors[0].shape)
 
 
-def _literal(value: object, dtype: DType) -> Scalar:
-    if isinstance(value, Scalar):
-        return value
+def _op_for(op: str, xs: Sequence[Any]) -> str:
+    """The scalar op that a name stands for on these operands, of which one at least has a type."""
+    types = [x.dtype for x in xs if isinstance(x, Tensor | Scalar)]
+    if op != "pow":
+        return typed_op(op, types[0])
+    if types[-1].is_float:
+        return "powf"
+    return "fpowi" if types[0].is_float or isinstance(xs[0], float) else "ipowi"
+
+
+def _applied(op: str, xs: Sequence[Any], to: DType | None) -> Scalar:
+    """A number takes the type of the operands that the op wants it to be like, or else `to`."""
+    if op not in OPS or len(OPS[op].operands) != len(xs):
+        raise IllTyped(f"there is no scalar op called {op!r} with {len(xs)} operands")
+    kinds = OPS[op].operands
+    types: dict[str, DType | None] = {"b": DType.i1, "i": DType.i32, "f": to, "a": to}
+    types |= {kind: x.dtype for kind, x in zip(kinds, xs) if isinstance(x, Tensor | Scalar)}
+    return scalar.apply(op, *(_operand(x, types[kind]) for kind, x in zip(kinds, xs)), to=to)
+
+
+def _operand(value: object, dtype: DType | None) -> Scalar:
+    if isinstance(value, Tensor | Scalar):
+        return element(value) if isinstance(value, Tensor) else value
+    if dtype is None:
+        raise IllTyped(f"no operand tells the type of {value!r}, so give it as to=")
     if not isinstance(value, Real if dtype.is_float else Integral):
         raise IllTyped(f"{value!r} is neither a tensor nor a literal of type {dtype}")
     return scalar.const(value, dtype)
 
 
-def _define_operator(name: str, op: str) -> None:
-    setattr(Tensor, f"__{name}__", lambda a, b: elementwise(op, a, b))
-    setattr(Tensor, f"__r{name}__", lambda a, b: elementwise(op, b, a))
+def _operator(op: str, *xs: Any) -> Tensor | Scalar:
+    if first_placeholder(xs) or any(isinstance(x, Tensor) for x in xs):
+        return elementwise(op, *xs)
+    return _applied(_op_for(op, xs), xs, None)
 
 
-for _name, _op in {"add": "add", "sub": "sub", "mul": "mul", "truediv": "divf"}.items():
-    _define_operator(_name, _op)
-setattr(Tensor, "__neg__", lambda x: elementwise("negf", x) if x.dtype.is_float else 0 - x)  # noqa: B010
+def _define_operators(kind: type) -> None:
+    ops = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "divf", "pow": "pow"}
+    for name, op in ops.items():
+        setattr(kind, f"__{name}__", lambda a, b, op=op: _operator(op, a, b))
+        setattr(kind, f"__r{name}__", lambda a, b, op=op: _operator(op, b, a))
+    setattr(kind, "__neg__", lambda x: _operator("negf", x) if x.dtype.is_float else 0 - x)  # noqa: B010
+
+
+_define_operators(Tensor)
+_define_operators(Scalar)
 
 
 def single_op_body(op: str, types: Sequence[DType], to: DType | None = None) -> Body:
@@ -262,6 +291,8 @@ def typed_op(op: str, dtype: DType) -> str:
 
 
 def cast(x: Tensor, to: DType) -> Tensor:
+    if first_placeholder([x]):
+        return elementwise("cast", x, to=to)
     return generic(scalar.convert(element(x), to), x.shape)
 
 

@@ -21,6 +21,7 @@ Bindings = dict[str, Any]
 HeadTest = Callable[[Any], object]
 Kind = tuple[type[Tensor], HeadTest | None]
 """An op, and a test that its attributes and types must pass."""
+_POWERS = "powf", "fpowi", "ipowi"
 
 
 class Hole(Tensor, core=True):
@@ -40,6 +41,13 @@ class Pattern(Placeholder):
         return OpPattern(op, fields)
 
     def pattern_of_scalar_op(self, op: str, xs: Sequence[Any], to: DType | None) -> Pattern:
+        if all(isinstance(x, int | float) or getattr(x, "sort", None) is Scalar for x in xs):
+            raise IllTyped(f"{op} of literals alone is folded, so match one literal instead")
+        if op == "pow":
+            return Either(tuple(self.pattern_of_scalar_op(name, xs, to) for name in _POWERS))
+        if op == "cast" and to:
+            bodies = (Body((t,), (scalar.convert(scalar.arg(0, t), to),)) for t in DType if t != to)
+            return Either(tuple(self.pattern_of(Generic, (body, tuple(xs))) for body in bodies))
         if typed_op(op, DType.f32) not in OPS:
             raise IllTyped(f"there is no scalar op called {op!r}")
         orders = [xs, xs[::-1]] if OPS[typed_op(op, DType.f32)].commutes else [xs]
@@ -62,6 +70,12 @@ class Pattern(Placeholder):
 
     def __truediv__(self, other: Any) -> Any:
         return elementwise("divf", self, other)
+
+    def __pow__(self, other: Any) -> Any:
+        return elementwise("pow", self, other)
+
+    def __rpow__(self, other: Any) -> Any:
+        return elementwise("pow", other, self)
 
     def __neg__(self) -> Any:
         return elementwise("negf", self)
@@ -230,7 +244,7 @@ def where(pattern: T, test: Callable[[Any], object]) -> T:
             return cast(T, Either(tuple(where(option, test) for option in options)))
         case OpPattern():
             first = pattern.kind[1]
-            return replace(pattern, test=_Both(first, test) if first else test)
+            return replace(pattern, test=Both(first, test) if first else test)
     raise IllTyped(f"where takes the pattern of an op, not {describe(pattern)}")
 
 
@@ -240,7 +254,7 @@ def having(analysis: Analysis[Any], pattern: T = ANY) -> T:
 
 
 @dataclass(frozen=True)
-class _Both:
+class Both:
     first: HeadTest
     second: HeadTest
 
