@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from eqsat.ir.program import Program
-from eqsat.ir.tensor import Tensor
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.rewrite.queries import head_of
 
 
 class ENode(NamedTuple):
@@ -35,10 +37,14 @@ class Firing(NamedTuple):
 @dataclass
 class RuleStatistics:
     is_raw: bool = False
-    """egglog runs the rule by itself, so nothing is counted."""
+    """egglog runs the rule by itself, so its uses are counted but not recorded."""
+    tidies: bool = False
     matches: int = 0
     fired: int = 0
     seconds: float = 0.0
+    """Its share of the saturation's time, in egglog and in Python."""
+    idle: str = ""
+    """Why it was not running at the end, if it was not."""
     declined: Counter[str] = field(default_factory=Counter)
     """How often each guard stopped it."""
     examples: dict[str, tuple[Tensor, ...]] = field(default_factory=dict)
@@ -81,12 +87,29 @@ class EGraph:
             found.append(own.get(eclass) or first.head.with_operands(operands))
         return found
 
+    def nodes_of(self, roots: Iterable[Tensor]) -> dict[Tensor, ENode]:
+        """The e-node of each op under these roots that the e-graph has, operands first."""
+        lookup = {node[1:]: node for members in self.classes for node in members}
+        found: dict[Tensor, ENode] = {}
+        for x in walk(roots):
+            children = tuple(found[y].eclass for y in x.operands if y in found)
+            if node := lookup.get((head_of(x), children)):
+                found[x] = node
+        return found
+
+    @cached_property
+    def makers(self) -> dict[ENode, Firing]:
+        """The first firing to make each e-node. The input's have none, nor have a raw rule's."""
+        given, found = set(self.original.values()), dict[ENode, Firing]()
+        for firing in self.firings:
+            for node in firing.made:
+                if node not in given:
+                    found.setdefault(node, firing)
+        return found
+
     def derivation(self, chosen: Iterable[ENode]) -> list[Firing]:
         """The firings that lead from the input to these e-nodes, earliest first."""
-        chosen, given = list(chosen), set(self.original.values())
-        maker: dict[ENode, Firing] = {}
-        for firing in self.firings:
-            maker.update({n: firing for n in firing.made if n not in given and n not in maker})
+        chosen, given, maker = list(chosen), set(self.original.values()), self.makers
         # Rival rules may make the same inner ops, so those go to a firing that is needed anyway.
         credited: set[Firing] = set()
         covered: set[ENode] = set()

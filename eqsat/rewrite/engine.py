@@ -17,6 +17,7 @@ from eqsat.rewrite.analysis import Stated, analyses_in
 from eqsat.rewrite.egraph import EGraph, Firing
 from eqsat.rewrite.facts import Facts
 from eqsat.rewrite.freeze import freeze
+from eqsat.rewrite.ledger import Ledger
 from eqsat.rewrite.limits import Limits, Meter, Stop
 from eqsat.rewrite.matcher import Matcher
 from eqsat.rewrite.oracle import Oracle
@@ -38,30 +39,62 @@ _STEPS = (Stated, SumOfProducts)
 
 
 class Engine:
-    """Decides which rules run when, and when their unions are made."""
+    """Decides which rules run when, and when their unions are made.
 
-    def __init__(self, rules: Sequence[Rule], limits: Limits, numerics: str = "real") -> None:
+    What a runaway rule makes would use up the other rules' time and budgets. So the attempt is
+    given up, and in the next one that rule waits until the others are done.
+    """
+
+    _meter: Meter
+    _ledger: Ledger
+    _pacer: Pacer
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        limits: Limits,
+        numerics: str = "real",
+        earlier: Engine | None = None,
+    ) -> None:
         self._rules, self._numerics = rules, numerics
         self._store = store = Store([rule for rule in rules if isinstance(rule, RawRule)])
-        self._meter = meter = Meter(limits, store.size)
+        self._meter = meter = Meter(limits, store.size, earlier._meter.seconds if earlier else 0.0)
+        self._ledger = ledger = Ledger(rules, earlier._ledger if earlier else None)
+        held = [*earlier._pacer.held, *earlier._pacer.runaways] if earlier else []
+        self._pacer = Pacer(rules, ledger.statistics, meter, held)
         self._recipes = Recipes(store)
         self._facts = Facts(store, analyses_in(found for rule in rules for found in rule.facts))
-        self._oracle = Oracle(rules, numerics, store.heads, self._recipes, self._facts, meter)
-        self._matcher = Matcher(rules, store, self._oracle, meter)
-        self._pacer = Pacer(rules, self._oracle.statistics, meter)
+        self._oracle = Oracle(
+            ledger, numerics, store.heads, self._recipes, self._facts, meter, self._pacer
+        )
+        self._matcher = Matcher(rules, store, self._oracle, meter, ledger)
+        self._waiting = [rule for rule in rules if rule.facts]
+        """Facts spread only now and then, so rules that ask for them wait for the first time."""
 
     def saturate(self, program: Program) -> EGraph:
-        recipes, numerics = self._recipes, self._numerics
+        engine = self
+        while (egraph := engine._attempt(program)) is None:
+            engine = Engine(self._rules, self._meter.limits, self._numerics, engine)
+        return egraph
+
+    def _attempt(self, program: Program) -> EGraph | None:
+        recipes, statistics = self._recipes, self._ledger.statistics
         with closing(self._store) as store:
             self._load(walk(program.roots))
-            with self._oracle.answering():
-                stop_reason = self._run()
-            store.merge()
-            classes, original, firings = freeze(store, recipes.numbered, recipes.waiting)
+            with self._ledger.growing():
+                with self._oracle.answering():
+                    stop_reason = self._run()
+                if self._pacer.runaways:
+                    return None
+                store.merge()
+                classes, original, firings = freeze(store, recipes.numbered, recipes.waiting)
         self._require_lowerings(program, firings)
+        idle = dict.fromkeys(self._waiting, "it asks for facts, so it was waiting for the others")
+        for rule, reason in (idle | self._pacer.idle()).items():
+            statistics[rule.name].idle = reason
         return EGraph(
-            program, classes, original, firings, stop_reason, numerics, self._meter.seconds,
-            tuple(self._meter.growth), self._oracle.statistics,
+            program, classes, original, firings, stop_reason, self._numerics, self._meter.seconds,
+            tuple(self._meter.growth), statistics,
         )  # fmt: skip
 
     def source_for(self, order: list[Tensor]) -> list[str]:
@@ -103,22 +136,25 @@ class Engine:
 
     def _saturate(self) -> str:
         pacer, oracle = self._pacer, self._oracle
-        # Facts spread only now and then, so the rules that ask for them wait for the first time.
-        self._iterate(with_facts=False)
+        self._iterate()
         self._spread_facts()
+        self._waiting = []
         self._exhaust()
-        if len(pacer.within_budget()) < len(self._rules):
-            return "rule_budget"
-        if oracle.doubting and pacer.make_room():
+        is_spent = bool(pacer.spent())
+        if not is_spent and oracle.doubting and pacer.make_room():
             self._matcher.renew(oracle.take_long_shots())
             self._exhaust()
-        return "saturated"
+        if pacer.release():
+            oracle.allow_long_shots(False)
+            self._exhaust()
+            is_spent = bool(pacer.spent())
+        return "rule_budget" if is_spent else "saturated"
 
     def _exhaust(self) -> None:
         """Each time that the rules run dry, go on with what was put off."""
-        self._iterate(with_facts=True)
+        self._iterate()
         while self._pacer.has_room() and self._spread_facts() | self._pacer.wake_all():
-            self._iterate(with_facts=True)
+            self._iterate()
 
     def _spread_facts(self) -> bool:
         """Whether there were any to spread."""
@@ -128,16 +164,17 @@ class Engine:
             self._meter.check_time()
         return has_spread
 
-    def _iterate(self, *, with_facts: bool) -> None:
+    def _iterate(self) -> None:
         meter, pacer, oracle = self._meter, self._pacer, self._oracle
         merged_at: int | None = None  # The size at the last merge, while the front is thin.
         while pacer.has_room():
             before, since = meter.size_bound, len(meter.growth) - _IDLE_ITERATIONS
-            rules = [rule for rule in pacer.within_budget() if with_facts or not rule.facts]
+            rules = [rule for rule in pacer.allowed() if not (self._waiting and rule.facts)]
+            raw = [rule for rule in rules if isinstance(rule, RawRule)]
             tidying = [rule for rule in rules if rule.tidies]
-            exploring = pacer.awake([rule for rule in rules if not rule.tidies])
+            exploring = pacer.awake([r for r in rules if not r.tidies and r not in raw])
             busy = [r for r in exploring if merged_at is None or oracle.last_fired[r.name] >= since]
-            found = self._step(tidying) or self._step(busy, with_raw=True)
+            found = self._step(tidying) or self._step(busy, raw)
             if not found and merged_at is None:
                 return
             meter.check_time()
@@ -147,9 +184,12 @@ class Engine:
                 merged_at = None
                 meter.check_size()
 
-    def _step(self, rules: Sequence[Rule], *, with_raw: bool = False) -> bool:
+    def _step(self, rules: Sequence[Rule], raw: Sequence[Rule] = ()) -> bool:
         """One iteration. Whether it found anything new."""
-        if not self._matcher.match(rules, with_raw=with_raw):
+        found = self._matcher.match(rules)
+        if raw and self._oracle.failure is None:
+            found |= self._matcher.run_raw()
+        if not found:
             return False
         self._build()
         try:
@@ -163,6 +203,8 @@ class Engine:
             self._meter.end_iteration()
         if self._oracle.failure is not None:
             raise self._oracle.failure
+        for rule in raw:
+            self._pacer.check(rule, self._ledger.statistics[rule.name].fired)
         return True
 
     def _build(self) -> None:

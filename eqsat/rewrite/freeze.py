@@ -50,7 +50,7 @@ def freeze(
         operands = tuple(original[y].eclass for y in x.operands)
         original[x] = enodes[lookup[head, operands]]
     uses = []
-    for name in (name for name in functions if name.startswith("Matched")):
+    for name in sorted(store.relations):
         for k, columns, _ in rows(name):
             if k in dropped:  # A limit came between the match and its result.
                 continue

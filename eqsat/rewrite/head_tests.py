@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
 
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite import patterns
+from eqsat.rewrite.ledger import Ledger
 from eqsat.rewrite.patterns import HeadTest, Kind
 from eqsat.rewrite.queries import Query, Table, Tables
+from eqsat.rewrite.rule import Rule
 from eqsat.rewrite.store import Store
+
+_WORTH_CHARGING = 1e-4
+"""Seconds. Booking the time of a quicker test would take about as long as the test."""
 
 
 class HeadTests:
-    def __init__(self, store: Store, wanted: Iterable[Any]) -> None:
-        self._store, self._tested = store, 0
-        self._tests: dict[type[Tensor], list[HeadTest]] = defaultdict(list)
-        for op, test in patterns.kinds(tuple(wanted)):
-            self._tests[op] += [test] if test else []
+    def __init__(self, store: Store, rules: Sequence[Rule], ledger: Ledger) -> None:
+        self._store, self._ledger, self._tested = store, ledger, 0
+        self._tests: dict[type[Tensor], dict[HeadTest, dict[str, int]]] = defaultdict(dict)
+        """For each op its tests, and for each test the rules that share its time."""
+        for rule in rules:
+            for op, test in (kind for case in rule.cases for kind in case.kinds):
+                if test:
+                    self._tests[op].setdefault(test, {})[rule.name] = 1
         self._tables: dict[Kind, list[Table]] = defaultdict(list)
         self.kinds_found = 0
         """How many entries those have in all."""
@@ -30,8 +38,7 @@ class HeadTests:
         """Test the heads that are new."""
         heads = self._store.heads
         for number in range(self._tested, len(heads)):
-            head, table = heads[number], Table.of(heads[number])
-            passed = [test for test in self._tests[table.op] if patterns.passes(test, head)]
+            table, passed = Table.of(heads[number]), self._passed_by(heads[number])
             for test in passed:
                 self._passed[test].append(number)
             for found in (self._tables[table.op, test] for test in (None, *passed)):
@@ -43,6 +50,16 @@ class HeadTests:
             self._tell(test)
         self._store.flush()
         return self._tables
+
+    def _passed_by(self, head: Tensor) -> list[HeadTest]:
+        passed, started = [], time.monotonic()
+        for test, rules in self._tests[type(head)].items():
+            if patterns.passes(test, head):
+                passed.append(test)
+            if (now := time.monotonic()) - started > _WORTH_CHARGING:
+                self._ledger.charge(now - started, rules)
+            started = now
+        return passed
 
     def facts(self, query: Query) -> list[str]:
         """What holds of the heads of the query's rows."""

@@ -15,12 +15,13 @@ from types import FrameType
 
 from eqsat.ir.attributes import pick
 from eqsat.ir.tensor import Tensor
-from eqsat.rewrite.egraph import RuleStatistics
 from eqsat.rewrite.facts import FACTS, Facts, knowledge_of
+from eqsat.rewrite.ledger import Ledger
 from eqsat.rewrite.limits import Meter
+from eqsat.rewrite.pacing import Pacer
 from eqsat.rewrite.queries import Query
 from eqsat.rewrite.recipes import Recipes
-from eqsat.rewrite.rule import Case, Declined, Doubted, RawRule, Rule, Stance
+from eqsat.rewrite.rule import Case, Declined, Doubted, Rule, Stance
 
 _HALT = "halt"
 # egglog goes on matching when a helper raises. Only an action that fails ends an iteration.
@@ -43,24 +44,25 @@ def ask(question: str) -> str:
 class Oracle:
     def __init__(
         self,
-        rules: Sequence[Rule],
+        ledger: Ledger,
         numerics: str,
         heads: Sequence[Tensor],
         recipes: Recipes,
         facts: Facts,
         meter: Meter,
+        pacer: Pacer,
     ) -> None:
         self._numerics, self._heads, self._recipes = numerics, heads, recipes
-        self._facts, self._meter = facts, meter
+        self._facts, self._meter, self._pacer = facts, meter, pacer
         self._serial = str(next(_serials))
         self.lock = threading.Lock()
         self.queries: list[tuple[Rule, Case, Query]] = []
-        self._answers: dict[str, tuple[RuleStatistics, int | str]] = {}
+        self._answers: dict[str, tuple[Rule, int | str]] = {}
         self._outcomes: dict[object, int | str] = {}
         self._long_shots = False
         self.doubting: dict[Rule, None] = {}
         """The rules that have put a match off on a hunch, until long shots are taken."""
-        self.statistics = {rule.name: RuleStatistics(isinstance(rule, RawRule)) for rule in rules}
+        self._ledger, self.statistics = ledger, ledger.statistics
         self.last_fired = dict.fromkeys(self.statistics, 0)
         """The iteration in which each rule last fired."""
         self.failure: BaseException | None = None
@@ -82,14 +84,17 @@ class Oracle:
     def take_long_shots(self) -> list[Rule]:
         """Ignore hunches from now on. Gives the rules that must see their matches again."""
         rules, self.doubting = list(self.doubting), {}
-        self._long_shots = True
-        self._answers.clear()
-        self._outcomes.clear()
+        self.allow_long_shots(True)
         for rule in rules:
             found = self.statistics[rule.name]
             found.matches -= found.declined.total()
             found.declined.clear()
         return rules
+
+    def allow_long_shots(self, allowed: bool) -> None:
+        self._long_shots = allowed
+        self._answers.clear()
+        self._outcomes.clear()
 
     @contextmanager
     def answering(self) -> Iterator[None]:
@@ -123,12 +128,13 @@ class Oracle:
             if self.failure is not None:
                 return _HALT
             self._meter.check_while_matching()
+            asked = time.monotonic()
             if question not in self._answers:
                 _, query, *numbers = map(int, question.split())
-                statistics, start = self.statistics[self.queries[query][0].name], time.monotonic()
-                self._answers[question] = statistics, self._remembered(query, numbers)
-                statistics.seconds += time.monotonic() - start
-            statistics, answer = self._answers[question]
+                self._answers[question] = self.queries[query][0], self._remembered(query, numbers)
+            rule, answer = self._answers[question]
+            statistics = self._ledger.answered(rule, asked)
+            self._pacer.check(rule, statistics.fired)
             statistics.matches += 1
         except BaseException as error:
             self.failure = self.failure or error

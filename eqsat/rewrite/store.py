@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -44,6 +45,12 @@ class Store:
         self.inputs: dict[Tensor, int] = {}
         """The head of each tensor that was loaded, operands first."""
         self.forms: dict[str, str] = {}
+        self.owners: dict[str, str] = {}
+        """For the name under which egglog reports a rule, that of the rule that it is part of."""
+        self.raw_commands = {rule: self._parse_raw(rule) for rule in raw}
+        self.declared_by_raw = {
+            name for found in self.raw_commands.values() for c in found for name in _declared(c)
+        }
         self.declare(_PRELUDE)
         self._apply, self._merge = (
             self.parse(f"(run-schedule (run {ruleset}))") for ruleset in ("apply", "merge")
@@ -71,14 +78,22 @@ class Store:
         self.flush()
 
     def load_raw(self, rule: RawRule) -> None:
-        for table in rule.tables.values():
+        for table in self.tables_of(rule).values():
             self.table(table)
         self.flush()
         self.source.append(rule.source)
-        try:
-            self.execute(rule.source)
-        except bindings.EggSmolError as error:
-            raise Error(f"{rule.place}: rule {rule.name}: {error}") from None
+        commands = self.raw_commands[rule]
+        self.owners |= {name: rule.name for c in commands for name in _reported_names(c)}
+        with _blamed_on(rule):
+            self.egglog.run_program(*commands)
+
+    def tables_of(self, rule: RawRule) -> dict[str, Table]:
+        """Those that a raw rule names. What one declares is its own, though an op has that name."""
+        return {name: t for name, t in rule.tables.items() if name not in self.declared_by_raw}
+
+    def _parse_raw(self, rule: RawRule) -> list[Any]:
+        with _blamed_on(rule):
+            return self.parse(rule.source)
 
     def apply(self) -> None:
         """Build the results of the matches whose recipes are released."""
@@ -123,8 +138,7 @@ class Store:
             name = self.head_names[head] = str(len(self.heads))
             self.heads.append(head)
             if self.raw:
-                label = re.sub(r'["\\\n]', "_", head.label.partition(" ")[2])
-                self.pending.append(f'(Label "{name}" "{label}")')
+                self.pending.append(f'(Label "{name}" "{label_of(head)}")')
         return self.head_names[head]
 
     def table(self, table: Table) -> str:
@@ -132,6 +146,7 @@ class Store:
         if table not in self.tables:
             name = table.name
             is_claimed = any(rule.tables.get(name, table) != table for rule in self.raw)
+            is_claimed |= name in self.declared_by_raw
             if is_claimed or RESERVED.fullmatch(name) or name in self.tables.values():
                 name = f"Op-{len(self.tables)}"
             self.tables[table] = name
@@ -152,6 +167,35 @@ class Store:
 
     def execute(self, text: str) -> list[Any]:
         return self.egglog.run_program(*self.parse(text))
+
+
+def label_of(x: Tensor) -> str:
+    """What the relation `Label` says of its head."""
+    return re.sub(r'["\\\n]', "_", x.label.partition(" ")[2])
+
+
+@contextmanager
+def _blamed_on(rule: RawRule) -> Iterator[None]:
+    try:
+        yield
+    except bindings.EggSmolError as error:
+        raise Error(f"{rule.place}: rule {rule.name}: {error}") from None
+
+
+def _declared(command: Any) -> list[str]:
+    if isinstance(command, bindings.Datatype):
+        return [command.name, *(variant.name for variant in command.variants)]
+    kinds = bindings.Relation, bindings.FunctionCommand, bindings.Constructor
+    return [command.name] if isinstance(command, kinds) else []
+
+
+def _reported_names(command: Any) -> list[str]:
+    """A rule with no name goes by its text."""
+    if isinstance(command, bindings.RuleCommand):
+        return [command.rule.name or str(command)]
+    if isinstance(command, bindings.RewriteCommand | bindings.BiRewriteCommand):
+        return [(command.rewrite.name or str(command)) + way for way in ("", "=>", "<=")]
+    return []
 
 
 def _loader(table: Table, name: str) -> str:
