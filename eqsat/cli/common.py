@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from typing import TYPE_CHECKING
 
 import eqsat
@@ -31,6 +32,13 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--add-rules", metavar="LIST", action="append", default=[], help="rules to use as well")
     add("--skip-rules", metavar="LIST", action="append", default=[], help="rules to leave out")
+    add(
+        "--prefer",
+        metavar="RULE",
+        action="append",
+        default=[],
+        help="use this rule's result wherever it applies, whatever it costs",
+    )
     add("--cost", metavar="NAME", default="roofline", help="a cost model's name or .py file")
     add("--extractor", metavar="NAME", default="auto", help="an extractor's name or .py file")
     add("--schedule", metavar="FILE", help="follow this schedule, as `plan --json` prints it")
@@ -91,7 +99,27 @@ def optimize(program: eqsat.Program, options: argparse.Namespace) -> eqsat.Resul
         schedule=options.schedule,
         time_limit=options.time_limit,
         node_limit=options.node_limit,
+        prefer=options.prefer,
     )
+
+
+def extract(egraph: eqsat.EGraph, options: argparse.Namespace, *prefer: str) -> eqsat.Result:
+    """Under the cost model's own schedule, and with these rules preferred as well."""
+    return eqsat.extract(
+        egraph,
+        options.cost,
+        options.extractor,
+        time_limit=options.time_limit,
+        prefer=[*options.prefer, *prefer],
+    )
+
+
+def warn_of_limit(egraph: eqsat.EGraph) -> None:
+    """For a command that prints no report."""
+    from eqsat.explanation.growth import largest_growers, stop_text
+
+    if stopped := stop_text(egraph.stop_reason, largest_growers(egraph)):
+        print(f"eqsat: warning: {stopped}", file=sys.stderr)
 
 
 def saturate(options: argparse.Namespace) -> eqsat.EGraph:

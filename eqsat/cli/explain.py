@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 
 from eqsat.cli import common, streams
 
@@ -16,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from eqsat.explanation.page import picture
-    from eqsat.explanation.text import explain, why_not
+    from eqsat.explanation.text import explain
+    from eqsat.explanation.why_not import why_not
     from eqsat.rewrite.library import find_rules
 
     output = common.optional_output(options.output, "HTML", "SVG")
@@ -25,7 +27,8 @@ def run(options: argparse.Namespace) -> int:
     asked = find_rules(options.why_not or (), in_use)
     result = common.optimize(program, options)
     if asked:
-        text = "\n\n".join(why_not(result, rule, rule.name in in_use) for rule in asked)
+        preferring = partial(common.extract, result.egraph, options)
+        text = "\n\n".join(why_not(result, r, r.name in in_use, preferring) for r in asked)
     else:
         text = explain(result, every_step=options.steps)
     print(text, file=report)

@@ -25,6 +25,7 @@ def run(options: argparse.Namespace) -> int:
         result = common.optimize(common.load(options), options)
     else:
         result = _chosen(options)
+    common.warn_of_limit(result.egraph)
     output.write(result.program.to_mlir())
     return 0
 
@@ -34,4 +35,10 @@ def _chosen(options: argparse.Namespace) -> "eqsat.Result":
 
     egraph = common.saturate(options)
     answer = serialize(egraph, options.cost).read_choices(options.choices)
-    return eqsat.extract(egraph, options.cost, lambda problem, time_limit: answer, fallback=False)
+    return eqsat.extract(
+        egraph,
+        options.cost,
+        lambda problem, time_limit: answer,
+        fallback=False,
+        prefer=options.prefer,
+    )

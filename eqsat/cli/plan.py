@@ -25,6 +25,8 @@ def run(options: argparse.Namespace) -> int:
     emitter = None if options.emit is None else find_emitter(options.emit)
     result = common.optimize(common.load(options), options)
     report = result.report
+    if emitter is not None or options.loops or options.json:
+        common.warn_of_limit(result.egraph)
     if emitter is not None:
         print(emit(result.program, result.plan, emitter), end="")
     elif options.loops:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from statistics import mean
+from typing import NamedTuple
 
 from eqsat.ir.expansion import expanded, ops_above
 from eqsat.ir.graph import postorder
@@ -45,11 +46,22 @@ class Drawing:
         )
 
 
+class Link(NamedTuple):
+    target: str
+    forms: int
+
+
 def shade(kernel: int) -> str:
     return _SHADES[kernel % len(_SHADES)]
 
 
-def draw(roots: Sequence[Tensor], plan: Plan, lines: Mapping[Tensor, int], name: str) -> Drawing:
+def draw(
+    roots: Sequence[Tensor],
+    plan: Plan,
+    lines: Mapping[Tensor, int],
+    name: str,
+    links: Mapping[Tensor, Link],
+) -> Drawing:
     """The last op of kernel `k` has the id `{name}{k}`."""
     layers, kernels = _layers(roots), _kernels_of(plan, expanded(roots))
     boxes = [box for layer in reversed(layers) for box in layer]
@@ -77,6 +89,8 @@ def draw(roots: Sequence[Tensor], plan: Plan, lines: Mapping[Tensor, int], name:
             f'<rect id="{name}{k}" y="-160" height="1"/>' for k in own if anchors[k] is box
         )
         node = _node(box.tensor, own, lines.get(box.tensor), box.tensor in roots)
+        if link := links.get(box.tensor):
+            node = f'<a href="#{link.target}">{node}{_badge(link.forms) * (link.forms > 1)}</a>'
         shapes.append(f'<g transform="translate{corner(box)}">{node}{ids}</g>')
     width = round((right - left) * _COLUMN) + _WIDTH + 2 * _MARGIN
     return Drawing(width, _ROW * (len(layers) - 1) + _HEIGHT + 2 * _MARGIN, "".join(shapes))
@@ -162,6 +176,13 @@ def _node(x: Tensor, kernels: Sequence[int], line: int | None, is_result: bool) 
         f'<text x="{_WIDTH // 2}" y="15" font-size="12" fill="#0f172a">{_fitted(title)}</text>'
         f'<text x="{_WIDTH // 2}" y="29" font-size="10" fill="#475569">'
         f"{_fitted(tag + size, _LETTERS + 3)}</text>"
+    )
+
+
+def _badge(count: int) -> str:
+    return (
+        f'<circle cx="{_WIDTH - 4}" r="8" fill="#1d4ed8"/>'
+        f'<text x="{_WIDTH - 4}" y="3" font-size="9" fill="#fff">{min(count, 999)}</text>'
     )
 
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from eqsat.explanation.dataflow import Drawing, draw, shade
+from eqsat.explanation import panels
+from eqsat.explanation.dataflow import Drawing, Link, draw, shade
+from eqsat.explanation.growth import nodes_made
+from eqsat.explanation.markup import Markup, table
 from eqsat.explanation.outcome import Figures, Outcome
 from eqsat.explanation.steps import NOTE, by_rule, line_ranges, signed, sketch, steps
+from eqsat.explanation.values import Values
 from eqsat.ir.calling import close
+from eqsat.ir.tensor import Tensor
+from eqsat.rewrite.egraph import EGraph
 from eqsat.schedule.lowering import lower
 from eqsat.support.quantities import quantity
 
@@ -31,17 +37,16 @@ summary { cursor: pointer; margin: 8px 0 }
 _STEPS_SHOWN = 2000
 
 
-class Markup(str):
-    """Text that is HTML already. Every other string is escaped on its way into the page."""
-
-
 def page(result: Outcome) -> str:
     egraph, report = result.egraph, result.report
     title = escape(f"{egraph.program.source} @{egraph.program.entry.name}")
     sides = [("Before", report.before), ("After", report.after)]
+    values = Values(result)
+    classes = values.classes_of(egraph.program) | values.classes_of(result.program)
+    links = {x: Link(f"v{c}", len(egraph.classes[c])) for x, c in classes.items()}
     graphs = [
         f'<h3>{label}</h3><div class="pane graph">{drawing.svg}</div>'
-        for (label, _), drawing in zip(sides, drawings(result))
+        for (label, _), drawing in zip(sides, drawings(result, links))
     ]
     kernels = [_kernels(label, figures, report.cost_unit) for label, figures in sides]
     growth = f"{egraph.node_count:,} e-nodes in {len(egraph.classes):,} classes after "
@@ -50,7 +55,7 @@ def page(result: Outcome) -> str:
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>eqsat: {title}</title><style>{_STYLE}</style></head><body>
+<title>eqsat: {title}</title><style>{_STYLE}{panels.STYLE}</style></head><body>
 <h1>{title}</h1>
 {_figures(result)}
 <p>Op by op, each op of the input but the views is a kernel. Each change is from the column before
@@ -60,20 +65,21 @@ the optimized one. Below, Before is the input, fused with no rules, and After is
 <h2>Dataflow</h2>
 <p>Ops of one shade run as one kernel. White ones are inputs, free views, or computed once ahead.
 Point at an op for its attributes and source line.</p>
+<p>{panels.NOTE}</p>
 {_pair(graphs)}
 <h2>Cost by kernel</h2>
 {_pair(kernels)}
 <h2>Saturation</h2>
 <p>{growth}Stop reason: {egraph.stop_reason.replace("_", " ")}.</p>
-{_pair([_growth(egraph.growth), _statistics(result)])}
-</body></html>
+{_pair([_growth(egraph.growth), _statistics(egraph)])}
+{panels.panels(values, classes.values(), report.cost_unit)}</body></html>
 """
 
 
 def picture(result: Outcome) -> str:
     """The graphs before and after, side by side, as one SVG file."""
     report, parts, left, height = result.report, [], 0, 0
-    sides = zip(("Before", "After"), (report.before, report.after), drawings(result))
+    sides = zip(("Before", "After"), (report.before, report.after), drawings(result, {}))
     for label, figures, drawing in sides:
         width, count = max(drawing.width, 300), len(figures.kernels)
         caption = f"{label}: {count} kernel{'s' * (count != 1)}, {quantity(figures.flops, 'flop')}"
@@ -87,17 +93,18 @@ def picture(result: Outcome) -> str:
     return Drawing(left - 40, height, background + "".join(parts)).svg + "\n"
 
 
-def drawings(result: Outcome) -> tuple[Drawing, Drawing]:
+def drawings(result: Outcome, links: Mapping[Tensor, Link]) -> tuple[Drawing, Drawing]:
     given = result.egraph.program
     before, after, lines = close(given).results, close(result.program).results, given.entry.lines
-    return draw(before, lower(before).plan, lines, "Before"), draw(
-        after, result.plan, lines, "After"
+    return (
+        draw(before, lower(before).plan, lines, "Before", links),
+        draw(after, result.plan, lines, "After", links),
     )
 
 
 def _figures(result: Outcome) -> str:
     return _pair(
-        _table([label, *(f"#{column}" for column in columns)], rows)
+        table([label, *(f"#{column}" for column in columns)], rows)
         for (label, *columns), *rows in result.report.tables()
     )
 
@@ -123,9 +130,9 @@ def _rules(result: Outcome) -> str:
     )
     shown = "Every step" if len(found) <= _STEPS_SHOWN else f"The first {_STEPS_SHOWN:,} steps"
     return (
-        _table(["Rule", "#Uses", "#Change in cost", "Source lines"], uses)
+        table(["Rule", "#Uses", "#Change in cost", "Source lines"], uses)
         + f"<p>{escape(NOTE)}</p><details><summary>{shown}</summary>"
-        + _table(["Rule", "Lines", "#Change in cost", "From", "To"], each)
+        + table(["Rule", "Lines", "#Change in cost", "From", "To"], each)
         + "</details>"
     )
 
@@ -142,18 +149,29 @@ def _kernels(label: str, figures: Figures, unit: str) -> str:
         )
         for k, kernel in sorted(enumerate(figures.kernels), key=lambda item: -item[1].cost)
     )
-    return f"<h3>{label}</h3>" + _table(["Kernel", "Kind", "Writes", "#Cost", ""], rows)
+    return f"<h3>{label}</h3>" + table(["Kernel", "Kind", "Writes", "#Cost", ""], rows)
 
 
-def _statistics(result: Outcome) -> str:
-    matched = [(name, s) for name, s in result.egraph.statistics.items() if s.matches]
-    most = max((s.matches for _, s in matched), default=0)
+def _statistics(egraph: EGraph) -> str:
+    matched = [
+        (name, s)
+        for name, s in egraph.statistics.items()
+        if s.matches or s.seconds > egraph.seconds / 100
+    ]
+    most, made = max((s.seconds for _, s in matched), default=0), nodes_made(egraph)
     rows = (
-        (name, f"{s.matches:,}", f"{s.fired:,}", quantity(s.seconds, "s"), _bar(s.matches, most))
-        for name, s in sorted(matched, key=lambda item: -item[1].matches)
+        (
+            name,
+            f"{s.matches:,}",
+            f"{s.fired:,}",
+            f"{made[name]:,}",
+            quantity(s.seconds, "s"),
+            _bar(s.seconds, most),
+        )
+        for name, s in sorted(matched, key=lambda item: -item[1].seconds)
     )
-    columns = ["Rule", "#Matches", "#Fired", "#Time in Python", ""]
-    return "<h3>Matches and time by rule</h3>" + _table(columns, rows)
+    columns = ["Rule", "#Matches", "#Fired", "#New nodes", "#Time", ""]
+    return "<h3>Matches and time by rule</h3>" + table(columns, rows)
 
 
 def _growth(sizes: Sequence[int]) -> str:
@@ -176,15 +194,3 @@ def _bar(value: float, most: float, colour: str = "") -> Markup:
 
 def _pair(halves: Iterable[str]) -> str:
     return f'<div class="pair">{"".join(f"<div>{half}</div>" for half in halves)}</div>'
-
-
-def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A column whose name starts with `#` holds numbers."""
-
-    def row(tag: str, cells: Iterable[object]) -> str:
-        opening = (f'<{tag} class="number">' if c[:1] == "#" else f"<{tag}>" for c in columns)
-        texts = (cell if isinstance(cell, Markup) else escape(str(cell)) for cell in cells)
-        return f"<tr>{''.join(f'{a}{text}</{tag}>' for a, text in zip(opening, texts))}</tr>\n"
-
-    body = row("th", (c.removeprefix("#") for c in columns)) + "".join(row("td", r) for r in rows)
-    return f'<div class="pane"><table>{body}</table></div>'

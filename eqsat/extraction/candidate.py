@@ -25,7 +25,7 @@ class Candidate:
     """The plan of every function at once, which is what `cost` prices."""
     cost: float
     choices: Mapping[int, int] | None
-    """None for the input."""
+    """None for the input, and for a program that was forced."""
     stored: frozenset[Tensor]
     """What the extractor asked to have stored, besides what would be anyway."""
     _price: Callable[[Plan], float] = field(default=lambda _: 0.0, repr=False)

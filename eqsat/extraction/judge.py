@@ -18,7 +18,7 @@ from eqsat.schedule.lowering import lower
 # These count work and not time, so that results repeat.
 _SEARCHED_OPS = 80
 """In a larger program, planning the whole again for one change is not worth its time."""
-_PLANNED_OPS = 800
+PLANNED_OPS = 800
 _SWAPS = 600
 
 
@@ -26,14 +26,14 @@ class Judge:
     def __init__(self, given: Program, priced: Priced, model: CostModel) -> None:
         self.given, self.priced, self.model = given, priced, model
         self.seen: dict[tuple[tuple[Tensor, ...], frozenset[Tensor]], Candidate] = {}
-        self.original = self._planned(given.roots, None, frozenset())
+        self.original = self.plan(given.roots)
 
     def assess(self, choices: Mapping[int, int], *, as_stored: bool = False) -> Candidate:
         """The chosen program. With `as_stored`, what the choices store is stored."""
         built = self.priced.build(choices)
         roots = tuple(built[root] for root in self.priced.problem.roots)
         stored = self.priced.stored(built).difference(roots) if as_stored else frozenset()
-        return self._planned(roots, choices, stored)
+        return self.plan(roots, choices, stored)
 
     def ranked(self) -> list[Candidate]:
         """All that were assessed, best first. The input wins a tie."""
@@ -51,7 +51,7 @@ class Judge:
         if is_small:
             self.assess(choices, as_stored=True)
         current = problem.cheapest_trees(choices[c] for c in problem.needed(choices))
-        ops_left, swaps_left = _PLANNED_OPS * is_small, _SWAPS
+        ops_left, swaps_left = PLANNED_OPS * is_small, _SWAPS
         while swaps_left > 0:
             swaps = [
                 k for c in problem.needed(current) for k in problem.members[c] if k != current[c]
@@ -93,11 +93,11 @@ class Judge:
         finally:
             current[eclass] = old
 
-    def _planned(
+    def plan(
         self,
         roots: tuple[Tensor, ...],
-        choices: Mapping[int, int] | None,
-        stored: frozenset[Tensor],
+        choices: Mapping[int, int] | None = None,
+        stored: frozenset[Tensor] = frozenset(),
     ) -> Candidate:
         if (roots, stored) not in self.seen:
             whole, program = lower(roots, None, stored), self.given.with_roots(roots)

@@ -10,7 +10,12 @@ from eqsat.extraction.problem import Extractor, InvalidChoices, Problem, Solutio
 from eqsat.support import plugins
 from eqsat.support.errors import Error
 
-DEFAULT_TIME_LIMIT = 60.0
+
+class DefaultSeconds(float):
+    """A time limit that the user did not choose, so a runaway rule does not get all of it."""
+
+
+DEFAULT_TIME_LIMIT = DefaultSeconds(60)
 
 
 def seconds_allowed(time_limit: float | None) -> float:

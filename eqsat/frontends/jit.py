@@ -17,6 +17,7 @@ import numpy as np
 
 from eqsat.arrays.memory import active_trace
 from eqsat.arrays.refusals import Refused
+from eqsat.extraction.solve import DefaultSeconds
 from eqsat.frontends.assuming import Assumed
 from eqsat.frontends.options import Options
 from eqsat.frontends.signature import Signature
@@ -26,7 +27,7 @@ from eqsat.ir.program import Program
 from eqsat.optimizer.result import Result
 from eqsat.support.errors import Error
 
-_DEFAULT_SECONDS = 10.0
+_DEFAULT_SECONDS = DefaultSeconds(10.0)
 """Someone is waiting for the first call, and an unrolled loop may never saturate."""
 _KEPT_SIGNATURES = 256
 _KEPT_STATES = 8

@@ -14,11 +14,12 @@ from typing import Any
 from eqsat.extraction.candidate import lower_entry
 from eqsat.extraction.cost import CostModel, cost_model
 from eqsat.extraction.problem import Extractor
-from eqsat.extraction.solve import find_extractor, seconds_allowed
+from eqsat.extraction.solve import DefaultSeconds, find_extractor, seconds_allowed
 from eqsat.ir.calling import reference
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import walk
 from eqsat.optimizer import choice_cache
+from eqsat.optimizer.preference import Preferred, preferred_names
 from eqsat.optimizer.result import Result
 from eqsat.optimizer.search import Search, pareto_front
 from eqsat.rewrite.egraph import EGraph
@@ -51,24 +52,29 @@ def optimize(
     fallback: bool = True,
     cache: bool = True,
     schedule: GivenSchedule = None,
+    prefer: Preferred = None,
 ) -> Result:
     """The cheapest equal program that the rules reach. The time limit covers both halves.
 
     With `cache`, a choice that was slow to make is kept on disk for the next call like it.
     A `schedule`, its JSON or its file is followed, in place of the cost model's own.
+    The result of a rule in `prefer` is used wherever it applies, whatever it costs.
     """
     _require_program(program)
+    _require_level(numerics)
     started, seconds, given = time.monotonic(), seconds_allowed(time_limit), _schedule(schedule)
     model, chosen, selected = cost_model(cost), find_extractor(extractor), select_rules(rules)
-    results: list[Result] = []
+    running = [rule.name for rule in selected if rule.runs_under(numerics)]
+    preferred = preferred_names(prefer, running, numerics, selected)
+    is_default, results = isinstance(seconds, DefaultSeconds), list[Result]()
 
     def search() -> choice_cache.Choice | None:
         """The choice, unless it was cut short."""
         share = seconds * _SATURATION_SHARE
-        egraph = saturate(program, selected, numerics, time_limit=share, node_limit=node_limit)
-        results.append(
-            result := Search(egraph, model, chosen, started + seconds, fallback).best(given)
-        )
+        limit = DefaultSeconds(share) if is_default else share
+        egraph = saturate(program, selected, numerics, time_limit=limit, node_limit=node_limit)
+        result = Search(egraph, model, chosen, started + seconds, fallback, preferred).best(given)
+        results.append(result)
         is_late = time.monotonic() - started > share and not model.uses_clock
         if egraph.stop_reason == "time_limit" or is_late:
             return None
@@ -84,8 +90,8 @@ def optimize(
         ):
             search()
             return results[0]
-        names = [rule.name for rule in selected]
-        options = (names, numerics, cost, extractor, seconds, node_limit, fallback)
+        limits = seconds, is_default, node_limit
+        options = (running, numerics, cost, extractor, limits, fallback, preferred)
         if (choice := choice_cache.recall(program, options, search)) is None:
             return results[0]
         best = program.with_roots(choice.roots)
@@ -103,17 +109,20 @@ def saturate(
     time_limit: float | None = None,
     node_limit: int | None = None,
 ) -> EGraph:
-    """Apply the rules until they find nothing new, or a limit is reached."""
+    """Apply the rules until they find nothing new, or a limit is reached.
+
+    With neither limit given, a rule that runs away is stopped long before the default ones.
+    """
     _require_program(program)
-    if numerics not in LEVELS:
-        raise Error(f"numerics is {LEVEL_NAMES}, not {numerics!r}")
+    _require_level(numerics)
     nodes = DEFAULT_NODE_LIMIT if node_limit is None else node_limit
     if not isinstance(nodes, int | float) or not nodes >= 0:
         raise Error(f"the node limit is a number, 0 or more, not {node_limit!r}")
     allowed = [rule for rule in select_rules(rules) if rule.runs_under(numerics)]
+    seconds = seconds_allowed(time_limit)
+    are_stated = node_limit is not None or not isinstance(seconds, DefaultSeconds)
     with _collector_paused():
-        limits = Limits(seconds_allowed(time_limit), nodes)
-        return Engine(allowed, limits, numerics).saturate(program)
+        return Engine(allowed, Limits(seconds, nodes, are_stated), numerics).saturate(program)
 
 
 def extract(
@@ -124,17 +133,19 @@ def extract(
     time_limit: float | None = None,
     fallback: bool = True,
     schedule: GivenSchedule = None,
+    prefer: Preferred = None,
 ) -> Result:
     """Choose a program from an e-graph, and a schedule for it.
 
     With `fallback`, the extractor's answer is judged by its plan against nearby ones and against
     the input, so the result never costs more than the input. Without it the answer is taken as it
-    is, and what it stores is stored.
+    is, and what it stores is stored. The result of a rule in `prefer` is used whatever it costs.
     """
     deadline, given = _deadline(egraph, time_limit), _schedule(schedule)
     model, chosen = cost_model(cost), find_extractor(extractor)
+    preferred = preferred_names(prefer, egraph.statistics, egraph.numerics)
     with _collector_paused():
-        return Search(egraph, model, chosen, deadline, fallback).best(given)
+        return Search(egraph, model, chosen, deadline, fallback, preferred).best(given)
 
 
 def alternatives(
@@ -185,6 +196,11 @@ def _schedule(given: GivenSchedule) -> Schedule | None:
     return (
         Schedule.load(given) if isinstance(given, str | os.PathLike) else Schedule.from_json(given)
     )
+
+
+def _require_level(numerics: str) -> None:
+    if numerics not in LEVELS:
+        raise Error(f"numerics is {LEVEL_NAMES}, not {numerics!r}")
 
 
 def _require_program(program: object) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from eqsat.explanation.growth import RuleGrowth, stop_text
 from eqsat.optimizer.figures import Figures, MlirFigures, OpByOp
 from eqsat.schedule.schedule import Schedule
 from eqsat.support.quantities import quantity
@@ -36,6 +37,8 @@ class Report:
     mlir_before: MlirFigures | None = None
     mlir_after: MlirFigures | None = None
     _op_by_op: OpByOp | None = field(default=None, repr=False, compare=False)
+    grown_by: tuple[RuleGrowth, ...] = field(default=(), compare=False)
+    """Where a limit ended saturation, the rules with most of the new e-nodes or of the time."""
 
     @property
     def op_by_op(self) -> Figures | None:
@@ -82,6 +85,8 @@ class Report:
                 first = "".join(others)
                 lines.append(f"{label}{first:>{33 - len(label)}}{old:>17}{new:>12}{change:>13}")
             lines.append("")
+        if stopped := stop_text(self.stop_reason, self.grown_by):
+            lines += [stopped, ""]
         used = ", ".join(f"{name} ({count})" for name, count in self.rules_used.items())
         lines.append(f"e-graph: {self.nodes:,} nodes, {self.stop_reason.replace('_', ' ')}")
         lines.append("rules:   " + (used or "none; the input was kept"))

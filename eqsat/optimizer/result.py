@@ -56,7 +56,9 @@ class Result:
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and the notebook's apart.
         style = "width: 100%; height: 720px; border: 0"
-        return f'<iframe style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
+        # Without a base of its own, a link within the page would load the notebook in the frame.
+        page = '<base href="about:srcdoc">' + self.to_html()
+        return f'<iframe style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
     def compile(
         self,

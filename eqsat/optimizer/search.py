@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
+from eqsat.explanation.growth import largest_growers
 from eqsat.extraction.candidate import Candidate, lower_entry
 from eqsat.extraction.cost import CostModel, call_plugin, checked
+from eqsat.extraction.forcing import Forced, force
 from eqsat.extraction.judge import Judge
 from eqsat.extraction.pricing import price
 from eqsat.extraction.problem import Extractor
 from eqsat.extraction.scheduling import schedules
 from eqsat.extraction.solve import solve
 from eqsat.optimizer.figures import Figures, MlirFigures
+from eqsat.optimizer.preference import require_firings
 from eqsat.optimizer.report import Report
 from eqsat.optimizer.result import Result
-from eqsat.rewrite.egraph import EGraph
+from eqsat.rewrite.egraph import EGraph, Firing
 from eqsat.schedule.schedule import Schedule
 
 _NEIGHBOURS = 4
@@ -36,7 +39,9 @@ class Search:
         extractor: Extractor,
         deadline: float,
         fallback: bool = True,
+        prefer: Sequence[str] = (),
     ) -> None:
+        require_firings(prefer, egraph)
         self.egraph, self.model, self.deadline, self.fallback = egraph, model, deadline, fallback
         self.started = time.monotonic()
         self.judge = Judge(egraph.program, price(egraph, model), model)
@@ -46,26 +51,35 @@ class Search:
         self.raw = self.judge.assess(self.solution.choices, as_stored=not fallback)
         if fallback:
             self.judge.search_around(self.solution.choices, deadline)
+        self.forced: Forced | None = None
+        if prefer:
+            self.forced = force(prefer, egraph, self.judge, self.programs()[0])
+
+    def programs(self) -> list[Candidate]:
+        """Those that may be the result, best first."""
+        if self.forced:
+            return [self.forced.candidate]
+        return self.judge.ranked() if self.fallback else [self.raw]
 
     @cached_property
     def rescheduled(self) -> list[Candidate]:
         """The best program under the schedules that the model may prefer."""
-        best = self.judge.ranked()[0]
+        best = self.programs()[0]
         return list(map(best.under, schedules(best.scheduled, self.model, self.deadline)))
 
     def ranked(self) -> list[Candidate]:
-        return _by_rank([*self.judge.ranked(), *self.rescheduled])
+        return _by_rank([*self.programs(), *self.rescheduled])
 
     def best(self, schedule: Schedule | None) -> Result:
         if schedule:
             return self.result(self._following(schedule))
         if not self.fallback:
-            return self.result(self.raw)
+            return self.result(self.programs()[0])
         return self.result(call_plugin(self.model.choose, self.ranked(), _left(self.deadline)))
 
     def _following(self, schedule: Schedule) -> Candidate:
         """The best of the programs that the schedule was made for."""
-        programs = self.judge.ranked() if self.fallback else [self.raw]
+        programs = self.programs()
         fits = (c for c in programs if schedule.program in ("", c.scheduled.lowering.graph.digest))
         chosen = next(fits, programs[0])
         return chosen.under(lower_entry(chosen.program, schedule))
@@ -91,15 +105,17 @@ class Search:
 
     def result(self, best: Candidate) -> Result:
         egraph, model, original = self.egraph, self.model, self.judge.original
-        chosen = self.judge.priced.chosen(best.choices) if best.choices else None
-        derivation = egraph.derivation(chosen) if chosen is not None else []
+        derivation = self._derivation(best)
+        used = Counter(firing.rule for firing in derivation)
+        if not used and best.program.roots != original.program.roots:
+            used.update({name: s.fired for name, s in egraph.statistics.items() if s.is_raw})
         report = Report(
             before=Figures.of(original.plan, model),
             after=Figures.of(best.plan, model),
             cost_unit=model.unit,
             stop_reason=egraph.stop_reason,
-            rules_used=dict(sorted(Counter(firing.rule for firing in derivation).items())),
-            fell_back=best.choices is None and self.raw.rank > original.rank,
+            rules_used=dict(sorted((+used).items())),
+            fell_back=not self.forced and best.choices is None and self.raw.rank > original.rank,
             extracted_cost=self.raw.cost,
             optimal=self.solution.optimal,
             classes=len(egraph.classes),
@@ -109,8 +125,16 @@ class Search:
             schedule=best.schedule,
             mlir_before=MlirFigures.of(original),
             mlir_after=MlirFigures.of(best),
+            grown_by=largest_growers(egraph),
         )
         return Result(best.program, best.plan, report, egraph, tuple(derivation), model)
+
+    def _derivation(self, best: Candidate) -> list[Firing]:
+        if self.forced:
+            return self.forced.derivation
+        if not best.choices:
+            return []
+        return self.egraph.derivation(self.judge.priced.chosen(best.choices))
 
 
 def pareto_front(

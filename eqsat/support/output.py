@@ -24,6 +24,7 @@ _SUFFIXES = {
     "Python": f"py {_TEXT}",
     "HTML": "html htm",
     "SVG": "svg",
+    "Graphviz": "dot gv",
     "NPZ": "npz zip",
 }
 _OTHER_SUFFIXES = """
@@ -31,7 +32,7 @@ _OTHER_SUFFIXES = """
     ll bc s o a so dll wasm c cc cpp h cu js pyc ipynb
     npy safetensors h5 hdf5 mat pkl pickle parquet feather arrow db sqlite
     tsv xls xlsx ods yaml yml xml ini md rst tex doc docx
-    dot gv graphml png jpg jpeg gif bmp tif tiff webp svgz pdf ps eps
+    graphml png jpg jpeg gif bmp tif tiff webp svgz pdf ps eps
     gz tgz bz2 xz zst tar 7z
 """
 _SAYS_A_FORMAT = {*" ".join([*_SUFFIXES.values(), _OTHER_SUFFIXES]).split()}
@@ -56,6 +57,12 @@ class Output:
                     draft.touch()
         self.is_stream = target is None
         """What is written adds to what came before, and cannot be read back."""
+
+    @property
+    def unknown_suffix(self) -> str:
+        """That of a file's name, if it has one that says no format."""
+        suffix = Path(self.path).suffix
+        return "" if self.is_stream or suffix[1:].lower() in _SAYS_A_FORMAT else suffix
 
     def write(self, data: bytes | str) -> None:
         if not self.is_standard:

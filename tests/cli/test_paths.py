@@ -47,7 +47,7 @@ def test_a_bad_output_is_refused_before_any_work(command, capsys):
     os.symlink("loop", "loop")
     for path, message in [
         ("y.onnx", "y.onnx: "),
-        ("x.DOT", "x.DOT: "),
+        ("x.GRAPHML", "x.GRAPHML: "),
         (f"{kept}.gz", ".gz: "),
         (str(kept), "read-only"),
         (f"nowhere/{kept}", "there is no folder"),

@@ -19,6 +19,7 @@ def extra_needed(block):
         ("using", "jax"),
         ("jit", None),
         ("algebra", None),
+        ("explaining", None),
         ("schedules", None),
         ("frameworks", "jax"),
         ("frameworks", "torch"),

@@ -88,7 +88,7 @@ def test_the_page_is_whole_and_needs_nothing_else(explain, tmp_path):
     assert "slice_of_generic" in page.text
     assert not page.tags & {"script", "link", "img"}
     links = {value for name, value in page.attributes if name in ("href", "src")}
-    assert links == {"#Before0", "#After0"}
+    assert links > {"#Before0", "#After0"}
     assert links == {f"#{value}" for name, value in page.attributes if name == "id"}
 
 

@@ -52,9 +52,10 @@ def test_whatever_could_change_the_choice_is_in_the_key(searches, monkeypatch):
     eqsat.optimize(sliced_sum(2), "slice", cost="ops")
     eqsat.optimize(sliced_sum(2), "slice", extractor="tree")
     eqsat.optimize(sliced_sum(2), "slice", node_limit=1)
+    eqsat.optimize(sliced_sum(2), "slice", prefer="slice_of_generic")
     monkeypatch.setattr(choice_cache, "version", lambda package: "another")
     eqsat.optimize(sliced_sum(2), "slice")
-    assert len(searches) == 8
+    assert len(searches) == 9
 
 
 def test_what_might_not_repeat_is_not_kept(searches, examples, tmp_path):
