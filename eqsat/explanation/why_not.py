@@ -71,7 +71,8 @@ def _lost(result: Outcome, name: str, preferring: Callable[[str], Outcome]) -> I
         yield f"{name} fired, and would pay, but the extractor did not find that program."
     else:
         yield f"{name} fired, but no program that rests on it was found to be cheaper."
-    change = f" ({other / chosen:,.3g} times that)" if chosen and other != chosen else ""
+    ratio = other / chosen if chosen else 1
+    change = f" ({ratio:,.1f} times that)" if ratio >= 2 else f" ({ratio - 1:+.1%})" * (ratio != 1)
     uses = _times(forced.report.rules_used[name])
     yield f"  The chosen plan costs {quantity(chosen, unit)}."
     yield (
@@ -105,7 +106,8 @@ def _by_reason(egraph: EGraph, rule: Rule) -> dict[str, list[Miss]]:
 
 
 def _hidden(miss: Miss) -> str:
-    first = f"had an op hidden by the tidying rule {' and '.join(miss.hidden_by)}"
+    first, *more = miss.hidden_by
+    first = " and by ".join([f"had an op hidden by the tidying rule {first}", *more])
     if miss.declined:
         return f"{first}, and would have been declined: {miss.declined}"
     return f"{first}. Match the form that it gives, or --skip-rules {','.join(miss.hidden_by)}"

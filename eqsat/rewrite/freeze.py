@@ -54,6 +54,8 @@ def freeze(
         for k, columns, _ in rows(name):
             if k in dropped:  # A limit came between the match and its result.
                 continue
+            if store.raw and not all(value in number for value in columns):
+                continue  # It matched an op of what only a raw rule's own constructor gives.
             recipe, found = recipes[k], []
             values = [number[value] for value in columns[: recipe.holes]]
             for head, operands in recipe.matched + recipe.made:

@@ -6,6 +6,7 @@ import pytest
 import eqsat
 from eqsat.checking import check_rule
 from eqsat.dsl import raw_rule
+from tests.rewrite.explosive_rules import commute
 
 OF_OP = '(rule ((= e (Generic_1 h x)) (Label h "{OP(x0)}")) (ACTION))'
 CANCELLING = {
@@ -59,3 +60,10 @@ def test_the_checker_tells_the_sound_from_the_unsound(source, sound, unsound):
     verdict = check_rule(about(sound, source), instances=20)
     assert verdict.passed and verdict.instances
     assert check_rule(about(unsound, source), instances=40).counterexample
+
+
+def test_an_op_of_a_tensor_that_only_a_constructor_gives_is_left_out():
+    source = """(constructor Same (Tensor) Tensor)
+    (rewrite (Generic_2 h a b) (Generic_2 h (Same a) b) :when ((= a (Parameter p))))"""
+    function = eqsat.jit(lambda x, y: x + y, rules=[about("", source), commute])
+    assert function(np.arange(3), np.arange(3)).tolist() == [0, 2, 4]

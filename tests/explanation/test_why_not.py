@@ -54,7 +54,7 @@ def test_a_rule_that_lost_has_both_costs(tmp_path, capsys):
     text = capsys.readouterr().out
     # 2 * (2*10*10 + 2*10*10) flop, against 2 * (10*10*10 + 2*10*10).
     assert "The chosen plan costs 800 flop" in text
-    assert "costs 2.4 kflop (3 times that). --prefer right_first" in text
+    assert "costs 2.4 kflop (3.0 times that). --prefer right_first" in text
 
 
 def test_a_rule_whose_result_a_rival_made_first_is_not_said_to_have_lost():
