@@ -68,7 +68,7 @@ def check_rule(
             except Inconclusive:
                 continue
             if found:
-                found = search.shrunk(firing, found)
+                found = search.shrunk(firing, found, deadline)
                 return Verdict(rule, checked + count, found.problem, found)
             count += 1
         if not count:
@@ -174,7 +174,7 @@ class Search:
         equation = Equation(before, outcome, trial.numerics)
         return refute(equation, instance, kinds, sum(trial.record.values()) + self.seed)
 
-    def shrunk(self, trial: Trial, found: Counterexample) -> Counterexample:
+    def shrunk(self, trial: Trial, found: Counterexample, deadline: float) -> Counterexample:
         # A failure on ordinary numbers is easier to follow than one on NaN or -0.0.
         kinds: tuple[str, ...] = EVERY_KIND
         with suppress(Inconclusive):
@@ -185,7 +185,7 @@ class Search:
 
         def still_fails(preset: Record) -> Record | None:
             nonlocal found, work
-            simpler = self.trial(preset, None)
+            simpler = self.trial(preset, None) if time.monotonic() < deadline else None
             if simpler is None or simpler.instance.work > work:
                 return None
             try:

@@ -44,14 +44,13 @@ class NumpyInstances(Instances):
             )
 
         try:
-            left = instance(equation.left, values)
+            left, right = (instance(side, values) for side in (equation.left, equation.right))
             root = rewrite([left], respelled)[left]
         except IllTyped:
             return None
-        shapes = [[extents.value(n) for n in x.shape] for x in walk([root])]
-        found = Instance((root,), extents.values)
-        is_valid = all(n >= 0 for shape in shapes for n in shape)
-        return found if is_valid and found.work <= _MOST_ELEMENTS else None
+        is_valid = all(extents.value(n) >= 0 for x in walk([root]) for n in x.shape)
+        is_small = Instance((root, right), extents.values).work <= _MOST_ELEMENTS
+        return Instance((root,), extents.values) if is_valid and is_small else None
 
 
 def _other_product(x: Contract, draws: Draws) -> Tensor:

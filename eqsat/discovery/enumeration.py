@@ -82,7 +82,7 @@ class Enumerator:
         self._levels: list[dict[int, list[Entry]]] = []
         self._fresh: dict[tuple[Labels, str], Entry] = {}
         self.results: dict[tuple[Labels, str], Entry] = {}
-        """Those that have only the labels of the result, and so may be a part of it."""
+        """Those that have only the labels of the result, and so may be terms of a sum that is it."""
         self.tried = 0
 
     def entry(self, term: Term) -> Entry:
@@ -120,7 +120,7 @@ class Enumerator:
         key = tuple(sorted({*entry.term.labels})), f"{mark:.9e}"
         if entry.steps < self._seen.get(key, np.inf) * (1 if key in self._fresh else GAIN):
             self._seen[key], self._fresh[key] = entry.steps, entry
-            if self._out.issuperset(key[0]):
+            if self._out.issuperset(key[0]) and entry.term.op not in ("add", "sub"):
                 self.results[key] = entry
 
     def _one(self, counted: object) -> int:
@@ -252,7 +252,8 @@ class Enumerator:
                 yield applied("dot", a.term, b.term, detail=labels), (a, b)
         if bool(inner) == is_last_op:
             return
-        for op in ("mul", "add", "sub", *self._binary):
+        is_scaling = "size" in (a.term.op, b.term.op)
+        for op in ("mul", "div") if is_scaling else ("mul", "add", "sub", *self._binary):
             if (is_product or op not in PRODUCTS) and self._has_room(
                 a.uses + b.uses + self._one(op)
             ):

@@ -26,9 +26,10 @@ from eqsat.support.quantities import quantity
 Optimizer = Callable[[Program, Sequence[Rule], Numerics, float], Result]
 """From a program, the rules to add to those in use, a level and a time limit."""
 
-_EFFORTS = (20_000, 600_000)
-"""How many terms a subgraph gets at first, and once every other has had its turn."""
+_EFFORTS = (3_000, 30_000, 600_000)
+"""How many terms a subgraph gets. Each has had one of these before any gets the next."""
 _LEAST_LOCAL_SAVING, _LEAST_SAVING = 0.05, 0.005
+_LARGE_SHARE = 0.1
 _PROOF_SECONDS = 15.0
 
 
@@ -90,7 +91,11 @@ class Discovery:
         self._slowest = 0.0
         """How long the whole program has taken to optimize."""
         self._waiting: list[tuple[Subgraph, int]] = []
-        self._seen: set[Subgraph] = set()
+        self._shares: dict[Subgraph, float] = {}
+        self._current: dict[Subgraph, float] = {}
+        """The subgraphs of the latest program, with the share of it that each could save."""
+        self._share_left = 1.0
+        self._judged: set[tuple[Draft, Subgraph]] = set()
         self.searched = 0
         self.rejected: list[tuple[Draft, str]] = []
         self.is_complete = False
@@ -98,13 +103,12 @@ class Discovery:
 
     def findings(self) -> Iterator[Finding]:
         try:
-            self._queue(self._baseline(self._numerics).program)
             self._queue(self._program)
+            self._queue(self._baseline(self._numerics).program, is_first=False)
             while self._waiting:
                 subgraph, effort = self._waiting.pop(0)
-                for found in self._search(subgraph, effort):
-                    yield found
-                    self._queue(found.after.program)
+                if effort == _EFFORTS[0] or self._deserves(subgraph, effort):
+                    yield from self._search(subgraph, effort)
             self._left()
             self.is_complete = True
         except _Late:
@@ -121,10 +125,16 @@ class Discovery:
     def _say(self, doing: str) -> None:
         self._report(Progress(self.searched, len(self._waiting), doing))
 
-    def _queue(self, program: Program) -> None:
-        found = [p.subgraph for p in prospects(program.entry.roots, self._is_late)]
-        self._waiting[:0] = [(s, _EFFORTS[0]) for s in found if s not in self._seen]
-        self._seen.update(found)
+    def _queue(self, program: Program, *, is_first: bool = True) -> None:
+        self._current = prospects(program.entry.roots, self._is_late)
+        new = [(s, _EFFORTS[0]) for s in self._current if s not in self._shares]
+        self._waiting = new + self._waiting if is_first else self._waiting + new
+        self._shares |= self._current
+
+    def _deserves(self, subgraph: Subgraph, effort: int) -> bool:
+        """Whether it is still there, and is enough of what the program cost at the start."""
+        share = (self._current if self._rules else self._shares).get(subgraph, 0) * self._share_left
+        return share >= (_LARGE_SHARE if effort == _EFFORTS[-1] else _LEAST_SAVING)
 
     def _search(self, subgraph: Subgraph, effort: int) -> Iterator[Finding]:
         self._left()
@@ -137,8 +147,10 @@ class Discovery:
         for form in forms:
             if found := self._judge(subgraph, formula, form):
                 yield found
-        if not search.is_complete and not forms and effort == _EFFORTS[0]:
-            self._waiting.append((subgraph, _EFFORTS[1]))
+                self._share_left *= found.after.report.after.cost / found.before.report.after.cost
+                self._queue(found.after.program)
+        if not search.is_complete and effort != _EFFORTS[-1]:
+            self._waiting.append((subgraph, _EFFORTS[_EFFORTS.index(effort) + 1]))
 
     def _baseline(self, numerics: Numerics) -> Result:
         if numerics not in self._best:
@@ -155,8 +167,9 @@ class Discovery:
     def _judge(self, subgraph: Subgraph, formula: Formula, form: Form) -> Finding | None:
         level = max(self._numerics, form.numerics, key=LEVELS.index)
         for draft in drafts(formula, form):
-            if any(rule.name == draft.name for rule in self._rules):
+            if (draft, subgraph) in self._judged or draft.name in (r.name for r in self._rules):
                 return None
+            self._judged.add((draft, subgraph))
             try:
                 rule = draft.rule()
             except Error as error:

@@ -23,6 +23,7 @@ from eqsat.discovery.terms import (
     Labels,
     Term,
     applied,
+    folded,
     literal,
 )
 from eqsat.ir import scalar, sizes
@@ -222,12 +223,10 @@ class _Reader:
     def _folded(op: str, term: Term, labels: Labels) -> Term:
         _require(term.kind == "number")
         if own := tuple(k for k in labels if k in term.labels):
-            is_dot = (
-                op == "sum" and term.op == "mul" and all({*own} <= {*a.labels} for a in term.args)
-            )
-            term = (
-                applied("dot", *term.args, detail=own) if is_dot else applied(op, term, detail=own)
-            )
+            if (op, term.op) in ((op, op), ("sum", "dot")):
+                own += term.detail
+                term = applied("mul", *term.args) if term.op == "dot" else term.args[0]
+            term = folded(op, term, own)
         for label in labels:
             if label not in own and op == "sum":
                 term = applied("mul", Term("size", (), (), label), term)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from eqsat.discovery.terms import FUNCTIONS, REDUCTIONS, Formula, Labels, Term
+from eqsat.ir.masks import Band
 from eqsat.ir.types import Array
 
 SIDE = 3
@@ -75,11 +77,8 @@ class Samples:
             case "range":
                 return term.detail[0] + term.detail[1] * at[0] * 1.0  # type: ignore[no-any-return]
             case "band":
-                low, high = term.detail
-                offset = at[1] - at[0]
-                return (offset >= (-np.inf if low is None else low)) & (
-                    offset <= (np.inf if high is None else high)
-                )
+                conditions = Band(0, 1, *term.detail).conditions(tuple(at))  # type: ignore[arg-type]
+                return math.prod(np.greater_equal(c, 0) * 1.0 for c in conditions)
         return float(term.detail)
 
     def _along(self, axis: int, length: int) -> Array:

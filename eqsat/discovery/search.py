@@ -61,6 +61,8 @@ class Search:
     def _run(self, samples: Samples, effort: int, is_late: Callable[[], bool]) -> None:
         few = Samples(self._formula, 2, is_positive=samples.is_positive)
         terms = Enumerator(few, GAIN * self._subgraph.steps)
+        if not self._subgraph.has_diagonal:  # Its term would skip work that the program does.
+            terms.most_steps = GAIN * terms.entry(self._formula.term).steps
         for _ in range(_LARGEST + 1):
             for is_last_op in (True, False):
                 is_cut = any(

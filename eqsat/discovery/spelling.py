@@ -67,8 +67,12 @@ def product(a: Spelled, b: Spelled, labels: Labels) -> Spelled:
         rows, columns = (tuple(g for g in axes if g in out) for axes in (left, right))
         x, y = arranged(x, left, (*rows, *shared)), arranged(y, right, (*shared, *columns))
         return f"({x} @ {y})", out
-    if is_plain and len(shared) == 1 and left[-1] == right[0] and len(right) <= 2 and labels:
-        return f"({x} @ {y})", out
+    batch, summed = left[:-2], [group for group in shared if group not in out]
+    if is_plain and summed == [left[-1]] and len(left) > 2:
+        columns = tuple(group for group in right if group not in left)
+        for want in ((*summed, *columns), (*batch, *summed, *columns)):
+            if set(want) == set(right) and len(columns) == 1:
+                return f"({x} @ {arranged(y, right, want)})", out
     return _einsum([a, b], out), out
 
 
@@ -97,7 +101,7 @@ def fixed(term: Term) -> str:
         return f"(np.arange({extents}{dtype}){f' * {step}' * (step != 1)}{f' + {start}' * bool(start)})"
 
     def triangle(edge: int, dtype: str = ", dtype=bool", name: str = "tri") -> str:
-        return f"np.{name}({extents}{f', {edge}' * bool(edge)}{dtype})"
+        return f"np.{name}({extents}{f', k={edge}' * bool(edge)}{dtype})"
 
     low, high = term.detail
     if low is None or low == high:
@@ -117,7 +121,8 @@ def whole_side(term: Term, formula: Formula) -> str:
 
 
 def in_dims(source: str, dims: Labels) -> str:
-    return re.sub(r"\{n(\d+)\}", lambda found: f"{{n{dims[int(found[1])]}}}", source)
+    source = re.sub(r"\{n(\d+)\}", lambda found: f"{{n{dims[int(found[1])]}}}", source)
+    return re.sub(r"(np\.(?:tri|eye)\((\{n\d+\})), \2", r"\1", source)
 
 
 def _apart(labels: Labels) -> Groups:
@@ -134,10 +139,10 @@ def _spelled(term: Term, formula: Formula, order: Groups) -> Spelled:
         is_split = any(group[1:] for group in formula.arguments[term.detail].dims)
         source = f"{{a{term.detail}}}" + f".reshape{shape(have)}" * is_split
         return arranged(source, have, own), own
+    if term.op == "dot":
+        return _dot(term, formula, order)
     operands = [_spelled(arg, formula, order) for arg in term.args]
     source, have = operands[0]
-    if term.op == "dot":
-        return _dot(operands, term.detail, order)
     if term.op in FOLDS:
         kept = tuple(group for group in have if group[0] not in term.detail)
         return reduced(source, term.op, have, term.detail), kept
@@ -158,19 +163,25 @@ def _aligned(operand: Spelled, want: Groups) -> str:
     return spread(arranged(*operand, own), own, want)
 
 
-def _dot(operands: Sequence[Spelled], labels: Labels, order: Groups) -> Spelled:
+def _dot(term: Term, formula: Formula, order: Groups) -> Spelled:
     """Either way round, as transposes least."""
-    (x, left), (y, right) = operands
-    if set(left) == set(right) and len(left) > 1:
+    summed = _apart(term.detail)
+
+    def spelled(a: Term, b: Term) -> Spelled:
+        kept = tuple(group for group in (*order, *_apart(term.labels)) if group not in summed)
+        x, left = _spelled(a, formula, kept + summed)
+        y, right = _spelled(b, formula, summed + kept)
+        if set(left) != set(right) or len(left) == 1:
+            return product((x, left), (y, right), term.detail)
         terms = function("mul", [x, arranged(y, right, left)])
-        return reduced(terms, "sum", left, labels), tuple(g for g in left if g[0] not in labels)
+        return reduced(terms, "sum", left, term.detail), tuple(g for g in left if g not in summed)
 
     def transposes(found: Spelled) -> int:
-        wanted = [group for group in order if group in found[1]]
-        return found[0].count(".T") + 2 * (wanted != [g for g in found[1] if g in order])
+        wanted = [group for group in dict.fromkeys(order) if group in found[1]]
+        is_turned = wanted != [group for group in found[1] if group in order]
+        return found[0].count(".T") + 2 * (is_turned + found[0].count("einsum"))
 
-    a, b = operands
-    return min(product(a, b, labels), product(b, a, labels), key=transposes)
+    return min(spelled(*term.args), spelled(*term.args[::-1]), key=transposes)
 
 
 def is_in_range(take: Term, formula: Formula) -> bool:

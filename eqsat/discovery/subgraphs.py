@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from eqsat.facts.values import is_constant
 from eqsat.ir import sizes
@@ -45,18 +44,19 @@ class Subgraph:
         return _steps(walk([self.root])) + self.least_steps
 
     @property
+    def has_diagonal(self) -> bool:
+        return any(isinstance(x, Window) for x in walk([self.root]))
+
+    @property
     def least_steps(self) -> int:
         return ACCESS * sum(_elements(x) for x in (self.root, *self.arguments))
 
 
-class Prospect(NamedTuple):
-    subgraph: Subgraph
-    share: float
-    """How much of the program's steps it could save at most."""
+def prospects(roots: Sequence[Tensor], is_late: Callable[[], bool]) -> dict[Subgraph, float]:
+    """Each with the share of the program's steps that it could save at most.
 
-
-def prospects(roots: Sequence[Tensor], is_late: Callable[[], bool]) -> list[Prospect]:
-    """Most promising first. Small ones are favoured, since their rules apply more widely."""
+    The most promising come first. Small ones are favoured, since their rules apply more widely.
+    """
     with Knowledge().in_force():
         order = [x for x in walk(roots) if not is_constant(x) and not fixed_value(x)]
         users, inside = _users(order, roots), set(order)
@@ -68,12 +68,12 @@ def prospects(roots: Sequence[Tensor], is_late: Callable[[], bool]) -> list[Pros
                     if is_private and (found := _subgraph(root, ops)):
                         excess[found] += found.steps - found.least_steps
     total = _steps(order) or 1
-    worthy = (
-        Prospect(found, steps / total)
+    worthy = [
+        (found, steps / total)
         for found, steps in excess.items()
         if steps >= _LEAST_SHARE * total and found.steps >= _LEAST_EXCESS * found.least_steps
-    )
-    return sorted(worthy, key=lambda prospect: -prospect.share / prospect.subgraph.ops**2)
+    ]
+    return dict(sorted(worthy, key=lambda pair: -pair[1] / pair[0].ops ** 2))
 
 
 def _elements(x: Tensor) -> int:

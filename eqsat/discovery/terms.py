@@ -87,6 +87,15 @@ def applied(op: str, *args: Term, detail: Any = None, kind: Kind = "number") -> 
     return Term(op, args, tuple(sorted(set(own))), detail, kind)
 
 
+def folded(op: str, term: Term, labels: Labels) -> Term:
+    """A sum of a product is a `dot`, over those of the labels that both factors have."""
+    is_product = op == "sum" and term.op == "mul"
+    shared = tuple(k for k in labels if is_product and all(k in x.labels for x in term.args))
+    term = applied("dot", *term.args, detail=shared) if shared else term
+    rest = tuple(k for k in labels if k not in shared)
+    return applied(op, term, detail=rest) if rest else term
+
+
 def literal(value: float, kind: Kind = "number") -> Term:
     return Term("literal", (), (), value, kind)
 

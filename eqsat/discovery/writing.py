@@ -36,7 +36,7 @@ class Draft:
         used = {node.id for node in ast.walk(ast.parse(self.right)) if isinstance(node, ast.Name)}
         options = [f"lambda {', '.join(self.arguments)}: {self.left}", f'"{self.shapes}"']
         options += [f'numerics="{self.numerics}"'] * (self.numerics != "strict")
-        options += [f'types="{self.types}"'] * (self.types != "float,integer")
+        options.append(f'types="{self.types}"')
         head = f"@numpy_rule({', '.join(options)})"
         if len(head) > _WIDTH:
             head = "@numpy_rule(\n" + "".join(f"    {option},\n" for option in options) + ")"
@@ -102,8 +102,9 @@ def _types(formula: Formula, form: Form) -> str:
     numbers = [t for side in (formula.term, form.term) for t in side.parts() if t.kind == "number"]
     is_whole = all(t.op != "literal" or t.detail % 1 == 0 for t in numbers)
     is_ring = is_whole and all(t.op in _ON_INTEGERS for t in numbers)
-    # In another order, f16 may overflow on ordinary data.
-    return ("float" if form.numerics == "real" else "f32,f64,bf16") + ",integer" * is_ring
+    # A 16-bit float may overflow or lose all its digits where the program's type does not.
+    floats = dict.fromkeys([formula.dtype.name, "f32", "f64"])
+    return ",".join(sorted(floats)) + ",integer" * is_ring
 
 
 def commented(text: str) -> str:
