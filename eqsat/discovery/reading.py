@@ -194,30 +194,31 @@ class _Reader:
         raise _Split
 
     def _contraction(self, x: Contract, index: Groups) -> _Read:
-        self._require_start(x.init, 0)
         loops = index + (steps := self._new(x.fold_shape))
         axes = [pick(loops, labels) for labels in (x.einsum.lhs, x.einsum.rhs)]
         a, b = (self._read(y, own) for y, own in zip(x.operands, axes))
         operands = [(_whole(y, own), _long(own)) for y, own in zip((a, b), axes)]
         source, have = spelling.product(*operands, sum(steps, ()))
         term = self._folded("sum", applied("mul", a.term, b.term), sum(steps, ()))
-        return _Read(term, spelling.arranged(source, have, _long(index)))
+        source = spelling.arranged(source, have, _long(index))
+        if _is_all(x.init, 0):
+            return _Read(term, source)
+        start = self._read(x.init, index)
+        return _Read(
+            applied("add", term, start.term), spelling.function("add", [source, start.source])
+        )
 
     def _reduction(self, x: Reduce, index: Groups) -> _Read:
         _require(x.body.combiner and _NAMES.get(x.body.combiner[0]) in _REDUCTIONS)
         assert x.body.combiner
         combiner, value = x.body.combiner
-        self._require_start(x.inits[0], scalar.const(neutral(combiner, x.dtype), x.dtype).value)
+        _require(_is_all(x.inits[0], scalar.const(neutral(combiner, x.dtype), x.dtype).value))
         steps, op = self._new(x.fold_shape), _REDUCTIONS[_NAMES[combiner]]
         own = pick(index + steps, inverse(x.kept_axes + x.axes))
         [value] = Body(x.body.inputs, (value,))(*map(element, x.operands))
         terms = self._scalar(value, x.xs[0], own)
         source = spelling.reduced(_whole(terms, own), op, _long(own), sum(steps, ()))
         return _Read(self._folded(op, terms.term, sum(steps, ())), source)
-
-    def _require_start(self, init: Tensor, value: float) -> None:
-        start = _fixed_array(init) if fixed_value(init) else None
-        _require(start is not None and start.size == 1 and start.item() == value)
 
     @staticmethod
     def _folded(op: str, term: Term, labels: Labels) -> Term:
@@ -294,6 +295,11 @@ class _Reader:
 
 def _long(index: Groups) -> Groups:
     return tuple(filter(None, index))
+
+
+def _is_all(x: Tensor, value: float) -> bool:
+    array = _fixed_array(x) if fixed_value(x) else None
+    return array is not None and array.size == 1 and array.item() == value
 
 
 def _whole(found: _Read, index: Groups) -> str:

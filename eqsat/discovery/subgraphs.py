@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from eqsat.facts.values import is_constant
 from eqsat.ir import sizes
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.graph import postorder
 from eqsat.ir.movement import Broadcast, Reshape, Transpose, Window
-from eqsat.ir.sources import Parameter
+from eqsat.ir.sources import Constant, Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import TensorType
-from eqsat.numpy_rules.fixed import fixed_value
+from eqsat.numpy_rules.fixed import as_formula
 from eqsat.numpy_rules.resizing import instance
-from eqsat.rewrite.analysis import Knowledge
+from eqsat.rewrite.analysis import Knowledge, analysis
 
 ACCESS = 4
 """To read or write an element takes about as long as this many steps of arithmetic."""
@@ -38,7 +39,7 @@ class Subgraph:
     values: tuple[Tensor, ...] = field(compare=False)
     """What the arguments are, in one of those places."""
 
-    @property
+    @cached_property
     def steps(self) -> int:
         """A rough cost, which only orders the search and bounds it."""
         return _steps(walk([self.root])) + self.least_steps
@@ -58,7 +59,7 @@ def prospects(roots: Sequence[Tensor], is_late: Callable[[], bool]) -> dict[Subg
     The most promising come first. Small ones are favoured, since their rules apply more widely.
     """
     with Knowledge().in_force():
-        order = [x for x in walk(roots) if not is_constant(x) and not fixed_value(x)]
+        order = [x for x in walk(roots) if not is_constant(x) and not _is_formula(x)]
         users, inside = _users(order, roots), set(order)
         excess: dict[Subgraph, int] = defaultdict(int)
         for root in order:
@@ -67,7 +68,7 @@ def prospects(roots: Sequence[Tensor], is_late: Callable[[], bool]) -> dict[Subg
                     is_private = all(users[x] <= ops for x in ops - {root})
                     if is_private and (found := _subgraph(root, ops)):
                         excess[found] += found.steps - found.least_steps
-    total = _steps(order) or 1
+        total = _steps(order) or 1
     worthy = [
         (found, steps / total)
         for found, steps in excess.items()
@@ -76,13 +77,21 @@ def prospects(roots: Sequence[Tensor], is_late: Callable[[], bool]) -> dict[Subg
     return dict(sorted(worthy, key=lambda pair: -pair[1] / pair[0].ops ** 2))
 
 
+@analysis()
+def _is_formula(x: Tensor) -> bool:
+    """Whether it follows from position. Any other constant is an argument."""
+    if isinstance(x, Constant):
+        return as_formula(x) is not None
+    return bool(x.lowering) and all(map(_is_formula, x.operands))
+
+
 def _elements(x: Tensor) -> int:
     return sizes.estimate(x.type.size)
 
 
 def _steps(ops: Iterable[Tensor]) -> int:
     def steps(x: Tensor) -> int:
-        if isinstance(x, Generic) and not fixed_value(x):
+        if isinstance(x, Generic) and not _is_formula(x):
             return x.steps * x.body.work
         return x.steps + ACCESS * _elements(x) if isinstance(x, Contract | Reduce) else 0
 
@@ -132,7 +141,7 @@ def _cones(root: Tensor, inside: set[Tensor]) -> list[frozenset[Tensor]]:
 
 def _subgraph(root: Tensor, ops: frozenset[Tensor]) -> Subgraph | None:
     def is_within(x: Tensor) -> bool:
-        return x in ops or _is_layout(x) or bool(fixed_value(x))
+        return x in ops or _is_layout(x) or _is_formula(x)
 
     order = postorder([root], lambda x: x.operands if is_within(x) else ())
     values = tuple(x for x in order if not is_within(x))

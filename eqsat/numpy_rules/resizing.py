@@ -10,11 +10,12 @@ from typing import Any
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box, IndexMap, Padding, Spread
 from eqsat.ir.compute import Generic, element, generic
+from eqsat.ir.graph import postorder
 from eqsat.ir.movement import Reshape, Transpose
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Expr, Shape, Size, Symbol
 from eqsat.ir.sources import Constant, Fill, Iota, size_tensor
-from eqsat.ir.tensor import Tensor, rewrite, walk
+from eqsat.ir.tensor import Tensor, rewrite
 from eqsat.ir.types import TensorType
 from eqsat.numpy_rules.fixed import as_formula
 from eqsat.support.errors import Error
@@ -54,7 +55,7 @@ def instance(
 ) -> Tensor:
     """`root` at these sizes, and with the `given` tensors in the place of its own."""
     new = dict(given or {})
-    for x in walk([root]):
+    for x in postorder([root], lambda x: () if x in new else x.operands):
         if x not in new:
             fields = (
                 _field([f], lambda ns: sizes.substitute(ns[0], values), new) for f in x.fields

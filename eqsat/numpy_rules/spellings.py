@@ -123,6 +123,9 @@ def _respelled(tree: Tree) -> Iterator[Tree | str]:
         return
     if len(operands) == 2:
         yield tree._replace(operands=operands[::-1])
+    for fold, start in permutations(operands) if op is Generic and len(operands) == 2 else ():
+        if isinstance(fold, Tree) and fold.inits:
+            yield Tree(fold.op, (*fold.operands, start))
     if len(set(operands)) < len(operands) and op is not Contract:
         yield tree._replace(operands=tuple(dict.fromkeys(operands)))
     if op is Contract:

@@ -74,7 +74,11 @@ class Term:
             plus, term = x.body.combiner
             factors = Body(x.body.inputs, (term,))(*terms)
         loops = tuple(step for step in steps if step != 0)
-        return scalar.node("sum", (start, *factors), x.dtype, (plus, loops))
+        if is_fixed(start) or not self._may_reorder(x.dtype):
+            return scalar.node("sum", (start, *factors), x.dtype, (plus, loops))
+        nothing = scalar.const(neutral(plus, x.dtype), x.dtype)
+        total = scalar.node("sum", (nothing, *factors), x.dtype, (plus, loops))
+        return scalar.apply(plus, total, start)
 
     def _may_reorder(self, dtype: DType) -> bool:
         return self._reorders or not dtype.is_float
