@@ -72,8 +72,8 @@ OTHERS: dict[str, tuple[Any, Any, list[tuple[int, ...]], str]] = {
         "fast",
     ),
     "suffix_sums": (
-        lambda x: x @ np.tri(x.shape[1], k=-1, dtype=x.dtype),
-        lambda x: np.cumsum(x[:, ::-1], 1)[:, ::-1] - x,
+        lambda x: x @ np.tri(x.shape[1], dtype=x.dtype),
+        lambda x: np.cumsum(x[:, ::-1], 1)[:, ::-1],
         [(256, 2048)],
         "fast",
     ),

@@ -18,6 +18,7 @@ from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.sources import Global, Parameter
 from eqsat.ir.tensor import Tensor, rewrite, walk
 from eqsat.optimizer.result import Result
+from eqsat.proving import can_prove, prove_rule
 from eqsat.rewrite.numerics import LEVELS, Numerics
 from eqsat.rewrite.rule import Rule
 from eqsat.support.errors import Error
@@ -208,7 +209,11 @@ class Discovery:
         return _saves(rule, before, after, _LEAST_LOCAL_SAVING)
 
     def _proof(self, rule: Rule) -> tuple[str, str]:
-        return "unknown", "no prover was run"
+        if not can_prove():
+            return "unknown", "Z3 is not installed"
+        self._say("proving")
+        proof = prove_rule(rule, time_limit=min(_PROOF_SECONDS, self._left() / 2))
+        return proof.verdict, proof.scope
 
 
 def _saves(rule: Rule, before: Result, after: Result, share: float) -> bool:

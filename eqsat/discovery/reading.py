@@ -13,6 +13,7 @@ import numpy as np
 from eqsat.arrays.formulas import FORMULAS
 from eqsat.discovery import spelling
 from eqsat.discovery.labels import numbered
+from eqsat.discovery.samples import SIDE
 from eqsat.discovery.subgraphs import Subgraph
 from eqsat.discovery.terms import (
     FUNCTIONS,
@@ -242,15 +243,17 @@ class _Reader:
         newest = len(self._extents)
         parts = [self._scalar(arg, like, index) for arg in args]
         if name in ("mul", "div", "mod") and parts[1].term.op == "literal":
-            name, parts[1] = self._as_size(name, parts[1], 0 if name == "mod" else newest)
+            every = range(len(self._extents))
+            labels = every[::-1] if name == "mod" else every[newest:]
+            name, parts[1] = self._as_size(name, parts[1], labels)
         term = applied(name, *(part.term for part in parts), kind=self._kind(s.dtype))
         source = spelling.function(name, [part.source for part in parts])
         return _Read(term, source, frozenset.intersection(*(part.thin for part in parts)))
 
-    def _as_size(self, name: str, number: _Read, first: int) -> tuple[str, _Read]:
-        """The count of a mean and the modulus of an index go with the size that they equal."""
+    def _as_size(self, name: str, number: _Read, labels: range) -> tuple[str, _Read]:
+        """The count of a mean and the modulus of an index go with the nearest size that they equal."""
         value = number.term.detail
-        for label in reversed(range(first, len(self._extents))):
+        for label in labels:
             is_inverse = name == "mul" and math.isclose(
                 value * self._extents[label], 1, rel_tol=1e-7
             )
@@ -284,6 +287,8 @@ class _Reader:
         _require(found and kind != "index")
         assert found
         band, inside, outside = found
+        # An edge that lies further out than the samples reach would look like no edge.
+        _require(all(abs(edge or 0) < SIDE - 1 for edge in band[2:]))
         if values.shape[0] == values.shape[1]:
             self._alike.append((labels[0], labels[1]))
         mask = Term("band", (), labels, band[2:], "truth")

@@ -19,8 +19,16 @@ class Samples:
     """A value has an axis for the samples, and then one for every label, of length 1 if unused."""
 
     def __init__(
-        self, formula: Formula, count: int, sides: Sequence[int] = (), *, is_positive: bool = False
+        self,
+        formula: Formula,
+        count: int,
+        sides: Sequence[int] = (),
+        *,
+        is_positive: bool = False,
+        scale: Array | float = 1.0,
+        decades: float = 0,
     ) -> None:
+        """`scale` is the size of the numbers, in all samples or in each, give or take `decades`."""
         self.formula, self.count, self.is_positive = formula, count, is_positive
         self.sides = tuple(sides) or (SIDE,) * len(formula.extents)
         self._lengths = [self.sides[dim] for dim in formula.dims]
@@ -29,8 +37,10 @@ class Samples:
         for argument in formula.arguments:
             shape = (count, *(self.sides[dim] for group in argument.dims for dim in group))
             signs = rng.choice([-1, 1], shape)
+            numbers = rng.uniform(0.3, 1.7, shape) * (1 if is_positive else signs)
+            numbers *= 10 ** rng.uniform(-decades, decades, shape)
             drawn = {
-                "number": rng.uniform(0.3, 1.7, shape) * (1 if is_positive else signs),
+                "number": (numbers.T * scale).T,
                 "index": rng.integers(-1, max(self.sides, default=0) + 1, shape) * 1.0,
                 "truth": signs > 0,
             }
@@ -55,13 +65,8 @@ class Samples:
         if op in REDUCTIONS:
             return REDUCTIONS[op](operands[0], _axes(detail), keepdims=True)  # type: ignore[no-any-return]
         if op == "cumsum":
-            [axis], is_backward = _axes(detail[:1]), detail[1]
-            forward: Array = np.cumsum(operands[0], axis)
-            return (
-                operands[0].sum(axis, keepdims=True) - forward + operands[0]
-                if is_backward
-                else forward
-            )
+            [axis], flipped = _axes(detail[:1]), _axes(detail[:1] * detail[1])
+            return np.flip(np.cumsum(np.flip(operands[0], flipped), axis), flipped)
         if op == "take":
             rows = (np.take(operands[0], [k], 1 + detail) for k in range(self._lengths[detail]))
             return np.sum([row * (operands[1] == k) for k, row in enumerate(rows)], 0)  # type: ignore[no-any-return]

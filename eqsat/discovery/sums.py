@@ -76,7 +76,16 @@ def as_sum(terms: Sequence[Term], samples: Samples) -> Term | None:
     total = applied("neg", total) if is_negative else total
     for is_negative, term in rest:
         total = applied("sub" if is_negative else "add", total, term)
-    return total
+    return total if _holds_at_every_scale(total, terms, samples) else None
+
+
+def _holds_at_every_scale(total: Term, terms: Sequence[Term], samples: Samples) -> bool:
+    """Numbers near 1 miss a clip at 1,000, and an epsilon in a divisor."""
+    scales = np.repeat(10.0 ** np.arange(-40, 41), 4)
+    scaled = Samples(samples.formula, len(scales), is_positive=samples.is_positive, scale=scales)
+    old, new = scaled.column(samples.formula.term), scaled.column(total)
+    largest = np.max([abs(scaled.column(term)) for term in (total, *terms)], 0)
+    return not (np.isfinite(old) & np.isfinite(new) & (abs(old - new) > 1e-6 * largest)).any()
 
 
 def _weights(columns: Array, target: Array) -> Array | None:

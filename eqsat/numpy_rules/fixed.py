@@ -5,24 +5,46 @@ from __future__ import annotations
 import numpy as np
 
 from eqsat.ir import scalar, sizes
-from eqsat.ir.attributes import IndexMap
+from eqsat.ir.attributes import IndexMap, pick
 from eqsat.ir.compute import cast, element, generic
 from eqsat.ir.masks import Band, Mask
-from eqsat.ir.sources import Constant, Data, Iota
-from eqsat.ir.tensor import Tensor
+from eqsat.ir.movement import Reshape, Transpose, View
+from eqsat.ir.sources import Constant, Data, Fill, Iota
+from eqsat.ir.tensor import Tensor, listing, walk
 from eqsat.ir.types import DType
 from eqsat.rewrite.analysis import analysis
 
 
-@analysis()
+_MOST_OPS = 12
+
+
+def _shorter(a: Tensor | None, b: Tensor | None) -> Tensor | None:
+    return min(filter(None, (a, b)), key=lambda x: (len(walk([x])), listing([x])), default=None)
+
+
+@analysis(meet=_shorter)
 def fixed_value(x: Tensor) -> Tensor | None:
-    """An equal tensor with no argument under it, unless that would take weights."""
+    """An equal tensor with no argument under it, unless that would take weights or many ops."""
     if isinstance(x, Constant):
         return x if x.data.flat.size <= Data.SMALL else as_formula(x)
     operands = list(map(fixed_value, x.operands))
     if not (x.lowering and all(operands)):
         return None
-    return x.with_operands(filter(None, operands))
+    # Views form cycles in an e-graph. A fact that grew on each way round would never settle.
+    found = merged(x.with_operands(filter(None, operands)))
+    return found if len(walk([found])) <= _MOST_OPS else None
+
+
+def merged(x: Tensor) -> Tensor:
+    """A view of a fill as a fill, and a reshape or a transpose of its like as one."""
+    match x:
+        case View(x=Fill(value=value)) if x.is_core:
+            return Fill(value, x.shape)
+        case Reshape(x=Reshape(x=source)):
+            return Reshape(source, x.shape)
+        case Transpose(x=Transpose(x=source, order=inner)):
+            return Transpose(source, pick(inner, x.order))
+    return x
 
 
 def as_formula(x: Constant) -> Tensor | None:

@@ -11,13 +11,12 @@ from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box, IndexMap, Padding, Spread
 from eqsat.ir.compute import Generic, element, generic
 from eqsat.ir.graph import postorder
-from eqsat.ir.movement import Reshape, Transpose
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Expr, Shape, Size, Symbol
 from eqsat.ir.sources import Constant, Fill, Iota, size_tensor
 from eqsat.ir.tensor import Tensor, rewrite
 from eqsat.ir.types import TensorType
-from eqsat.numpy_rules.fixed import as_formula
+from eqsat.numpy_rules.fixed import as_formula, merged
 from eqsat.support.errors import Error
 
 _CALLS: dict[str, Callable[[Size, Size], Size]] = {
@@ -65,16 +64,6 @@ def instance(
 
 
 def plainest(root: Tensor) -> Tensor:
-    """With neighbouring reshapes merged, and transposes too."""
-
-    def merged(x: Tensor) -> Tensor:
-        match x:
-            case Reshape(x=Reshape(x=source)):
-                return Reshape(source, x.shape)
-            case Transpose(x=Transpose(x=source, order=inner)):
-                return Transpose(source, tuple(inner[axis] for axis in x.order))
-        return x
-
     return rewrite([root], merged)[root]
 
 

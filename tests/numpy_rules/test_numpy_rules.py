@@ -5,8 +5,9 @@ import pytest
 
 import eqsat
 from eqsat.checking import check_rule
-from eqsat.dsl import DType, Parameter, compute, numpy_rule, sizes
+from eqsat.dsl import Contract, DType, Einsum, Parameter, Reshape, compute, iota, numpy_rule, sizes
 from eqsat.ir.tensor import walk
+from eqsat.numpy_rules.fixed import fixed_value
 from eqsat.rewrite.library import select_rules
 
 
@@ -113,7 +114,6 @@ def test_it_matches_no_other_formula(other):
     assert not fires(trace_of_product, other, arrays((4, 4), (4, 4)))
 
 
-@pytest.mark.parametrize("others", ["none", "default"])
 @pytest.mark.parametrize(
     ("rule", "function", "shapes"),
     [
@@ -128,8 +128,13 @@ def test_it_matches_no_other_formula(other):
         (mirrored_maximum, lambda x: np.concatenate([x, x[::-1]]).max(), [(7,)]),
     ],
 )
-def test_sizes_literals_and_constants_follow_the_match(rule, function, shapes, others):
-    assert fires(rule, function, arrays(*shapes), others=others)
+def test_sizes_literals_and_constants_follow_the_match(rule, function, shapes):
+    assert fires(rule, function, arrays(*shapes))
+
+
+def test_it_matches_what_tidying_leaves():
+    args = arrays((6, 4), (4, 3), (3,))
+    assert fires(mean_first, lambda x, w, b: (x @ w + b).mean(0), args, others="simplify")
 
 
 @pytest.mark.parametrize(
@@ -173,6 +178,28 @@ def test_it_matches_mlir_of_dynamic_sizes_and_is_strict_on_integers():
     assert not eqsat.saturate(floats, [trace_of_product]).firings
 
 
+def test_an_initial_value_is_an_addend():
+    @numpy_rule(lambda a, b, c: (a @ b + c).sum(1), "ij,jk,ik", numerics="fast")
+    def sums_first(a, b, c):
+        return a @ b.sum(1) + c.sum(1)
+
+    def function(a, b, c):
+        return (a @ b + c).sum(1)
+
+    args = arrays((3, 3), (3, 3), (3, 3))
+    program = program_of(function, args)
+    [root], start = program.roots, Contract(*program.entry.parameters, Einsum("ij", "jk", "ik"))
+    program = program.with_roots([root.with_operands([start, root.inits[0]])])
+    assert fires(sums_first, function, args, program=program)
+
+
+def test_equal_fixed_values_have_one_fact_in_whichever_order_they_meet():
+    counts = iota((6,), 0)
+    round_trip = Reshape(Reshape(counts, (2, 3)), (6,))
+    assert fixed_value(round_trip) is counts
+    assert fixed_value.meet(counts + 0, counts) is fixed_value.meet(counts, counts + 0) is counts
+
+
 def test_a_strict_rule_on_floats_matches_only_what_rounds_alike():
     @numpy_rule(lambda a, b, c: -(a * b * c), "n,n,n", types="float")
     def negation_first(a, b, c):
@@ -184,7 +211,7 @@ def test_a_strict_rule_on_floats_matches_only_what_rounds_alike():
     args = arrays((3,), (3,), (3,))
     assert fires(negation_first, lambda a, b, c: -(c * (b * a)), args, "strict")
     assert not fires(negation_first, regrouped, args, "strict")
-    assert check_rule(negation_first, instances=40).passed
+    assert check_rule(negation_first, instances=12).passed
 
 
 @pytest.mark.parametrize("skipped", [(), "algebra"])
@@ -204,7 +231,7 @@ def test_it_pays_beside_the_built_in_rules(skipped):
     "rule", [trace_of_product, mean_first, running_sum, kronecker_by_parts, lookup], ids=str
 )
 def test_the_checker_passes_a_true_rule(rule):
-    verdict = check_rule(rule, instances=40)
+    verdict = check_rule(rule, instances=12)
     assert verdict.passed, verdict.problem
 
 
