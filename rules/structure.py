@@ -13,6 +13,7 @@ from eqsat.dsl import *
 
 from .bands import GOOD_ROWS, band_of, blanks, position, through, two_values
 from .broadcast import slice_of_broadcast, view_of  # noqa: F401
+from .causal import triangle_before_scores  # noqa: F401
 from .lookups import sum_over_one_hot  # noqa: F401
 from .orders import in_order
 from .products import SUMS, is_reduction, of_fold, started

@@ -117,6 +117,7 @@ SAVINGS = [
     ("sum_within_band", lambda a, b: np.tril(a) @ b, [(64, 2048), (2048, 256)]),
     ("band_in_blocks", lambda a, b: np.tril(a) @ b, [(1024, 1024), (1024, N)]),
     ("triangle_as_scan", lambda x: TRIANGLE.astype("f4") @ x, [(N, 64)]),
+    ("triangle_before_scores", lambda q, k, v: np.tril(q @ k.T) @ v, [(N, 4)] * 3),
     ("prefixes_as_scan", lambda x: np.where(TRIANGLE, x, -np.inf).max(1), [(N,)]),
     ("sum_over_one_hot", one_hot_product, [LABELS, (N, 64)]),
     ("masked_product", lambda a, b: (a @ b) * TRIANGLE, [(N, N), (N, N)]),
