@@ -6,15 +6,18 @@ import argparse
 import shlex
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import eqsat
 from eqsat.cli import common, streams
+from eqsat.rewrite.numerics import LEVELS
 from eqsat.support.output import Output
 
 if TYPE_CHECKING:
-    from eqsat.discovery.finding import Progress
+    from eqsat.discovery.finding import Finding, Progress
     from eqsat.rewrite.rule import Rule
 
 _SECONDS_PER_LINE = 5
@@ -30,18 +33,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     started = time.monotonic()
-    from rich.console import Console
-
     from eqsat.discovery.finding import Discovery
     from eqsat.discovery.writing import rule_file
     from eqsat.extraction.solve import seconds_allowed
-    from eqsat.rewrite.numerics import allows
 
     if options.schedule or options.prefer:
         raise eqsat.Error("discover compares costs, so it takes neither --schedule nor --prefer")
     output, seconds = Output(options.output, "Python"), seconds_allowed(options.time_limit)
     program, in_use = common.load(options), common.rules(options)
-    report, console, told = streams.for_report(output), Console(stderr=True), started
+    say = partial(print, file=streams.for_report(output), flush=True)
 
     def optimize(
         subject: eqsat.Program, more: Sequence[Rule], numerics: str, limit: float
@@ -49,47 +49,59 @@ def run(options: argparse.Namespace) -> int:
         shared = {name: getattr(options, name) for name in ("cost", "extractor", "node_limit")}
         return eqsat.optimize(subject, [in_use, more], numerics, time_limit=limit, **shared)
 
-    def show(progress: Progress) -> None:
-        nonlocal told
-        line = (
-            f"{time.monotonic() - started:.0f} of {seconds:.0f} s: {progress.doing}; "
-            f"{progress.searched} subgraphs searched, {progress.waiting} to go"
-        )
-        status.update(line)
-        if not console.is_terminal and (
-            told == started or time.monotonic() > told + _SECONDS_PER_LINE
-        ):
-            told = time.monotonic()
-            print(line, file=sys.stderr)
-
-    left = max(0.0, seconds - (time.monotonic() - started))
-    discovery, texts, levels = Discovery(program, optimize, options.numerics, left, show), [], []
-    with console.status("reading") as status:
+    findings: list[Finding] = []
+    with _progress(started, seconds) as show:
+        left = max(0.0, seconds - (time.monotonic() - started))
+        discovery = Discovery(program, optimize, options.numerics, left, show)
         for found in discovery.findings():
-            texts.append(found.text)
-            levels.append(found.rule.numerics)
+            findings.append(found)
             if not output.is_stream:  # An interrupt then loses nothing.
-                output.write(rule_file(texts))
-            draft = found.draft
-            print(f"{draft.name}: {draft.left}  ->  {draft.right}", file=report)
-            print(
-                f"  {found.saving}; {found.rule.numerics}; {found.verdict}", file=report, flush=True
-            )
-    output.write(rule_file(texts))
+                output.write(rule_file([found.text for found in findings]))
+            show(None)
+            say(f"{found.draft.left}  ->  {found.draft.right}")
+            say(f"  {found.rule.name}: {found.saving}; {found.rule.numerics}; {found.verdict}")
+    output.write(rule_file([found.text for found in findings]))
     for draft, reason in discovery.rejected * options.verbose:
         print(f"dropped {draft.left}  ->  {draft.right}: {reason}", file=sys.stderr)
-    ending = "Nothing is left to search" if discovery.is_complete else "The time limit ended it"
-    print(
-        f"{len(texts)} rule{'s' * (len(texts) != 1)} from {discovery.searched} "
-        f"subgraph{'s' * (discovery.searched != 1)} in {time.monotonic() - started:.1f} s. {ending}.",
-        file=report,
+    say(
+        f"{_counted(len(findings), 'rule')} from {_counted(discovery.searched, 'subgraph')} in "
+        f"{time.monotonic() - started:.1f} s.",
+        "Nothing is left to search." if discovery.is_complete else "The time limit ended it.",
     )
-    if texts and not output.is_stream:
-        level = options.numerics
-        for needed in levels:
-            level = level if allows(level, needed) else needed
-        use = f"--add-rules {shlex.quote(options.output)}" + f" --numerics {level}" * (
-            level != "strict"
-        )
-        print(f"Wrote {options.output}. Use it with {use}", file=report)
+    if findings and not output.is_stream:
+        level = max([options.numerics, *(f.rule.numerics for f in findings)], key=LEVELS.index)
+        use = f"--add-rules {shlex.quote(options.output)} --numerics {level}"
+        say(f"Wrote {options.output}. Use it with {use}")
     return 0
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+@contextmanager
+def _progress(started: float, seconds: float) -> Iterator[Callable[[Progress | None], None]]:
+    """A status line on a terminal, and elsewhere a line now and then."""
+    from rich.console import Console
+    from rich.live import Live
+
+    console, next_line = Console(stderr=True), 0.0
+
+    def show(progress: Progress | None) -> None:
+        """None clears the line."""
+        nonlocal next_line
+        if progress is None:
+            return live.update("", refresh=True)
+        elapsed = time.monotonic() - started
+        line = (
+            f"{elapsed:.0f} of {seconds:g} s: {progress.doing}; "
+            f"{progress.searched} subgraphs searched, {progress.waiting} to go"
+        )
+        if console.is_terminal:
+            live.update(line, refresh=True)
+        elif elapsed >= next_line:
+            next_line = elapsed + _SECONDS_PER_LINE
+            print(line, file=sys.stderr)
+
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
+        yield show

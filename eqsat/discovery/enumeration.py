@@ -16,7 +16,6 @@ from eqsat.discovery.terms import (
     FUNCTIONS,
     PRODUCTS,
     REDUCTIONS,
-    Formula,
     Labels,
     Term,
     applied,
@@ -82,7 +81,7 @@ class Enumerator:
         self._levels: list[dict[int, list[Entry]]] = []
         self._fresh: dict[tuple[Labels, str], Entry] = {}
         self.results: dict[tuple[Labels, str], Entry] = {}
-        """Those that have only the labels of the result, and so may be terms of a sum that is it."""
+        """Those with only the result's labels, which may be terms of a sum that equals it."""
         self.tried = 0
 
     def entry(self, term: Term) -> Entry:
@@ -90,7 +89,7 @@ class Enumerator:
         return self._entry(term, operands, self._steps(term, operands))
 
     def grow(self, *, is_last_op: bool) -> Iterator[None]:
-        """Add the terms of the next size that may be results, or else the others. It pauses often."""
+        """Add the next size's terms that may be results, or else the others. It pauses often."""
         for term, operands in self._candidates(len(self._levels), is_last_op):
             self.tried += 1
             if not self.tried % 256:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def _require(condition: object) -> None:
 
 
 class _Reader:
-    """Each loop gets labels of its own. Those that run along one axis of an argument are one dim."""
+    """Each loop gets labels of its own. Those along one axis of an argument are one dim."""
 
     def __init__(self, subgraph: Subgraph, splits: dict[int, tuple[int, ...]]) -> None:
         self._subgraph, self._splits, self._dtype = subgraph, splits, subgraph.root.dtype
@@ -198,8 +198,8 @@ class _Reader:
         loops = index + (steps := self._new(x.fold_shape))
         axes = [pick(loops, labels) for labels in (x.einsum.lhs, x.einsum.rhs)]
         a, b = (self._read(y, own) for y, own in zip(x.operands, axes))
-        operands = [(_whole(y, own), _long(own)) for y, own in zip((a, b), axes)]
-        source, have = spelling.product(*operands, sum(steps, ()))
+        left, right = ((_whole(y, own), _long(own)) for y, own in zip((a, b), axes))
+        source, have = spelling.product(left, right, sum(steps, ()))
         term = self._folded("sum", applied("mul", a.term, b.term), sum(steps, ()))
         source = spelling.arranged(source, have, _long(index))
         if _is_all(x.init, 0):
@@ -251,7 +251,7 @@ class _Reader:
         return _Read(term, source, frozenset.intersection(*(part.thin for part in parts)))
 
     def _as_size(self, name: str, number: _Read, labels: range) -> tuple[str, _Read]:
-        """The count of a mean and the modulus of an index go with the nearest size that they equal."""
+        """A mean's count and an index's modulus go with the nearest size that they equal."""
         value = number.term.detail
         for label in labels:
             is_inverse = name == "mul" and math.isclose(
@@ -315,12 +315,10 @@ def _whole(found: _Read, index: Groups) -> str:
 
 def _number(value: np.generic) -> float:
     """With all its digits, so that it is the same number at a wider type."""
-    number: float = float(value) if value.dtype.kind not in "biu" else value.item()  # type: ignore[arg-type]
-    return (
-        int(number)
-        if math.isfinite(number) and 0 < abs(number) < 1 << 53 and number % 1 == 0
-        else number
-    )
+    if value.dtype.kind in "biu":
+        return cast(int, value.item())
+    number = float(cast(float, value))
+    return int(number) if 0 < abs(number) < 1 << 53 and number.is_integer() else number
 
 
 def _as_function(s: Scalar) -> tuple[str, Sequence[Scalar]]:

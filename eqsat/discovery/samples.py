@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from eqsat.discovery.terms import FUNCTIONS, REDUCTIONS, Formula, Labels, Term
-from eqsat.ir.masks import Band
 from eqsat.ir.types import Array
 
 SIDE = 3
@@ -55,24 +54,24 @@ class Samples:
         """Its value at each element of the formula's result, in each sample."""
         return np.broadcast_to(self.of(term), self._shape(self.formula.out_labels)).ravel()
 
-    def step(self, term: Term, operands: Sequence[Array]) -> Array:
+    def step(self, term: Term, operands: Sequence[Array]) -> Any:
         """The value of a term, from those of its operands."""
         op, detail = term.op, term.detail
         if op in FUNCTIONS:
-            return FUNCTIONS[op].compute(*operands)  # type: ignore[no-any-return]
+            return FUNCTIONS[op].compute(*operands)
         if op == "dot":
             return np.sum(operands[0] * operands[1], _axes(detail), keepdims=True)
         if op in REDUCTIONS:
-            return REDUCTIONS[op](operands[0], _axes(detail), keepdims=True)  # type: ignore[no-any-return]
+            return REDUCTIONS[op](operands[0], _axes(detail), keepdims=True)
         if op == "cumsum":
             [axis], flipped = _axes(detail[:1]), _axes(detail[:1] * detail[1])
             return np.flip(np.cumsum(np.flip(operands[0], flipped), axis), flipped)
         if op == "take":
             rows = (np.take(operands[0], [k], 1 + detail) for k in range(self._lengths[detail]))
-            return np.sum([row * (operands[1] == k) for k, row in enumerate(rows)], 0)  # type: ignore[no-any-return]
+            return np.sum([row * (operands[1] == k) for k, row in enumerate(rows)], 0)
         return np.broadcast_to(self._leaf(term), self._shape(term.labels))
 
-    def _leaf(self, term: Term) -> Array | float:
+    def _leaf(self, term: Term) -> Any:
         at = [self._along(1 + label, self._lengths[label]) for label in term.labels]
         match term.op:
             case "argument":
@@ -80,10 +79,11 @@ class Samples:
             case "size":
                 return float(self._lengths[term.detail])
             case "range":
-                return term.detail[0] + term.detail[1] * at[0] * 1.0  # type: ignore[no-any-return]
+                return term.detail[0] + term.detail[1] * at[0] * 1.0
             case "band":
-                conditions = Band(0, 1, *term.detail).conditions(tuple(at))  # type: ignore[arg-type]
-                return math.prod(np.greater_equal(c, 0) * 1.0 for c in conditions)
+                (low, high), offset = term.detail, at[1] - at[0]
+                edges = (-np.inf if low is None else low), (np.inf if high is None else high)
+                return (offset.clip(*edges) == offset) * 1.0
         return float(term.detail)
 
     def _along(self, axis: int, length: int) -> Array:

@@ -99,8 +99,8 @@ def _sums(terms: Enumerator, samples: Samples) -> Iterator[tuple[Term, ...]]:
     entries = sorted(terms.results.values(), key=lambda entry: entry.steps)[:_MOST_COLUMNS]
     found = [(0, literal(1)), *((e.steps, e.term) for e in entries if e.steps <= terms.most_steps)]
     columns: Array = np.array([samples.column(term) for _, term in found], float)
-    is_usable = np.isfinite(columns).all(1) & columns.any(1)
-    found, columns = [pair for pair, ok in zip(found, is_usable) if ok], columns[is_usable]
+    usable = np.flatnonzero(np.isfinite(columns).all(1) & columns.any(1))
+    found, columns = [found[k] for k in usable], columns[usable]
     target, steps, count = samples.column(samples.formula.term), [n for n, _ in found], 1
     while count < len(found) and steps[count] <= terms.most_steps:
         count = bisect_right(steps, _WIDER * steps[count])

@@ -98,7 +98,8 @@ def fixed(term: Term) -> str:
     dtype = {"number": ", dtype={dtype}", "truth": ", dtype=bool"}.get(term.kind, "")
     if term.op == "range":
         start, step = term.detail
-        return f"(np.arange({extents}{dtype}){f' * {step}' * (step != 1)}{f' + {start}' * bool(start)})"
+        moved = f" * {step}" * (step != 1) + f" + {start}" * (start != 0)
+        return f"(np.arange({extents}{dtype}){moved})"
 
     def triangle(edge: int, dtype: str = ", dtype=bool", name: str = "tri") -> str:
         return f"np.{name}({extents}{f', k={edge}' * bool(edge)}{dtype})"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from eqsat.discovery.samples import Samples
 from eqsat.discovery.terms import FUNCTIONS, PRODUCTS, Term
-from eqsat.ir.types import Array, DType
+from eqsat.ir.types import DType
 from eqsat.rewrite.numerics import Numerics
 
 _SUMS = ("add", "sub", "sum", "dot")
@@ -53,7 +54,7 @@ def level_needed(right: Term, samples: Samples) -> tuple[Numerics, str]:
     return "fast", ""
 
 
-def _magnitude(term: Term, samples: Samples) -> Array:
+def _magnitude(term: Term, samples: Samples) -> Any:
     """What it would be if nothing cancelled. Rounding errors are in proportion to that."""
     if term.op == "div":
         return _magnitude(term.args[0], samples) / abs(samples.of(term.args[1]))

@@ -14,7 +14,6 @@ from eqsat.ir.tensor import Tensor, listing, walk
 from eqsat.ir.types import DType
 from eqsat.rewrite.analysis import analysis
 
-
 _MOST_OPS = 12
 
 
