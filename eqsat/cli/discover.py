@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 import sys
 import time
@@ -36,18 +37,24 @@ def run(options: argparse.Namespace) -> int:
     from eqsat.discovery.finding import Discovery
     from eqsat.discovery.writing import rule_file
     from eqsat.extraction.solve import seconds_allowed
+    from eqsat.rewrite.library import rule_files
 
     if options.schedule or options.prefer:
         raise eqsat.Error("discover compares costs, so it takes neither --schedule nor --prefer")
     output, seconds = Output(options.output, "Python"), seconds_allowed(options.time_limit)
     program, in_use = common.load(options), common.rules(options)
+    for file in rule_files([options.rules, options.add_rules]):
+        if not output.is_stream and os.path.realpath(file) == os.path.realpath(options.output):
+            raise eqsat.Error(f"{file} holds rules in use, which -o would replace. Name a new file")
     say = partial(print, file=streams.for_report(output), flush=True)
 
     def optimize(
         subject: eqsat.Program, more: Sequence[Rule], numerics: str, limit: float
     ) -> eqsat.Result:
         shared = {name: getattr(options, name) for name in ("cost", "extractor", "node_limit")}
-        return eqsat.optimize(subject, [in_use, more], numerics, time_limit=limit, **shared)
+        # An earlier run may have found the same rule.
+        rules = {rule.name: rule for rule in (*more, *in_use)}.values()
+        return eqsat.optimize(subject, rules, numerics, time_limit=limit, cache=False, **shared)
 
     findings: list[Finding] = []
     with _progress(started, seconds) as show:

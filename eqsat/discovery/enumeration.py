@@ -56,20 +56,13 @@ class Enumerator:
         self._unary = [f for f in self._functions if "{1}" not in FUNCTIONS[f].source]
         self._binary = [f for f in self._functions if f not in self._unary and f in numbers]
         self._binary += ["div"] * ("exp" in numbers and "div" not in numbers)
-        self._counted = [
-            *range(len(formula.arguments)),
-            *self._unary,
-            *self._binary,
-            "literal",
-            "scan",
-        ]
+        steps = [*self._unary, *self._binary, "literal", "scan"]
+        self._counted = [*range(len(formula.arguments)), *steps]
         whole = self.entry(formula.term)
-        self._degrees, self._signs = (
-            whole.degrees,
-            sum(self._one(k) << _FIELD - 1 for k in self._counted),
-        )
+        self._degrees = whole.degrees
+        self._signs = sum(map(self._one, self._counted)) << _FIELD - 1
         # A function may come to stand at each of its operands, as in exp(x) * exp(y).
-        spare = sum(map(self._one, [*self._unary, *self._binary, "literal", "scan"]))
+        spare = sum(map(self._one, steps))
         self._room = whole.uses + spare + self._signs
         self._indices = [
             self.entry(t)

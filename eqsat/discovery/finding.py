@@ -31,6 +31,7 @@ _EFFORTS = (3_000, 30_000, 600_000)
 """How many terms a subgraph gets. Each has had one of these before any gets the next."""
 _LEAST_LOCAL_SAVING, _LEAST_SAVING = 0.05, 0.005
 _LARGE_SHARE = 0.1
+"""Only a subgraph that could save this much of the program gets the last effort."""
 _PROOF_SECONDS = 15.0
 
 
@@ -59,9 +60,7 @@ class Finding:
             f"Check: passed on {self.instances} instances",
             f"Proof: {self.verdict}. {self.scope[:1].upper()}{self.scope[1:]}",
         ]
-        return "".join(commented(note) + "\n" for note in notes) + self.draft.text(
-            f"{self.saving}."
-        )
+        return "\n".join([*map(commented, notes), self.draft.text(f"{self.saving}.")])
 
 
 class Progress(NamedTuple):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import json
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eqsat.discovery.search import Form
 from eqsat.discovery.spelling import is_in_range, whole_side
-from eqsat.discovery.terms import Formula, Term
+from eqsat.discovery.terms import Formula, Labels, Term
 from eqsat.rewrite.numerics import Numerics
 from eqsat.rewrite.rule import Rule
 
@@ -41,8 +42,8 @@ class Draft:
         if len(head) > _WIDTH:
             head = "@numpy_rule(\n" + "".join(f"    {option},\n" for option in options) + ")"
         taken = ", ".join(name for name in self.arguments if name in used)
-        body = f'    """{doc}"""\n' * bool(doc) + f"    return {self.right}\n"
-        return f"{head}\ndef {self.name}({taken}):\n{body}"
+        quoted = json.dumps(doc, ensure_ascii=False)  # It has the unit of a user's cost model.
+        return f'{head}\ndef {self.name}({taken}):\n    ""{quoted}""\n    return {self.right}\n'
 
     def rule(self) -> Rule:
         names: dict[str, Rule] = {}
@@ -55,28 +56,11 @@ def drafts(formula: Formula, form: Form) -> list[Draft]:
     names = _NAMES[: len(formula.arguments)]
     first = next(name for name, a in zip(names, formula.arguments) if a.kind == "number")
     fields = {f"a{k}": name for k, name in enumerate(names)} | {"dtype": f"{first}.dtype"}
-    letters: dict[int, str] = {}
     for name, argument in zip(names, formula.arguments):
-        for axis, group in enumerate(argument.dims):
-            letters |= {
-                dim: _LETTERS[len({*letters, *group[:k]})]
-                for k, dim in enumerate(group)
-                if dim not in letters
-            }
-            if len(group) == 1:
-                fields.setdefault(
-                    f"n{group[0]}", f"{name}.shape[{axis}]" if axis else f"len({name})"
-                )
-    for take in (t for t in form.term.parts() if t.op == "take" and not is_in_range(t, formula)):
-        dim = formula.dims[take.detail]  # An empty table has no row to clip an index to.
-        letters[dim] = f"({letters[dim].strip('(+1)')}+1)"
-    shapes = ",".join(
-        "".join(
-            letters[g[0]] if len(g) == 1 else f"({'*'.join(letters[d] for d in g)})" for g in a.dims
-        )
-        + f":{a.dtype}" * (a.kind != "number")
-        for a in formula.arguments
-    )
+        for axis, (dim, *others) in enumerate(argument.dims):
+            if not others:
+                fields.setdefault(f"n{dim}", f"{name}.shape[{axis}]" if axis else f"len({name})")
+    shapes = _shapes(formula, form)
     left, right = (
         ast.unparse(ast.parse(source.format(**fields))).replace("'", '"')
         for source in (formula.source, whole_side(form.term, formula))
@@ -88,6 +72,22 @@ def drafts(formula: Formula, form: Form) -> list[Draft]:
     return [
         Draft(name, tuple(names), shapes, left, right, form.numerics, types) for types in options
     ]
+
+
+def _shapes(formula: Formula, form: Form) -> str:
+    dims = (dim for argument in formula.arguments for group in argument.dims for dim in group)
+    # An empty table has no row to clip an index to.
+    takes = (t for t in form.term.parts() if t.op == "take" and not is_in_range(t, formula))
+    clipped = {formula.dims[take.detail] for take in takes}
+    letters = {d: f"({k}+1)" if d in clipped else k for d, k in zip(dict.fromkeys(dims), _LETTERS)}
+
+    def axis(group: Labels) -> str:
+        return f"({'*'.join(letters[dim] for dim in group)})" if group[1:] else letters[group[0]]
+
+    return ",".join(
+        "".join(map(axis, argument.dims)) + f":{argument.dtype}" * (argument.kind != "number")
+        for argument in formula.arguments
+    )
 
 
 def _words(term: Term) -> str:

@@ -11,7 +11,7 @@ from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.types import DType
 from eqsat.support.errors import Error
 
-_AXIS = r"[A-Za-z]|\([^()]+\)"
+_AXIS = r"[A-Za-z]|\((?:[^()]|\([^()]+\))+\)"
 _ARGUMENT = re.compile(rf"(\.\.\.)?((?:{_AXIS})*)(?::(\w+))?")
 _MOST_LEADING = 2
 

@@ -9,7 +9,7 @@ from eqsat.discovery import finding
 from eqsat.discovery.reading import read
 from eqsat.discovery.search import Search
 from eqsat.discovery.subgraphs import prospects
-from eqsat.discovery.writing import drafts, rule_file
+from eqsat.discovery.writing import Draft, drafts, rule_file
 from eqsat.proving import Proof
 from eqsat.rewrite.library import select_rules
 
@@ -104,9 +104,9 @@ def test_what_holds_only_for_small_samples_is_not_found(function):
 
 @pytest.fixture
 def chain(tmp_path):
-    args = arrays([SQUARE, SQUARE, SQUARE, LINE])
+    args = arrays([SQUARE, SQUARE, LINE])
     (file := tmp_path / "chain.mlir").write_text(
-        program_of(lambda a, b, c, v: a @ b @ c @ v, args).to_mlir()
+        program_of(lambda a, b, v: a @ b @ v, args).to_mlir()
     )
     return file, args
 
@@ -133,9 +133,19 @@ def test_the_command_writes_a_rule_that_pays(chain, capsys, brief_checks):
     assert "return a @ (b @ c)" in text and "# Numerics: fast" in text and "# Proof: " in text
     result = eqsat.optimize(eqsat.load(file), rule, "fast")
     saved = 1 - result.report.after.cost / result.report.before.cost
-    assert saved > 0.8 and rule.doc.startswith(f"Saves {saved:.1%}")
-    a, b, c, v = args
-    np.testing.assert_allclose(eqsat.evaluate(result.program, *args), a @ b @ c @ v, 1e-5)
+    assert saved > 0.5 and rule.doc.startswith(f"Saves {saved:.1%}")
+    a, b, v = args
+    np.testing.assert_allclose(eqsat.evaluate(result.program, *args), a @ b @ v, 1e-5)
+    again = ["rules", "discover", str(file), "--rules", str(out), "--numerics", "fast", "-o"]
+    assert main([*again, str(out)]) == 2 and out.read_text() == text
+    assert main([*again, "-"]) == 0 and capsys.readouterr().out == rule_file([])
+
+
+def test_a_cost_models_unit_stays_text():
+    draft = Draft("twice", ("a",), "i", "a + a", "2 * a", "strict", "integer")
+    names = {"numpy_rule": lambda *_, **__: lambda function: function}
+    exec(draft.text(doc := 'Saves 1 """\\ us"'), names)
+    assert names["twice"].__doc__ == doc
 
 
 def test_what_the_rules_in_use_reach_is_not_written(chain, capsys):
