@@ -48,8 +48,7 @@ def gather_as_window(it: Gather, x: Tensor) -> Tensor:
 
 def as_slice(x: Tensor, mapping: IndexMap) -> Tensor:
     """A map in which each source dim follows one loop forward, as a slice placed in the result."""
-    require_in_bounds(mapping.index, x.shape)
-    positions = sizes.positions(mapping.shape)
+    variables = [sizes.loop(f"d{k}", n) for k, n in enumerate(mapping.shape)]
     spans, axes, fixed = [], [], []
     for source_axis, index in enumerate(mapping.index):
         loops = sizes.loops(index)
@@ -61,8 +60,9 @@ def as_slice(x: Tensor, mapping: IndexMap) -> Tensor:
             step = sizes.stride(index, loop) or 0
             require(sizes.at_most(1, step), "a source dim is not read forward in even steps")
             spans.append(Span(index - step * loop.expr, loop.extent, step))
-            axes.append(positions.index(loop.expr))
+            axes.append(variables.index(loop))
     require(len(set(axes)) == len(axes), "it reads a diagonal")
+    require_in_bounds(mapping.index, x.shape)
     return place(squeeze(Slice(x, Box(spans)), fixed), axes, mapping.shape)
 
 
@@ -75,10 +75,11 @@ def gather_as_slice(it: Gather, x: Tensor) -> Tensor:
 @rule(Window(x, mapping))
 def window_as_slice(x: Tensor, mapping: IndexMap) -> Tensor:
     """A map that only shifts, permutes and repeats dims is a slice."""
-    steps = {sizes.stride(index, loop) for index in mapping.index for loop in sizes.loops(index)}
+    result = as_slice(x, mapping)
+    steps = (sizes.stride(index, loop) for index in mapping.index for loop in sizes.loops(index))
     # A strided 1x1 convolution would send a slice up the whole network, for nothing.
-    hunch(steps <= {1}, "it is strided")
-    return as_slice(x, mapping)
+    hunch(all(step == 1 for step in steps), "it is strided")
+    return result
 
 
 @rule(Window(x, mapping))

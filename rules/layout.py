@@ -4,7 +4,7 @@ Moving them freely both ways would copy the program once for every layout. So a 
 sinks below a generic only where every operand has it, and rises only where it cancels another.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from eqsat.dsl import *
 
@@ -26,8 +26,8 @@ from .variables import (
 _WIDEST_CONCAT = 6
 
 
-def require_alike(things: Iterable[object], what: str) -> None:
-    require(len(set(things)) == 1, f"the operands' {what} differ")
+def require_alike(things: Sequence[object], what: str) -> None:
+    require(all(thing == things[0] for thing in things[1:]), f"the operands' {what} differ")
 
 
 def require_no_units(shape: Shape) -> None:

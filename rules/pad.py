@@ -8,20 +8,18 @@ from .variables import box, inner_padding, padding, shape, value, x
 
 def carried(padding: Padding, before: Shape, after: Shape) -> Padding:
     """The same padding on the other side of a reshape that leaves the padded axes alone."""
-    moves = reshapes.untouched_axes(before, after)
-    # Unit axes are in no group, so pair those that have the same elements before them.
-    for old in unit_axes(before):
-        for new in unit_axes(after):
-            same_place = sizes.product(before[:old]) == sizes.product(after[:new])
-            if same_place and 0 not in before and old not in moves and new not in moves.values():
-                moves[old] = new
-    require(set(padding.axes) <= set(moves), "the reshape splits or merges a padded dim")
-    sources = {new: old for old, new in moves.items()}
-    low, high = (
-        tuple(edges[sources[axis]] if axis in sources else 0 for axis in range(len(after)))
-        for edges in (padding.low, padding.high)
-    )
-    return Padding(low, high)
+    low: list[Size] = [0] * len(after)
+    high, done, taken = low.copy(), 0, 0
+    for old in padding.axes:
+        between = sizes.product(before[done:old])
+        places = (k for k in range(taken, len(after)) if sizes.product(after[taken:k]) == between)
+        new = next((k for k in places if after[k] == before[old]), None)
+        require(new is not None, "the reshape splits or merges a padded dim")
+        assert new is not None
+        low[new], high[new], done, taken = padding.low[old], padding.high[old], old + 1, new + 1
+    has_one_rest = sizes.product(before[done:]) == sizes.product(after[taken:])
+    require(has_one_rest or 0 not in before, "the tensor is empty")
+    return Padding(tuple(low), tuple(high))
 
 
 @rule(Pad(Reshape(x, shape), value, padding))

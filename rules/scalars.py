@@ -89,10 +89,13 @@ def widened_and_cut(it: Tensor, x: Tensor) -> Tensor:
 
 
 def step_of(*prefixes: str, operands: tuple[Tensor, ...] = ANY) -> Tensor:
-    """A generic of one op, whose name starts so."""
+    """A generic of one op, whose name starts so, as `simplify_body` spells it."""
 
     def fits(op: Generic) -> bool:
-        return len(op.body.steps) == 1 and op.body.steps[0].op.startswith(prefixes)
+        if len(op.body.steps) != 1 or not op.body.steps[0].op.startswith(prefixes):
+            return False
+        used = [a.detail for a in dict.fromkeys(op.body.steps[0].args) if a.op == "arg"]
+        return used == list(range(len(op.xs)))
 
     return where(Generic(ANY, operands), fits)
 

@@ -6,7 +6,7 @@ from eqsat.dsl import *
 from .broadcast import slice_of_broadcast, view_of_fill, view_of_iota  # noqa: F401
 from .demand import is_needed_whole
 from .unit_dims import reshape_of_reshape  # noqa: F401
-from .variables import box, dest, inner_box, mapping, order, shape, x
+from .variables import box, dest, inner_box, mapping, order, x
 
 
 def expect_saving(op: Tensor) -> None:
@@ -80,18 +80,31 @@ def slice_of_gather(op: Gather, box: Box) -> Tensor:
     return Gather(op.table, tuple(Slice(index, box) for index in op.indices))
 
 
-def sliced_first(x: Tensor, shape: Shape, box: Box) -> Tensor:
-    require(0 not in box.shape, "the slice is empty")
-    early, middle, late = reshapes.box_before(x.shape, shape, box)
+def index_in(x: Tensor, view: Tensor) -> Shape:
+    """Which element of `x` each element of a view of it is."""
+    index = sizes.positions(view.shape)
+    while view is not x and isinstance(view, View):
+        index, view = view.source_index(index), view.x
+    return index
+
+
+def sliced_first(it: Slice, x: Tensor) -> Tensor:
+    require(0 not in it.shape, "the slice is empty")
+    early, middle, late = reshapes.box_before(x.shape, it.x.shape, it.box)
     require(early != Box.whole(x.shape), "no box of the source selects these elements")
-    return Slice(Reshape(Slice(x, early), middle), late)
+    result = Slice(Reshape(Slice(x, early), middle), late)
+    # The search is beyond a proof, so its answer is checked. Dynamic sizes hide too much for that.
+    if all(isinstance(n, int) for n in (*x.shape, *it.x.shape, *it.mentioned_sizes())):
+        found, wanted = (IndexMap(it.shape, index_in(x, y)) for y in (result, it))
+        require(found == wanted, "the box that was found may select other elements")
+    return result
 
 
-@rule(Slice(Reshape(x, shape), box), budget=4)
-def slice_of_reshape(x: Tensor, shape: Shape, box: Box) -> Tensor:
+@rule(Slice(Reshape(x, ANY), ANY), budget=4)
+def slice_of_reshape(it: Slice, x: Tensor) -> Tensor:
     """Slice before an expand or collapse, in each group of dims where a box selects the same."""
     require(1 not in x.shape, "the source has unit dims, and no op gives it so")
-    return sliced_first(x, shape, box)
+    return sliced_first(it, x)
 
 
 # A value has a spelling for each way that its users add unit dims. Slicing them all would double
@@ -102,10 +115,10 @@ producer = any_of(
 )
 
 
-@slice_of_reshape.also(Slice(Reshape(named("op", producer), shape), box))
-def _(op: Tensor, shape: Shape, box: Box) -> Tensor:
+@slice_of_reshape.also(Slice(Reshape(named("op", producer), ANY), ANY))
+def _(it: Slice, op: Tensor) -> Tensor:
     require(1 in op.shape, "the source has no unit dims")
-    return sliced_first(op, shape, box)
+    return sliced_first(it, op)
 
 
 @rule(Slice(Transpose(x, order), box), budget=4)
@@ -118,17 +131,6 @@ def slice_of_transpose(x: Tensor, order: Axes, box: Box) -> Tensor:
 def slice_of_window(it: Slice, x: Tensor, mapping: IndexMap, box: Box) -> Tensor:
     """Read only the part of the source that the kept positions reach: a convolution's halo."""
     index = mapping.at(it.index_map.index)
-    reach = []
-    for i, extent in zip(index, x.shape):
-        low, high = sizes.extreme(i, False), sizes.extreme(i, True)
-        if (
-            low is None
-            or high is None
-            or not sizes.within(low, extent)
-            or not sizes.within(high, extent)
-            or not sizes.at_most(low, high)
-        ):
-            low, high = 0, extent - 1
-        reach.append(Span(low, high - low + 1))
+    reach = list(map(Span.reached, index, x.shape))
     shifted = tuple(i - span.start for i, span in zip(index, reach))
     return Window(Slice(x, Box(reach)), IndexMap(box.shape, shifted))

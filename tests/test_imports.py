@@ -27,6 +27,7 @@ ORDER = [
     "frontends",
     "__init__",
     "checking",
+    "proving",
     "discovery",
     "benchmark",
     "cli",

@@ -310,6 +310,8 @@ def _is_all(x: Tensor, value: float) -> bool:
 def _whole(found: _Read, index: Groups) -> str:
     if not found.thin:
         return found.source
+    if found.term.op == "literal":  # A Python number has no type of its own to broadcast.
+        return f"np.full({spelling.shape(_long(index))}, {found.source}, {{dtype}})"
     return f"np.broadcast_to({found.source}, {spelling.shape(_long(index))})"
 
 

@@ -16,6 +16,8 @@ Spelled = tuple[str, Groups]
 
 
 def function(name: str, operands: Sequence[str]) -> str:
+    if name == "where" and "{a" not in operands[1] + operands[2]:  # Or numpy would give 64 bits.
+        operands = [*operands[:2], f"{{dtype}}.type({operands[2]})"]
     return f"({FUNCTIONS[name].source.format(*operands, dtype='{dtype}')})"
 
 
@@ -68,7 +70,7 @@ def product(a: Spelled, b: Spelled, labels: Labels) -> Spelled:
         x, y = arranged(x, left, (*rows, *shared)), arranged(y, right, (*shared, *columns))
         return f"({x} @ {y})", out
     batch, summed = left[:-2], [group for group in shared if group not in out]
-    if is_plain and summed == [left[-1]] and len(left) > 2:
+    if is_plain and len(left) > 2 and summed == [left[-1]]:
         columns = tuple(group for group in right if group not in left)
         for want in ((*summed, *columns), (*batch, *summed, *columns)):
             if set(want) == set(right) and len(columns) == 1:

@@ -55,6 +55,15 @@ class Span(NamedTuple):
     def __repr__(self) -> str:
         return f"{self.start}:+{self.size}" + ("" if self.step == 1 else f":{self.step}")
 
+    @staticmethod
+    def reached(index: Size, extent: Size) -> Span:
+        """A dense part of an axis that holds each value of `index` that the axis does."""
+        low, high = sizes.extreme(index, False), sizes.extreme(index, True)
+        if low is None or high is None:
+            return Span(0, extent)
+        is_inside = sizes.within(low, extent) and sizes.within(high, extent)
+        return Span(low, high - low + 1) if is_inside and sizes.at_most(low, high) else Span(0, extent)
+
     def at(self, position: Size) -> Size:
         return self.start + position * self.step
 

@@ -91,7 +91,7 @@ class Reshape(View, core=True):
         return TensorType(self.dims, self.x.dtype)
 
     def changes_nothing(self) -> bool:
-        return self.dims == self.x.shape
+        return self.type == self.x.type
 
     @property
     def groups(self) -> tuple[reshapes.Group, ...]:
@@ -157,7 +157,7 @@ class Window(View, core=True):
         return TensorType(self.mapping.shape, self.x.dtype)
 
     def changes_nothing(self) -> bool:
-        return self.shape == self.x.shape and self.mapping.index == sizes.positions(self.shape)
+        return self.mapping == IndexMap(self.x.shape, sizes.positions(self.x.shape))
 
     def mentioned_sizes(self) -> Iterable[Size]:
         return self.mapping.index

@@ -57,7 +57,8 @@ def source_index(before: Shape, after: Shape, index: Shape) -> Shape:
 def box_before(before: Shape, after: Shape, box: Box) -> tuple[Box, Shape, Box]:
     """Move as much of a slice as possible ahead of a reshape.
 
-    Gives the slice to take first, the shape to give it, and the slice that is left to take.
+    Gives the slice to take first, the shape to give it, and the slice that is left to take. They
+    fit together, but no proof covers the search for them: check that they pick the same elements.
     """
     early, shape, late = list(Box.whole(before)), list(after), list(box)
     for group in groups(before, after):

@@ -128,6 +128,9 @@ def _respelled(tree: Tree) -> Iterator[Tree | str]:
             yield Tree(fold.op, (*fold.operands, start))
     if len(set(operands)) < len(operands) and op is not Contract:
         yield tree._replace(operands=tuple(dict.fromkeys(operands)))
+    if op is Generic and operands.count(_FIXED) == 1:  # A mask may be a test of two positions.
+        others = tuple(x for x in operands if x != _FIXED)
+        yield from (Tree(op, xs) for xs in ((_FIXED, _FIXED, *others), (*others, _FIXED, _FIXED)))
     if op is Contract:
         for a, b in _spread(operands):
             yield _sum(Tree(Generic, (a, b)))

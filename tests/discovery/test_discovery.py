@@ -56,6 +56,7 @@ FORMULAS = {
     "lookup": (one_hot, ["index", SQUARE], "i:i64,(j+1)k", "fast"),
     "reshape": (kronecker, [(12, 10), (8, 9), (90,)], "ij,kl,(j*l)", "fast"),
     "maximum": (lambda x, y: (x[:, None] + y).max(1), [LINE] * 2, "i,j", "fast"),
+    "ones": (lambda a, b: a @ b @ np.ones(b.shape[1], a.dtype), [SQUARE] * 2, "ij,jk", "fast"),
     "literal": (lambda x, y: (0.3 * np.outer(x, y)).sum(), [LINE] * 2, "i,j", "fast"),
     "squares": (lambda x, y: ((x[:, None] - y) ** 2).sum(1), [LINE] * 2, "i,j", "real"),
     "norm": (lambda u, v: ((u @ v.T) ** 2).sum(), [(N, 4)] * 2, "ij,kj", "real"),

@@ -5,7 +5,20 @@ import pytest
 
 import eqsat
 from eqsat.checking import check_rule
-from eqsat.dsl import Contract, DType, Einsum, Parameter, Reshape, compute, iota, numpy_rule, sizes
+from eqsat.dsl import (
+    Contract,
+    DType,
+    Einsum,
+    Parameter,
+    Reshape,
+    compute,
+    element,
+    generic,
+    iota,
+    numpy_rule,
+    scalar,
+    sizes,
+)
 from eqsat.ir.tensor import walk
 from eqsat.numpy_rules.fixed import fixed_value
 from eqsat.rewrite.library import select_rules
@@ -176,6 +189,22 @@ def test_it_matches_mlir_of_dynamic_sizes_and_is_strict_on_integers():
     assert eqsat.saturate(eqsat.parse(TRACE), [trace_of_product]).firings
     floats = program_of(lambda a, b: np.trace(a @ b), arrays((3, 3), (3, 3)))
     assert not eqsat.saturate(floats, [trace_of_product]).firings
+
+
+def test_a_mask_may_be_a_test_of_positions_in_the_body():
+    @numpy_rule(lambda x: np.tril(x).sum(1), "ii", types="float")
+    def turned(x):
+        return np.triu(x.T).sum(0)
+
+    def function(x):
+        return np.tril(x).sum(1)
+
+    program = program_of(function, args := arrays((5, 5)))
+    [root], [x] = program.roots, program.entry.parameters
+    below = scalar.apply("cmpi.sge", *(element(iota(x.shape, axis)) for axis in (0, 1)))
+    kept = generic(scalar.apply("select", below, element(x), scalar.const(0, x.dtype)), x.shape)
+    program = program.with_roots([root.with_operands([kept, root.inits[0]])])
+    assert fires(turned, function, args, "strict", program=program)
 
 
 def test_an_initial_value_is_an_addend():

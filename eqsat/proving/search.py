@@ -1,0 +1,148 @@
+"""Follows every path of a rule, and looks for a counterexample wherever a proof has a gap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from eqsat.checking.checker import refute
+from eqsat.checking.counterexample import Counterexample
+from eqsat.checking.equality import Equation, Inconclusive
+from eqsat.checking.instances import Instance as Concrete
+from eqsat.checking.samples import EVERY_KIND
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.proving import instances
+from eqsat.proving.obligations import Gap, gaps
+from eqsat.proving.paths import FORMS, Path, Unsupported, explore, now
+from eqsat.proving.reach import Reach
+from eqsat.proving.symbolic import Symbolic
+from eqsat.proving.watching import watching
+from eqsat.proving.witness import TooLarge, Witness
+from eqsat.rewrite.analysis import Knowledge
+from eqsat.rewrite.rule import Case, Declined, Rule, Stance
+from eqsat.support.errors import Error, IllTyped
+
+Tensors = tuple[Tensor, ...]
+_MOST_GAPS, _PATHS_IN_DOUBT = 12, 1000
+"""Once there can be no proof, the search for a counterexample goes on for so long."""
+_SUSPECTS = 3
+
+
+class Refuted(Exception):
+    def __init__(self, counterexample: Counterexample) -> None:
+        self.counterexample = counterexample
+
+
+class GaveUp(Exception):
+    pass
+
+
+class Search:
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.doubts: dict[str, None] = {}
+        self.limits: dict[str, None] = {}
+        """The bounds, other than on ranks, that the instances had."""
+        self.paths = self.fired = self._gaps = self._doubted = 0
+
+    def case(self, case: Case, level: str, rank: int) -> None:
+        """Those instances whose highest rank is `rank`. Raises `Refuted` and `GaveUp`."""
+        reach = Reach(self.rule, case)
+        if "type" in reach.called:
+            self.doubts["it calls type(), which a symbol cannot answer"] = None
+        if any(isinstance(thing, Tensor) for thing in reach.things):
+            self.doubts["it holds a tensor that was made before it ran"] = None
+        start = Path(doubts=self.doubts, is_exact=level == "strict", numbers=reach.numbers)
+        start.made = tuple(s for s in reach.things if type(s) is Scalar and s.op == "const")
+
+        def rewrite(roots: Tensors) -> Tensors:
+            with Knowledge(analyses=self.rule.facts).in_force():
+                return self.rule.apply(case, roots, Stance(level))
+
+        def watched(roots: Tensors) -> Tensors | Error | None:
+            try:
+                with watching():
+                    return self.rule.apply(case, roots, Stance(level))
+            except Declined:
+                return None
+            except Error as error:
+                return error
+
+        with Symbolic(reach) as self._symbolic:
+            for found, built in explore(lambda: instances.Instance(case.patterns, rank, self.limits), start):
+                if isinstance(found, Unsupported):
+                    self._doubt(found)
+                elif found.rank == rank:
+                    confirm = partial(_confirmed, rewrite, level)
+                    for outcome, path in explore(partial(watched, found.roots), built):
+                        self._judge(found.roots, outcome, path, found.roots, confirm)
+
+    def equation(self, left: Tensor, right: Tensor, level: str) -> None:
+        def confirm(instance: Concrete, inputs: Callable[[], dict]) -> Counterexample | None:
+            before, after = instance.roots
+            return _confirmed(lambda _: (after,), level, Concrete((before,), {}), inputs)
+
+        start = Path(doubts=self.doubts, is_exact=level == "strict")
+        with Symbolic() as self._symbolic:
+            for sides, path in explore(partial(instances.at_any_sizes, [left, right]), start):
+                if isinstance(sides, Unsupported):
+                    self._doubt(sides)
+                else:
+                    self._judge(sides[:1], sides[1:], path, sides, confirm)
+
+    def _judge(self, before, outcome, path: Path, shown, confirm) -> None:
+        self.paths += 1
+        self._doubted += bool(self.doubts)
+        if self._doubted > _PATHS_IN_DOUBT:
+            raise GaveUp
+        found: Iterator[Gap | Unsupported] | list[Gap | Unsupported] = []
+        if isinstance(outcome, tuple):
+            self.fired += 1
+            path.wake(FORMS)
+            found = gaps(before, outcome, path)
+        elif isinstance(outcome, Error):
+            found = [Gap(f"that it raises no error ({str(outcome).rpartition('rule ')[2]})", path.context)]
+        elif outcome is not None:
+            found = [outcome]
+        for gap in found:
+            if isinstance(gap, Unsupported):
+                self._doubt(gap)
+            elif any(type(x) is instances.Unseen for x in walk(before)):
+                path.wake(instances.UNSEEN)
+                break
+            elif not gap.context.is_impossible():
+                self._look_into(gap, shown, path, confirm)
+
+    def _doubt(self, reason: Unsupported) -> None:
+        self.doubts[str(reason)] = None
+
+    def _look_into(self, gap: Gap, roots: Sequence[Tensor], path: Path, confirm) -> None:
+        for context in gap.suspects[:_SUSPECTS]:
+            with suppress(LookupError, TooLarge, Error):
+                witness = Witness(roots, path, context, gap.comparison.values)
+                with self._symbolic.suspended():
+                    for instance in witness.instances():
+                        if found := confirm(instance, partial(witness.inputs, instance)):
+                            raise Refuted(found)
+        self.doubts[f"it could not be shown {gap.claim}"] = None
+        self._gaps += 1
+        if self._gaps > _MOST_GAPS:
+            raise GaveUp
+
+
+def _confirmed(rewrite, level: str, instance: Concrete, chosen) -> Counterexample | None:
+    """Run the rule, and both sides, on real sizes and values."""
+    try:
+        equation = Equation(instance.roots, rewrite(instance.roots), level)
+    except Declined:
+        return None
+    except Error as error:
+        return Counterexample(str(error), instance.roots, (), chosen(), {})
+    with suppress(Inconclusive):
+        if problem := equation.difference(inputs := chosen(), {}):
+            return Counterexample(problem, equation.before, equation.after, inputs, {})
+    with suppress(Inconclusive):
+        return refute(equation, instance, EVERY_KIND, 0)
+    return None

@@ -1,0 +1,80 @@
+"""Takes a rule through its cases, levels and ranks, and puts the outcome in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from eqsat.checking import Counterexample, check_rule
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.proving.prover import Proof
+from eqsat.proving.search import GaveUp, Refuted, Search
+from eqsat.rewrite.rule import RawRule, Rule
+
+_MOST_PATHS = 200_000
+_TELLING = 1000
+"""From so many paths on, their growth with the rank is taken to go on as it has."""
+
+
+def stages(rule: Rule, rank: int, samples: int) -> Iterator[Proof]:
+    proof, search = Proof(rule.name, rule.set), Search(rule)
+    if samples and (found := check_rule(rule, instances=samples).counterexample):
+        yield _refuted(proof, found)
+        return
+    if isinstance(rule, RawRule):
+        yield replace(proof, scope="it is written in egglog, which the prover does not read")
+        return
+    reached = ""
+    try:
+        for left, right in (equations := rule.equations()):
+            search.equation(left, right, rule.numerics if _has_floats(left, right) else "strict")
+        for own in () if equations else range(rank + 1):
+            before = search.paths
+            _one_rank(search, own)
+            expected = search.paths * (search.paths / max(before, 1)) ** (rank - own)
+            if search.fired and not search.doubts:
+                reached = f"it holds up to rank {own}"
+                yield replace(proof, scope=reached)
+            if own < rank and min(before, search.paths // 10) > _TELLING // 10 and expected > _MOST_PATHS:
+                search.doubts[f"it would have over {_MOST_PATHS:,} paths"] = None
+                break
+    except Refuted as refutation:
+        yield _refuted(proof, refutation.counterexample)
+        return
+    except GaveUp:
+        pass
+    proof = replace(proof, paths=search.paths)
+    if search.doubts or not search.fired:
+        reason = next(iter(search.doubts), f"it never fires up to rank {rank}")
+        yield replace(proof, scope="; ".join(filter(None, [reason, reached])))
+    else:
+        yield replace(proof, verdict="proved", scope=_scope(search, rank, equations))
+
+
+def _one_rank(search: Search, rank: int) -> None:
+    rule = search.rule
+    # `fast` and `real` mean the same to a proof, so the higher covers both.
+    for level in dict.fromkeys([*{"strict"} & {*rule.levels}, rule.numerics]):
+        for case in rule.spelled_cases:
+            search.case(case, level, rank)
+
+
+def _has_floats(*roots: Tensor) -> bool:
+    return any(x.dtype.is_float for x in walk(roots))
+
+
+def _refuted(proof: Proof, found: Counterexample) -> Proof:
+    return replace(proof, verdict="refuted", scope=found.problem, script=found.script())
+
+
+def _scope(search: Search, rank: int, equations: list[tuple[Tensor, Tensor]]) -> str:
+    rule = search.rule
+    parts = ["all static sizes", f"up to rank {rank}", *sorted(search.limits)]
+    if equations:
+        parts = ["its two sides are equal at all sizes"]
+    floats = {"strict": "IEEE floats", "fast": "floats as reals", "real": "floats as reals"}
+    levels = ["strict"] * ("strict" in rule.levels and not equations) + [rule.numerics]
+    parts.append(" or ".join(dict.fromkeys(floats[level] for level in levels)))
+    if trusted := [found.name for found in rule.facts if found.name in ("value_range", "is_symmetric")]:
+        parts.append(f"given that {' and '.join(trusted)} is right")
+    return ", ".join(parts)
