@@ -30,7 +30,7 @@ def reduction_of_nothing(it: Reduce) -> Tensor:
 
 
 def is_plain(op: Reduce, *combiners: str) -> bool:
-    """Whether it only combines the elements of its operand, and if any are given, by one of these."""
+    """Whether it only combines its operand's elements: by one of these, if any are given."""
     found = op.body.combiner
     is_named = found and (found[0] in combiners or not combiners)
     return bool(found and is_named and found[1] is scalar.arg(0, op.dtype))

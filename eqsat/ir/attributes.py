@@ -62,7 +62,9 @@ class Span(NamedTuple):
         if low is None or high is None:
             return Span(0, extent)
         is_inside = sizes.within(low, extent) and sizes.within(high, extent)
-        return Span(low, high - low + 1) if is_inside and sizes.at_most(low, high) else Span(0, extent)
+        return (
+            Span(low, high - low + 1) if is_inside and sizes.at_most(low, high) else Span(0, extent)
+        )
 
     def at(self, position: Size) -> Size:
         return self.start + position * self.step

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations
+from typing import Any
 
 import z3
 
@@ -66,12 +67,14 @@ def _lemmas(assertions: str) -> Iterator[str]:
     for product, a, b in _PRODUCT.findall(assertions):
         for factor, other in ((a, b), (b, a)):
             multiples[factor].append((other, product))
-            yield f"(and (=> (= {factor} 0) (= {product} 0)) (=> (= {factor} 1) (= {product} {other})))"
+            yield f"(=> (= {factor} 0) (= {product} 0))"
+            yield f"(=> (= {factor} 1) (= {product} {other}))"
     for factor, found in multiples.items():
         for (a, p), (b, q) in combinations(found, 2):
             for sign in ("<=", ">="):
                 for k, part in (("(- 1)", f"(- {factor})"), ("0", "0"), ("1", factor)):
-                    yield f"(=> (and (>= {factor} 0) ({sign} (- {a} {b}) {k})) ({sign} (- {p} {q}) {part}))"
+                    given = f"(and (>= {factor} 0) ({sign} (- {a} {b}) {k}))"
+                    yield f"(=> {given} ({sign} (- {p} {q}) {part}))"
 
 
 def small_solution(conditions: Sequence[Condition], wanted: Sequence[Atom]) -> dict[Atom, int]:
@@ -84,7 +87,9 @@ def small_solution(conditions: Sequence[Condition], wanted: Sequence[Atom]) -> d
         solver = _solver()
         solver.add(*assertions, *more)
         model = solver.model() if solver.check() == z3.sat else None
-        return {} if model is None else {a: model.eval(x, True).as_long() for a, x in unknowns.items()}
+        return (
+            {} if model is None else {a: model.eval(x, True).as_long() for a, x in unknowns.items()}
+        )
 
     best = solved(*(z3.Abs(x) <= 6 for x in unknowns.values())) or solved()
     for atom, x in unknowns.items() if best else ():
@@ -121,7 +126,7 @@ def _lines(part: Condition | Atom) -> tuple[str, ...]:
 
 
 _definitions: dict[str, str] = {}
-_orders: dict[str, object] = {}
+_orders: dict[str, tuple[int, list[Any]]] = {}
 
 
 @cache
@@ -144,8 +149,8 @@ def _definition(atom: Atom, own: str) -> str | None:
         case "quotient", a, b:
             rest = _text(terms.subtract(a, terms.multiply(atom.term, b)))
             return f"(=> (> {_text(b)} 0) (and (<= 0 {rest}) (< {rest} {_text(b)})))"
-        case "data", value:
-            low, high = terms.limits(value.dtype)
+        case "data", _:
+            low, high = terms.limits(atom.args[0].dtype)
             return f"(<= {_text(low)} {own} {high})"
         case "choice", *args:
             return f"(= {own} (ite {' '.join(map(_text, args))}))"
@@ -168,7 +173,9 @@ def _monomial(atoms: Monomial) -> str:
     if len(atoms) == 1:
         return _atom(atoms[0])
     for k, atom in enumerate(atoms):
-        if atom.kind == "choice":  # Its options are multiplied, so that products have plain factors.
+        if (
+            atom.kind == "choice"
+        ):  # Its options are multiplied, so that products have plain factors.
             test, *options = atom.args
             rest = terms.collect([(atoms[:k] + atoms[k + 1 :], 1)])
             return _text(terms.choice(test, *(terms.multiply(x, rest) for x in options)))
@@ -185,5 +192,7 @@ def _text(part: Term | Atom | Condition) -> str:
     if isinstance(part, Condition):
         subject = f"{_text(part.term)} 0" if part.is_literal else " ".join(map(_text, part.parts))
         return f"({part.kind} {subject})"
-    addends = (f"(* {_text(c)} {_monomial(atoms)})" if atoms else _text(c) for atoms, c in part.terms)
+    addends = (
+        f"(* {_text(c)} {_monomial(atoms)})" if atoms else _text(c) for atoms, c in part.terms
+    )
     return f"(+ 0 {' '.join(addends)})"

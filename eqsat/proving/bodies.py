@@ -14,7 +14,8 @@ from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import REORDERED, ScalarOp
 from eqsat.ir.types import DType
 from eqsat.proving import literals
-from eqsat.proving.paths import FORMS, Impossible, now
+from eqsat.proving.context import Impossible
+from eqsat.proving.paths import FORMS, now
 from eqsat.proving.watching import is_looking
 from eqsat.rewrite.patterns import SingleOp
 
@@ -52,14 +53,14 @@ class UnknownOp(ScalarOp):
         vars(self).update(mlir=name, operands="a", result="same", source="", commutes=False)
 
     @property
-    def may_fail(self) -> bool:  # type: ignore[override]
+    def may_fail(self) -> bool:
         settled, key = now.path.settled, ("may fail", self.mlir)
         if key not in settled:
             settled[key] = now.path.either()
         return settled[key]  # type: ignore[no-any-return]
 
     @property
-    def work(self) -> int:  # type: ignore[override]
+    def work(self) -> int:
         now.path.doubt("it looks into a body")
         return 1
 
@@ -111,7 +112,9 @@ def elementwise(dtype: DType, arity: int) -> Body:
     if path.choose((False, True), asleep_until=STEPS):
         return _one_step(dtype, arity)
     args = _args([any_type() for _ in range(arity)])
-    used = path.choose([p for n in range(arity, -1, -1) for p in permutations(args, n)], asleep_until=OPERANDS)
+    used = path.choose(
+        [p for n in range(arity, -1, -1) for p in permutations(args, n)], asleep_until=OPERANDS
+    )
     if used:
         value = _unknown_step(used, dtype)
         path.settled["long", value] = True
@@ -145,7 +148,9 @@ def _forms(op: str, dtype: DType, arity: int) -> list[tuple[Sequence[DType], Seq
         (types, sources)
         for types in _operand_types(op, dtype)
         for sources in product([*range(arity), None], repeat=len(types))
-        if len({pair for pair in zip(sources, types) if pair[0] is not None}) == len({*sources} - {None}) > 0
+        if len({pair for pair in zip(sources, types) if pair[0] is not None})
+        == len({*sources} - {None})
+        > 0
     ]
 
 
@@ -169,7 +174,7 @@ def reduction(dtype: DType, arity: int, accumulators: int, result: int) -> Body:
 class Combiner(tuple[Any, ...]):
     """To take its op wakes the other ops. To take its term wakes those that are just an operand."""
 
-    key: str
+    key: str | None
 
     def __getitem__(self, k: Any) -> Any:
         if now.is_watching:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import permutations
 from typing import Any, NamedTuple
 
 from eqsat.ir import scalar
@@ -17,7 +16,7 @@ from eqsat.proving.context import Context, Impossible
 from eqsat.proving.elements import FALSE, TRUE
 from eqsat.proving.paths import now
 from eqsat.proving.sums import Sums, renamings
-from eqsat.proving.terms import Condition, Substitution, Term, Truth
+from eqsat.proving.terms import Condition, Term, Truth
 
 _FOLDS = ("fold", "run")
 _COMMUTING = ASSOCIATIVE | {"cmpi.eq", "cmpi.ne"}
@@ -64,7 +63,9 @@ class Comparison:
             if pair != [left, right] and self.alike(context, *pair):
                 return True
         spellings = dict.fromkeys([right, _as_computed(right)])
-        return any(self._are_equal_sums(context, left, s) for s in spellings) or self._ask_z3(context, left, right)
+        return any(self._are_equal_sums(context, left, s) for s in spellings) or self._ask_z3(
+            context, left, right
+        )
 
     def alike(self, context: Context, a: Scalar, b: Scalar) -> bool:
         """Whether they are the same ops on the same elements."""
@@ -78,9 +79,13 @@ class Comparison:
         if a.op != b.op or len(a.args) != len(b.args):
             return False
         if a.op == "read":
-            return a.detail.source == b.detail.source and self._same_place(context, a.detail, b.detail)
+            return a.detail.source == b.detail.source and self._same_place(
+                context, a.detail, b.detail
+            )
         if a.op == "holds":
-            both, neither = (terms.every(map(f, (a.detail, b.detail))) for f in (lambda c: c, terms.negated))
+            both, neither = (
+                terms.every(map(f, (a.detail, b.detail))) for f in (lambda c: c, terms.negated)
+            )
             return context.implies(terms.some([both, neither]))
         if a.op == "run":
             return self._runs_alike(context, a, b)
@@ -92,11 +97,15 @@ class Comparison:
     def _same_place(self, context: Context, a: Any, b: Any) -> bool:
         each = context.simplify(terms.every(map(terms.equal, a.at, b.at)))
         is_as_far = context.simplify(terms.equal(a.flat, b.flat))
-        return context.evident(is_as_far) or self.implies(context, each) or context.implies(is_as_far)
+        return (
+            context.evident(is_as_far) or self.implies(context, each) or context.implies(is_as_far)
+        )
 
     def _runs_alike(self, context: Context, a: Scalar, b: Scalar) -> bool:
         count = len(a.args) // 2
-        if a.detail.how != b.detail.how or not all(self.alike(context, *pair) for pair in zip(a.args[:count], b.args)):
+        if a.detail.how != b.detail.how or not all(
+            self.alike(context, *pair) for pair in zip(a.args[:count], b.args)
+        ):
             return False
         pairs = zip(*([Piece(t, *s.detail[1:]) for t in s.args[count:]] for s in (a, b)))
         return all(self._pieces_equal(context, x, y, in_order=True) for x, y in pairs)
@@ -126,7 +135,9 @@ class Comparison:
                 inside = inside.assuming(a.checks)
             except Impossible:
                 return True
-            if self.implies(inside, renamed(b.checks)) and self.equal(inside, a.term, renamed(b.term)):
+            if self.implies(inside, renamed(b.checks)) and self.equal(
+                inside, a.term, renamed(b.term)
+            ):
                 return True
         return False
 
@@ -140,7 +151,8 @@ class Comparison:
             return True
         is_same_op = (a.op, a.dtype, a.detail) == (b.op, b.dtype, b.detail) and bool(a.args)
         return is_same_op and all(
-            x.dtype is y.dtype and (self.alike(context, x, y) or self._are_equal_sums(context, x, y))
+            x.dtype is y.dtype
+            and (self.alike(context, x, y) or self._are_equal_sums(context, x, y))
             for x, y in zip(a.args, b.args)
         )
 
@@ -150,7 +162,9 @@ class Comparison:
         def abstract(s: Scalar) -> Scalar:
             if s.op not in scalars.WHOLES:
                 return node(s.op, tuple(map(abstract, s.args)), s.dtype, s.detail)
-            if (same := next((old for old in names if self._factors_equal(context, old, s)), None)) is None:
+            if (
+                same := next((old for old in names if self._factors_equal(context, old, s)), None)
+            ) is None:
                 names[same := s] = node("unknown", (), s.dtype, f"element{len(names)}")
             return names[same]
 
@@ -179,7 +193,9 @@ def integer_tests(context: Context, about: Any) -> tuple[Scalar, ...]:
     mask = 0
     for part in (*terms.compounds_in(about), *(c for c in context.facts if _has_data(c))):
         mask |= part.mask
-    facts = (c for c in context.everything() if c.mask & mask and c.is_literal and c.term.degree == 1)
+    facts = (
+        c for c in context.everything() if c.mask & mask and c.is_literal and c.term.degree == 1
+    )
     return tuple(node("holds", (), DType.i1, fact) for fact in facts)
 
 
@@ -254,7 +270,7 @@ def _into_folds(s: Scalar, combiners: Sequence[str]) -> Scalar:
         return s
     s = node(s.op, tuple(_into_folds(a, combiners) for a in s.args), s.dtype, s.detail)
     fold, *others = sorted(s.args, key=lambda a: a.op != "fold")
-    if fold.op != "fold" or any(a.op != "const" for a in others) or scalars.may_fail(s):
+    if fold.op != "fold" or fold in others or scalars.may_fail(s):
         return s
 
     def applied(x: Scalar) -> Scalar:
@@ -264,7 +280,10 @@ def _into_folds(s: Scalar, combiners: Sequence[str]) -> Scalar:
     for op in (op for op in combiners if op.endswith("f") == s.dtype.is_float):
         apart = node(op, tuple(map(applied, pair)), s.dtype)
         if _are_same(applied(node(fold.detail.how, pair, fold.dtype)), apart):
-            return node("fold", tuple(map(applied, fold.args)), s.dtype, fold.detail._replace(how=op))
+            start, term = (_into_folds(applied(a), combiners) for a in fold.args)
+            if _are_same(start, nothing := const(neutral(op, s.dtype), s.dtype)):
+                start = nothing
+            return node("fold", (start, term), s.dtype, fold.detail._replace(how=op))
     return s
 
 

@@ -83,7 +83,7 @@ class Context:
                 with suppress(Impossible):  # What Z3 has decided may still tighten a bound.
                     if known in (None, answer):
                         found.append((answer, self.assuming(fact, in_reserve=_ties_axes(fact))))
-        return found  # type: ignore[no-any-return]
+        return found
 
     def decide(self, truth: Truth) -> bool | None:
         """Whether a simplified condition holds, if that follows without the reserve."""
@@ -118,7 +118,7 @@ class Context:
             return truth
         if (found := self._memo.get(("implies", truth))) is None:
             found = self._memo["implies", truth] = all(map(self._implies, terms.conjuncts(truth)))
-        return found  # type: ignore[no-any-return]
+        return found
 
     def _implies(self, truth: Condition) -> bool:
         if self.evident(truth) or self._refutes(negated(truth), self.facts):
@@ -181,7 +181,9 @@ class Context:
                 ties |= fact.ties
         return found + [c for a in self.bounds if a.ties & ties for c in self._bound_conditions(a)]
 
-    def _refutes(self, truth: Truth, facts: Iterable[Condition], by_all_means: bool = False) -> bool:
+    def _refutes(
+        self, truth: Truth, facts: Iterable[Condition], by_all_means: bool = False
+    ) -> bool:
         assert isinstance(truth, Condition)
         return arithmetic.is_refuted(frozenset([truth, *self._related(truth, facts)]), by_all_means)
 
@@ -208,7 +210,10 @@ class Context:
         elif truth.kind == "or":
             answers = [self.evident(part) for part in truth.parts]
             left = terms.some(p if a is None else a for p, a in zip(truth.parts, answers))
-            (self._keep if left is truth else self._add)(left, in_reserve)
+            if isinstance(left, Condition) and left is truth:
+                self._keep(left, in_reserve)
+            else:
+                self._add(left, in_reserve)
         elif not (truth.term.is_plain and self._absorb(truth)):
             self._keep(truth, in_reserve)
 
@@ -251,10 +256,11 @@ class Context:
                 self._add(terms.equal(smaller, 0))
                 return True
         tied = {atom for p in self.simplify.equations for atom in p.atoms}
-        for atom in sorted(reversed(term.atoms), key=tied.__contains__):
+        least_first = term.atoms[::-1]
+        for atom in sorted(least_first, key=tied.__contains__):
             sign, rest = terms.multiples(term, (atom,))
             if sign in (1, -1):
-                value = terms.multiply(rest, -sign)  # type: ignore[operator]
+                value = terms.multiply(rest, -sign)
                 change = Substitution({atom: value})
                 values = {old: change(new) for old, new in self.simplify.values.items()}
                 limits = self._bound_conditions(atom) if atom in self.bounds else []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ _STEP = "step"
 _SMALL = 1 << 16
 """Positions are taken not to wrap in 64 bits, when scaled or moved by no more than this."""
 _ON_POSITIONS = {"addi": terms.add, "subi": terms.subtract, "muli": terms.multiply}
-_ORDERS = {
+_ORDERS: dict[str, Callable[[Term, Term], Truth]] = {
     "eq": terms.equal,
     "ne": lambda a, b: terms.negated(terms.equal(a, b)),
     "sle": terms.at_most,
@@ -52,7 +52,10 @@ class Place(NamedTuple):
 
     @property
     def flat(self) -> Term:
-        return reduce(lambda k, p: terms.add(terms.multiply(k, p[1]), p[0]), zip(self.at, self.shape), 0)
+        found: Term = 0
+        for step, extent in zip(self.at, self.shape):
+            found = terms.add(terms.multiply(found, extent), step)
+        return found
 
 
 class Fold(NamedTuple):
@@ -66,7 +69,9 @@ class Fold(NamedTuple):
 
 
 def positions(shape: Iterable[Any], name: str = "d") -> Index:
-    return tuple(terms.loop(f"{name}{k}", now.path.context.simplify(term_of(n))) for k, n in enumerate(shape))
+    return tuple(
+        terms.loop(f"{name}{k}", now.path.context.simplify(term_of(n))) for k, n in enumerate(shape)
+    )
 
 
 def is_bound(thing: Any) -> bool:
@@ -165,7 +170,9 @@ class Elements:
 
 
 def _is_position(s: Scalar) -> bool:
-    return s.op == "index" or (s.op == "const" and not s.dtype.is_float and abs(int(s.value)) <= _SMALL)
+    return s.op == "index" or (
+        s.op == "const" and not s.dtype.is_float and abs(int(s.value)) <= _SMALL
+    )
 
 
 def position(term: Term, dtype: DType = DType.index) -> Scalar:
@@ -195,13 +202,15 @@ class _Element:
             return x.element(self, *operands)
 
     def sum_of_products(self, x: SumOfProducts) -> Scalar:
-        reads = ((x.xs[k], Read(pick(self.at, labels), (), True)) for k, labels in x.indexing.factors)
+        reads = (
+            (x.xs[k], Read(pick(self.at, labels), (), True)) for k, labels in x.indexing.factors
+        )
         factors = [literals.plain(x.scale), *(self._operand(*pair) for pair in reads)]
         term = reduce(lambda a, b: node(TIMES[x.plus], (a, b), x.dtype), factors)
         return self.fold(x.plus, const(neutral(x.plus, x.dtype), x.dtype), term)
 
     def _operand(self, y: Tensor, read: Read) -> Scalar:
-        elements, x = self._elements, self._x
+        x = self._x
         if read.at is None:
             return node("table", (), y.dtype, (y, read.each_step))
         is_read = self.holds(read.where)
@@ -211,7 +220,9 @@ class _Element:
         guard = True if is_read is TRUE else is_read.detail
         return self._read(y, tuple(map(term_of, read.at)), read.each_step, guard, is_checked)
 
-    def _read(self, y: Tensor, index: Index, each_step: bool, guard: Truth, is_checked: bool) -> Scalar:
+    def _read(
+        self, y: Tensor, index: Index, each_step: bool, guard: Truth, is_checked: bool
+    ) -> Scalar:
         elements = self._elements
         before = elements.checks, elements.guard
         if each_step and any(self._steps):

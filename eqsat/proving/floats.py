@@ -30,7 +30,9 @@ class Floats(Protocol):
 def compared(predicate: str, is_less: Any, is_equal: Any, is_greater: Any, has_nan: Any) -> Any:
     """One of `cmpf`'s predicates."""
     if predicate in ("true", "false", "ord", "uno"):
-        return {"ord": z3.Not(has_nan), "uno": has_nan}.get(predicate, z3.BoolVal(predicate == "true"))
+        return {"ord": z3.Not(has_nan), "uno": has_nan}.get(
+            predicate, z3.BoolVal(predicate == "true")
+        )
     cases = {"lt": [is_less], "le": [is_less, is_equal], "eq": [is_equal]}
     cases |= {"gt": [is_greater], "ge": [is_greater, is_equal], "ne": [is_less, is_greater]}
     return z3.Or(*cases[predicate[1:]], *[has_nan] * (predicate[0] == "u"))
@@ -121,6 +123,10 @@ def _saturated(x: Any, bits: int, is_signed: bool) -> Any:
     low, wide = -(is_signed << bits - 1), z3.fpFPToFP(z3.RNE(), x, z3.Float64())
     high = low + (1 << bits) - 1
     inside = (z3.fpToSBV if is_signed else z3.fpToUBV)(z3.RTZ(), x, z3.BitVecSort(bits))
-    for is_beyond, end in ((wide >= float(high), high), (wide <= float(low), low), (z3.fpIsNaN(x), 0)):
+    for is_beyond, end in (
+        (wide >= float(high), high),
+        (wide <= float(low), low),
+        (z3.fpIsNaN(x), 0),
+    ):
         inside = z3.If(is_beyond, z3.BitVecVal(end, bits), inside)
     return inside

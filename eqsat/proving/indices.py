@@ -100,7 +100,7 @@ def extreme(size: Any, highest: bool) -> Any:
     if path.either():
         return None
     bound = path.unknown("bound", None)
-    path.assume_everywhere(terms.at_most(*((term, bound) if highest else (bound, term))))  # type: ignore[arg-type]
+    path.assume_everywhere(terms.at_most(*((term, bound) if highest else (bound, term))))
     return Integer(bound)
 
 
@@ -196,14 +196,20 @@ def reached(index: Any, extent: Any) -> Span:
     start, size = path.unknown("start"), path.unknown("size")
     path.assume(terms.at_most(terms.add(start, size), term_of(extent)))
     is_outside = terms.negated(terms.within(term, term_of(extent)))
-    path.assume_everywhere(terms.some([is_outside, terms.within(terms.subtract(term, start), size)]))
-    return Span(Integer(start), Integer(size))
+    path.assume_everywhere(
+        terms.some([is_outside, terms.within(terms.subtract(term, start), size)])
+    )
+    return Span(integer(start), integer(size))
 
 
 def any_parts(before: Sequence[Any], after: Sequence[Any], box: Box) -> tuple[Box, Any, Box]:
     """In place of a guess that its user checks."""
     middle = any_shape(len(after))
-    now.path.assume(terms.equal(term_of(sizes.product(middle)), term_of(sizes.product(kept := any_shape(len(before))))))
+    now.path.assume(
+        terms.equal(
+            term_of(sizes.product(middle)), term_of(sizes.product(kept := any_shape(len(before))))
+        )
+    )
     return any_box(kept, before), middle, any_box(box.shape, middle)
 
 
@@ -214,7 +220,7 @@ def any_shape(rank: int) -> tuple[Any, ...]:
 def any_box(shape: Sequence[Any], whole: Sequence[Any]) -> Box:
     """Any within `whole`, spelled as `Box` spells it."""
     path = now.path
-    spans = [Span(Integer(path.unknown("n")), n, Integer(path.unknown("n", 1))) for n in shape]
+    spans = [Span(integer(path.unknown("n")), n, integer(path.unknown("n", 1))) for n in shape]
     for span, extent in zip(spans, whole):
         start, size, step = map(term_of, span)
         path.assume(terms.at_most(term_of(span.at(span.size - 1) + 1), term_of(extent)))
@@ -237,6 +243,9 @@ def _tidy(span: Span) -> Span:
     context = now.path.context
     is_empty, is_one = (context.simplify(terms.equal(size, n)) for n in (0, 1))
     is_empty, is_one = (t if (k := context.evident(t)) is None else k for t in (is_empty, is_one))
-    start, step = terms.choice(is_empty, 0, start), terms.choice(terms.some([is_empty, is_one]), 1, step)
+    start, step = (
+        terms.choice(is_empty, 0, start),
+        terms.choice(terms.some([is_empty, is_one]), 1, step),
+    )
     now.path.settled[start, size, step] = "tidy"
     return Span(integer(start), span.size, integer(step))

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 import operator
-from dataclasses import is_dataclass
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import cache
 from itertools import combinations, permutations, product
-from typing import Any, NoReturn
-
+from typing import Any, NoReturn, cast
 
 from eqsat.ir.attributes import (
     Axes,
-    Box,
     Einsum,
     IndexMap,
     Padding,
-    Span,
     Spread,
     inverse,
     pick,
@@ -44,15 +41,16 @@ from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import DType, TensorType
 from eqsat.proving import bodies, indices, literals, terms
+from eqsat.proving.context import Impossible
 from eqsat.proving.integers import Integer, Unknown, integer, term_of
-from eqsat.proving.paths import Impossible, Unsupported, now
+from eqsat.proving.paths import Unsupported, now
 from eqsat.proving.watching import is_looking, watching
 from eqsat.rewrite import patterns
 from eqsat.rewrite.patterns import (
-    HeadTest,
     ANY,
     Each,
     Either,
+    HeadTest,
     Hole,
     Named,
     OpPattern,
@@ -103,7 +101,11 @@ _OF_ANY_TENSOR = {"type", "shape", "rank", "dtype"}
 
 
 def _is_bare(pattern: Any) -> bool:
-    return isinstance(pattern, OpPattern) and not pattern.test and all(f is ANY for f in pattern.fields)
+    return (
+        isinstance(pattern, OpPattern)
+        and not pattern.test
+        and all(f is ANY for f in pattern.fields)
+    )
 
 
 class Instance:
@@ -134,7 +136,9 @@ class Instance:
     def size(self, least: Any = 0) -> Any:
         return Integer(self.path.unknown("n", None if least is None else term_of(least)))
 
-    def count(self, given: Any, least: int = 1, most: int = MOST_OPERANDS, of: str = "operands") -> int:
+    def count(
+        self, given: Any, least: int = 1, most: int = MOST_OPERANDS, of: str = "operands"
+    ) -> int:
         if type(given) is tuple:
             return len(given)
         self.limits[f"up to {most} {of}"] = None
@@ -149,9 +153,15 @@ class Instance:
                 return hole if name == "_" else self.named.setdefault(name + suffix, hole)
             case Named(name, inner):
                 return self.named.setdefault(name + suffix, self.tensor(inner, of, suffix))
-            case Either(options) if self.is_below_root and all(map(_is_bare, options)) and self._is_unseen():
+            case Either(options) if (
+                self.is_below_root and all(map(_is_bare, options)) and self._is_unseen()
+            ):
                 self.rank = self.most  # The ops that it stands for may have any.
-                return Unseen(int(self.path.name("hole").removeprefix("hole")), of, options[0].op)
+                return Unseen(
+                    int(self.path.name("hole").removeprefix("hole")),
+                    of,
+                    cast(OpPattern, options[0]).op,
+                )
             case Either(options):
                 return self.tensor(self.path.choose(options), of, suffix)
             case OpPattern():
@@ -211,7 +221,9 @@ class Instance:
             if not test(op(*fields)):
                 raise Impossible
 
-    def operands(self, pattern: Any, types: Sequence[TensorType], suffix: str) -> tuple[Tensor, ...]:
+    def operands(
+        self, pattern: Any, types: Sequence[TensorType], suffix: str
+    ) -> tuple[Tensor, ...]:
         if isinstance(pattern, Some):
             chosen = self.path.choose(range(len(types)))
             pattern = replaced([ANY] * len(types), chosen, pattern.inner)
@@ -229,19 +241,24 @@ class Instance:
     def _index(self, at: Sequence[terms.Term]) -> terms.Term:
         """Any function. Once a rule asks which loops it follows, the plainest are taken apart."""
         path = self.path
-        form = path.choose(["any", "fixed", *filter(None, at)], asleep_until=indices.LOOPS)
+        form: Any = path.choose(["any", "fixed", *filter(None, at)], asleep_until=indices.LOOPS)
         if form == "any":
             return terms.function(path.name("map"), *at)
         start = path.unknown("n", None)
         if form == "fixed":
             return start
         slope = path.unknown("n", None)
-        path.assume(terms.negated(terms.some([terms.equal(slope, 0), terms.equal(form.atoms[0].args[1], 1)])))
+        is_flat = terms.some([terms.equal(slope, 0), terms.equal(form.atoms[0].args[1], 1)])
+        path.assume(terms.negated(is_flat))
         return terms.add(start, terms.multiply(slope, form))
 
 
 def _operands(op: type[Tensor], fields: Sequence[Any]) -> list[Tensor]:
-    lists = ([f] if kind == "one" else f for kind, f in zip(op.field_kinds, fields) if kind != "attribute")
+    lists = (
+        [f] if kind == "one" else f
+        for kind, f in zip(op.field_kinds, fields)
+        if kind != "attribute"
+    )
     return [x for found in lists for x in found]
 
 
@@ -317,10 +334,14 @@ def _reduce(i: Instance, of: TensorType, given: dict[str, Any]) -> Fields:
         shape.insert(axis, i.size())
     body = given["body"]
     is_given = isinstance(body, Body)
-    held = len(body.results) if is_given else i.count(given["inits"], 1, MOST_REDUCED, "accumulators")
+    held = (
+        len(body.results) if is_given else i.count(given["inits"], 1, MOST_REDUCED, "accumulators")
+    )
     result = given["result"] if isinstance(given["result"], int) else i.path.choose(range(held))
     if not is_given:
-        body = bodies.reduction(of.dtype, i.count(given["xs"], 1, MOST_REDUCED, "reduced operands"), held, result)
+        body = bodies.reduction(
+            of.dtype, i.count(given["xs"], 1, MOST_REDUCED, "reduced operands"), held, result
+        )
     i.require_type(body.results[result].dtype, of.dtype)
     xs = [TensorType(tuple(shape), dtype) for dtype in body.inputs[:-held]]
     return body, axes, xs, [TensorType(of.shape, dtype) for dtype in body.inputs[-held:]], result
@@ -399,7 +420,11 @@ def at_any_sizes(roots: Sequence[Tensor]) -> tuple[Tensor, ...]:
             case Expr():
                 return sum(math.prod(map(symbolic, atoms), start=c) for atoms, c in part.terms)
             case Symbol(stop=None):
-                return new[part] if part in new else new.setdefault(part, Integer(now.path.unknown("n")))
+                return (
+                    new[part]
+                    if part in new
+                    else new.setdefault(part, Integer(now.path.unknown("n")))
+                )
             case Symbol():
                 return indices.loop(part.name, symbolic(part.stop), symbolic(part.start)).expr
             case Call():
@@ -407,6 +432,7 @@ def at_any_sizes(roots: Sequence[Tensor]) -> tuple[Tensor, ...]:
         return with_parts(part, symbolic)
 
     for x in walk(roots):
+        now.path.made = ()  # No rule is run, so nothing asks whether two are the same.
         try:
             new[x] = type(x)(*map(symbolic, x.fields))
         except (IllTyped, ZeroDivisionError):
@@ -415,7 +441,12 @@ def at_any_sizes(roots: Sequence[Tensor]) -> tuple[Tensor, ...]:
     return tuple(new[root] for root in roots)
 
 
-_CALLS = {"floordiv": operator.floordiv, "mod": operator.mod, "min": indices.minimum, "max": indices.maximum}
+_CALLS = {
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "min": indices.minimum,
+    "max": indices.maximum,
+}
 
 
 def with_parts(attribute: Any, change: Callable[[Any], Any]) -> Any:

@@ -95,7 +95,7 @@ class Integer:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         if self.wraps_as:
-            return self.wraps_as.numpy.type  # type: ignore[no-any-return]
+            return self.wraps_as.numpy.type
         if not self.term.loops:
             return int
         if is_looking():

@@ -13,8 +13,9 @@ from eqsat.facts.intervals import Range
 from eqsat.ir.scalar import Scalar, const, node
 from eqsat.ir.types import DType
 from eqsat.proving import scalars, terms
+from eqsat.proving.context import Impossible
 from eqsat.proving.integers import Integer, integer
-from eqsat.proving.paths import Impossible, Path, Unsupported, now
+from eqsat.proving.paths import Path, Unsupported, now
 from eqsat.proving.terms import Term
 
 _FEW = (*range(-1, 9), 0.5, -0.5)
@@ -116,7 +117,9 @@ def assume(test: Scalar) -> None:
 
 def passes(test: Scalar) -> bool:
     path, failing = now.path, node("xori", (test, const(1, DType.i1)), DType.i1)
-    options = [t for t in (failing, test) if scalars.is_possible((*path.context.tests, t), path.is_exact)]
+    options = [
+        t for t in (failing, test) if scalars.is_possible((*path.context.tests, t), path.is_exact)
+    ]
     chosen = path.choose(options)
     if options[1:]:
         path.context = path.context.testing(chosen)
@@ -139,7 +142,9 @@ def _operator(op: str) -> tuple[Any, Any]:
     def forward(a: Any, b: Any) -> Any:
         if not (_is_number(a) and _is_number(b)):
             return NotImplemented
-        is_python = all(x.is_python if type(x) is Float else type(x) in (int, float) for x in (a, b))
+        is_python = all(
+            x.is_python if type(x) is Float else type(x) in (int, float) for x in (a, b)
+        )
         if op == "divf" and is_python and b == 0:
             raise ZeroDivisionError("float division by zero")
         x, y = _operands(a, b)
@@ -175,7 +180,7 @@ class Float:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return float if self.is_python else self.term.dtype.numpy.type  # type: ignore[no-any-return]
+        return float if self.is_python else self.term.dtype.numpy.type
 
     __add__, __radd__ = _operator("addf")
     __sub__, __rsub__ = _operator("subf")
@@ -262,7 +267,13 @@ def within_range(value: Scalar, limits: Range) -> Scalar:
     low, high = (scalar_of(end, value.dtype) for end in limits[:2])
     at_most = "cmpf.ole" if value.dtype.is_float else f"cmpi.{'su'[value.dtype is DType.i1]}le"
     inside = test("andi", test(at_most, low, value), test(at_most, value, high))
-    if value.dtype.is_float and now.path.is_exact and not may_be(limits.may_be_minus_zero, now.path):
+    if (
+        value.dtype.is_float
+        and now.path.is_exact
+        and not may_be(limits.may_be_minus_zero, now.path)
+    ):
         is_minus_zero = test("same", value, const(-0.0, value.dtype))
         inside = test("andi", inside, test("xori", is_minus_zero, const(1, DType.i1)))
-    return test("ori", inside, test("isnan", value)) if may_be(limits.may_be_nan, now.path) else inside
+    return (
+        test("ori", inside, test("isnan", value)) if may_be(limits.may_be_nan, now.path) else inside
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from eqsat.facts.values import value_range
 from eqsat.ir.compute import Contract, Generic, Reduce
@@ -33,14 +34,16 @@ class Gap:
         return list(dict.fromkeys([*self.comparison.suspects[::-1], self.context]))
 
 
-def gaps(before: Sequence[Tensor], after: Sequence[Tensor], path: Path) -> Iterator[Gap | Unsupported]:
+def gaps(
+    before: Sequence[Tensor], after: Sequence[Tensor], path: Path
+) -> Iterator[Gap | Unsupported]:
     old = set(walk(before))
     new = [x for x in walk(after) if x not in old]
     signs = terms.every(terms.at_most(0, term_of(n)) for x in new for n in x.shape)
     if not (comparison := Comparison()).implies(path.context, signs):
         yield Gap("that no size is negative", path.context, comparison)
-    claims = [lambda a=a, b=b: _equal_elements(a, b) for a, b in zip(before, after) if a is not b]
-    claims += [lambda x=x: _adds_no_error(x, after) for x in new if x not in after and _may_fail(x)]
+    claims = [partial(_equal_elements, a, b) for a, b in zip(before, after) if a is not b]
+    claims += [partial(_adds_no_error, x, after) for x in new if x not in after and _may_fail(x)]
     for claim in claims:
         yield from (gap for gap, _ in explore(claim, path) if gap)
 
@@ -64,7 +67,9 @@ def _equal_elements(before: Tensor, after: Tensor) -> Gap | None:
     right = elements.at(after, index)
     checks = terms.every(elements.checks)
     for key in [key for key in path.settled if type(key) is tuple and key[0] is value_range]:
-        if key[1].rank == before.rank and path.context.implies(sameness(key[1].shape, before.shape)):
+        if key[1].rank == before.rank and path.context.implies(
+            sameness(key[1].shape, before.shape)
+        ):
             elements.at(key[1], index)  # Its range may be why it was dropped.
     comparison = Comparison(elements.ranges)
     if not comparison.implies(path.context, checks):
@@ -111,7 +116,11 @@ def _needs_all(user: Tensor, x: Tensor) -> bool:
         case Reshape() | Transpose() | Broadcast() | Concat() | Contract():
             whole = user.operands
         case Generic() | Reduce():
-            used = {s.detail for s in _leaves(user.body.results[getattr(user, "result", 0)]) if s.op == "arg"}
+            used = {
+                s.detail
+                for s in _leaves(user.body.results[getattr(user, "result", 0)])
+                if s.op == "arg"
+            }
             whole = tuple(y for k, y in enumerate(user.operands) if k in used)
         case Pad() | Insert():
             whole = (user.x,)
@@ -121,7 +130,8 @@ def _needs_all(user: Tensor, x: Tensor) -> bool:
             return False
     is_spread = isinstance(user, Broadcast | Contract)
     return any(_needs_all(y, x) for y in whole) and (
-        not is_spread or now.path.context.implies(terms.every([_is_not_empty(y) for y in (user, *whole)]))
+        not is_spread
+        or now.path.context.implies(terms.every([_is_not_empty(y) for y in (user, *whole)]))
     )
 
 

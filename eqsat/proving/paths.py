@@ -74,7 +74,7 @@ class Path:
         return answer
 
     def provable(self, truth: Truth) -> bool:
-        """As the size simplifier answers: of loops, yes means at every step and no means nothing."""
+        """As the size simplifier answers: of loops, yes means at every step. No means nothing."""
         if isinstance(truth, bool) or not truth.loops:
             return self.holds(truth)
         simple = self.context.simplify(truth)

@@ -13,11 +13,12 @@ from importlib import import_module
 from importlib.util import find_spec
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
-from typing import Literal, cast
+from types import ModuleType
+from typing import Literal
 
 from eqsat.rewrite.rule import Rule
 from eqsat.schedule.target import default_threads
-from eqsat.support.errors import Error
+from eqsat.support.errors import Error, import_extra
 from eqsat.support.plugins import describe_exception
 
 RANK, TIME_LIMIT = 4, 300.0
@@ -32,7 +33,6 @@ class Proof:
     """Exactly what was proved; or what went wrong; or why neither is known."""
     script: str | None = None
     """For a refuted rule, a program that shows the counterexample. It has been run."""
-    paths: int = 0
 
 
 Attempt = Callable[[], Iterator[Proof]]
@@ -66,15 +66,18 @@ def prove_sizes(*, time_limit: float = TIME_LIMIT) -> Iterator[Proof]:
     return _in_parallel(_loaded("lemmas").attempts(), time_limit)
 
 
-def _loaded(module: str):  # type: ignore[no-untyped-def]
-    if not can_prove():
-        raise Error("proofs need Z3: install eqsat's `prove` extra, or z3-solver")
+def _loaded(module: str) -> ModuleType:
+    import_extra("z3", "prove")
     return import_module(f"eqsat.proving.{module}")
 
 
 class _Worker:
     def __init__(self, proof: Proof, attempt: Attempt, time_limit: float) -> None:
-        self.proof, self.time_limit, self.deadline = proof, time_limit, time.monotonic() + time_limit
+        self.proof, self.time_limit, self.deadline = (
+            proof,
+            time_limit,
+            time.monotonic() + time_limit,
+        )
         self.pipe, theirs = Pipe(duplex=False)
         self.pid = os.fork()  # A rule may be a closure, which no other kind of process could get.
         if not self.pid:
@@ -106,7 +109,9 @@ class _Worker:
         if isinstance(ending, Proof) and time.monotonic() > self.deadline:
             ending = f"it takes over {self.time_limit:g} s"
         if isinstance(ending, str) and self.proof.verdict == "unknown":
-            self.proof = replace(self.proof, scope="; ".join(filter(None, [ending, self.proof.scope])))
+            self.proof = replace(
+                self.proof, scope="; ".join(filter(None, [ending, self.proof.scope]))
+            )
         return not isinstance(ending, Proof)
 
     def end(self) -> None:

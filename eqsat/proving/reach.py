@@ -37,7 +37,12 @@ class Reach:
     def called(self) -> set[str]:
         """The global names that it loads."""
         codes = (code for code in self.things if isinstance(code, CodeType))
-        return {i.argval for code in codes for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL"}
+        return {
+            i.argval
+            for code in codes
+            for i in dis.get_instructions(code)
+            if i.opname == "LOAD_GLOBAL"
+        }
 
     @property
     def numbers(self) -> list[int]:

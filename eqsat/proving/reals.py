@@ -16,7 +16,16 @@ from eqsat.ir.types import DType
 from eqsat.proving.floats import compared
 
 _WHOLE_POWERS = range(-2, 9)
-_MIRRORED = {"tanh": -1, "sin": -1, "tan": -1, "sinh": -1, "erf": -1, "cbrt": -1, "cos": 1, "cosh": 1}
+_MIRRORED = {
+    "tanh": -1,
+    "sin": -1,
+    "tan": -1,
+    "sinh": -1,
+    "erf": -1,
+    "cbrt": -1,
+    "cos": 1,
+    "cosh": 1,
+}
 _MIRRORED |= {"asin": -1, "atan": -1, "asinh": -1, "atanh": -1}
 """`f(-x)` is `f(x)` times this."""
 
@@ -54,7 +63,7 @@ _OPS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["extf", "truncf", "convert"], lambda a: a),
 }  # fmt: skip
 _DOMAINS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["divf", "remf"], lambda a, b: b != 0),
+    "divf": lambda a, b: b != 0, "remf": lambda a, b: b != 0,
     **dict.fromkeys(["log", "log2", "log10", "rsqrt"], lambda a: a > 0),
     **dict.fromkeys(["asin", "acos"], lambda a: _size(a) <= 1),
     "sqrt": lambda a: a >= 0, "log1p": lambda a: a > -1,
@@ -71,6 +80,10 @@ def _not_finite(s: Scalar) -> set[str]:
     if s.op == "const" and s.dtype.is_float and isinstance(s.detail, int):
         return {str(abs(float(s.value)))} & {"nan", "inf"}
     return set().union(*map(_not_finite, s.args)) if s.op.startswith(_ORDERING) else set()
+
+
+def _infinite(s: Scalar) -> list[int]:
+    return [k for k, a in enumerate(s.args) if _not_finite(a)]
 
 
 class Reals:
@@ -92,7 +105,9 @@ class Reals:
     def constant(self, s: Scalar) -> Any:
         if math.isfinite(value := float(s.value)):
             return z3.RealVal(meant(s))
-        return z3.FreshReal() if math.isnan(value) else self._infinity * int(math.copysign(1, value))
+        return (
+            z3.FreshReal() if math.isnan(value) else self._infinity * int(math.copysign(1, value))
+        )
 
     def unknown(self, s: Scalar) -> Any:
         x, is_end = z3.Real(s.detail), s.detail.startswith("end")  # A range's may be infinite.
@@ -106,6 +121,8 @@ class Reals:
         op = s.op
         # An infinity is a very large number here, and so is right only where numbers are ordered.
         kinds = {kind for a in s.args for kind in _not_finite(a)}
+        if op == "addf" and kinds == {"inf"} and len(ends := _infinite(s)) == 1:
+            return args[ends[0]] if s.args[ends[0]].op == "const" else None
         if "nan" in kinds or (kinds and not op.startswith((*_ORDERING, "cmpf"))):
             return None
         self._rounds |= op in ("floor", "ceil", "trunc")
@@ -164,12 +181,20 @@ class Reals:
         size = self._at("exp", n * self._log(_size(x)))
         power = z3.If(x == 0, z3.If(n == 0, 1.0, 0.0), z3.If(x > 0, size, self._sign(n) * size))
         inverse, root = self._quotient(1, x), self._root(x)
-        known = {Fraction(k): z3.Product(z3.RealVal(1), *[x if k > 0 else inverse] * abs(k)) for k in _WHOLE_POWERS}
+        known = {
+            Fraction(k): z3.Product(z3.RealVal(1), *[x if k > 0 else inverse] * abs(k))
+            for k in _WHOLE_POWERS
+        }
         known |= {Fraction(1, 2): root, Fraction(-1, 2): self._quotient(1, root)}
         for k, value in known.items():
             sign = (1 - 2 * (k % 2)) * (k.denominator == 1)
             self._facts.append(z3.Implies(n == z3.RealVal(k), self._sign(n) == z3.RealVal(sign)))
-            self._facts.append(z3.Implies(z3.And(n == z3.RealVal(k), z3.Or(x > 0, z3.And(x < 0, sign != 0))), power == value))
+            self._facts.append(
+                z3.Implies(
+                    z3.And(n == z3.RealVal(k), z3.Or(x > 0, z3.And(x < 0, sign != 0))),
+                    power == value,
+                )
+            )
         return power
 
     def axioms(self) -> list[Any]:
@@ -184,14 +209,22 @@ class Reals:
         found += [value > 0 for _, value in exps]
         found += [(a < b) == (fa < fb) for (a, fa) in exps for b, fb in exps if a is not b]
         for (a, fa), (b, fb) in combinations_with_replacement(exps[1:], 2):
-            found += [(c == a + b) == (fc == fa * fb) for c, fc in exps if c is not a and c is not b]
+            found += [
+                (c == a + b) == (fc == fa * fb) for c, fc in exps if c is not a and c is not b
+            ]
         signs = list(self._points.get("sign", {}).items())
         found += [(sign != 0) == (n == _floor(n)) for n, sign in signs if self._rounds]
         found += [z3.Or(sign == 0, sign == 1, sign == -1) for _, sign in signs]
         for (a, fa), (b, fb) in combinations(signs, 2):
-            found += [z3.Implies(z3.And(c == a + b, fa * fb != 0), fc == fa * fb) for c, fc in signs]
+            found += [
+                z3.Implies(z3.And(c == a + b, fa * fb != 0), fc == fa * fb) for c, fc in signs
+            ]
         return found
 
     def number(self, value: Any) -> float:
         exact = (value.approx(20) if z3.is_algebraic_value(value) else value).as_fraction()
-        return float(exact) if abs(exact) <= sys.float_info.max else math.inf * (1 if exact > 0 else -1)
+        return (
+            float(exact)
+            if abs(exact) <= sys.float_info.max
+            else math.inf * (1 if exact > 0 else -1)
+        )

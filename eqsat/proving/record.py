@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-import json
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from eqsat.ir.tensor import walk
 from eqsat.proving.prover import Proof
 from eqsat.proving.reach import Reach
 from eqsat.rewrite.patterns import describe
 from eqsat.rewrite.rule import Rule
 from eqsat.support.errors import Error
+from eqsat.support.files import read_json
 
 FILE_NAME, _VERSION = "proofs.json", 1
+_KEYS = ("name", "set", "verdict", "scope")
 
 
 def entry(proof: Proof, rule: Rule | None) -> dict[str, Any]:
-    found = {key: getattr(proof, key) for key in ("name", "set", "verdict", "scope", "paths")}
-    found |= {"counterexample": proof.script} if proof.script else {}
+    found = {key: getattr(proof, key) for key in _KEYS}
+    found |= {"script": proof.script} if proof.script else {}
     return found | {"digest": rule and digest(rule), "version": _VERSION}
 
 
@@ -30,7 +32,8 @@ def digest(rule: Rule) -> str:
     for case in rule.spelled_cases:
         reach = Reach(rule, case)
         texts += [describe(case.patterns), *sorted(map(_source, reach.functions))]
-        texts += sorted(repr(x) for x in reach.things if type(x) in (int, float))
+        texts += sorted({repr(x) for x in reach.things if type(x) in (int, float)})
+    texts += [f"{type(x).__name__}{x.attributes}" for pair in rule.equations() for x in walk(pair)]
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:12]
 
 
@@ -41,16 +44,21 @@ def _source(function: Any) -> str:
         return ""
 
 
-def recorded(rule: Rule) -> dict[str, Any] | None:
-    """Its entry in the file beside it, unless it has changed since."""
-    places = (Path(case.place.rpartition(":")[0]).with_name(FILE_NAME) for case in rule.spelled_cases[:1])
-    found = next((_read(path).get(rule.name) for path in places if path.is_file()), None)
-    return found if found and found["digest"] == digest(rule) else None
+def recorded(rule: Rule) -> Proof | None:
+    """Its verdict in the file beside it, unless it has changed since."""
+    for case in rule.spelled_cases[:1]:
+        path = Path(case.place.rpartition(":")[0]).with_name(FILE_NAME)
+        if path.is_file() and (found := _read(path).get((rule.name, digest(rule)))):
+            return replace(found, set=rule.set)
+    return None
 
 
-@cache
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> dict[tuple[str, str], Proof]:
     try:
-        return {e["name"]: e for e in json.loads(path.read_bytes()) if e["version"] == _VERSION}
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise Error(f"{path}: it is not what `eqsat rules prove --json` writes: {error}") from None
+        return {
+            (e["name"], e["digest"]): Proof(**{k: e[k] for k in _KEYS}, script=e.get("script"))
+            for e in read_json(path)
+            if e["version"] == _VERSION
+        }
+    except (TypeError, KeyError):
+        raise Error(f"{path}: it is not what `eqsat rules prove --json` writes") from None

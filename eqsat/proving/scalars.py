@@ -47,7 +47,13 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "absi": lambda a: z3.If(a < 0, -a, a),
 }  # fmt: skip
 _DIVISIONS = {op for op in _ON_INTEGERS if "div" in op or "rem" in op}
-_RESIZES = {"extsi": True, "index_cast": True, "trunci": True, "extui": False, "index_castui": False}
+_RESIZES = {
+    "extsi": True,
+    "index_cast": True,
+    "trunci": True,
+    "extui": False,
+    "index_castui": False,
+}
 """Whether each reads its operand as signed."""
 
 
@@ -131,14 +137,18 @@ class Encoding:
 
     def _condition(self, condition: Condition) -> Any:
         if not condition.is_literal:
-            return (z3.And if condition.kind == "and" else z3.Or)(*map(self._condition, condition.parts))
+            return (z3.And if condition.kind == "and" else z3.Or)(
+                *map(self._condition, condition.parts)
+            )
         whole = self._term(condition.term, _width(condition.term))
         return {"=": whole == 0, "distinct": whole != 0, ">=": whole >= 0}[condition.kind]
 
     def _term(self, term: Term, bits: int) -> Any:
         total = z3.BitVecVal(0, bits)
         for atoms, coefficient in terms.monomials(term):
-            total += z3.Product(z3.BitVecVal(coefficient, bits), *(self._atom(a, bits) for a in atoms))
+            total += z3.Product(
+                z3.BitVecVal(coefficient, bits), *(self._atom(a, bits) for a in atoms)
+            )
         return z3.simplify(total)
 
     def _atom(self, atom: Atom, bits: int) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -13,18 +13,21 @@ from eqsat.checking.instances import Instance as Concrete
 from eqsat.checking.samples import EVERY_KIND
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.tensor import Tensor, walk
+from eqsat.ir.types import Array
 from eqsat.proving import instances
 from eqsat.proving.obligations import Gap, gaps
-from eqsat.proving.paths import FORMS, Path, Unsupported, explore, now
+from eqsat.proving.paths import FORMS, Path, Unsupported, explore
 from eqsat.proving.reach import Reach
 from eqsat.proving.symbolic import Symbolic
 from eqsat.proving.watching import watching
 from eqsat.proving.witness import TooLarge, Witness
 from eqsat.rewrite.analysis import Knowledge
 from eqsat.rewrite.rule import Case, Declined, Rule, Stance
-from eqsat.support.errors import Error, IllTyped
+from eqsat.support.errors import Error
 
 Tensors = tuple[Tensor, ...]
+Inputs = Callable[[], dict[Tensor, Array]]
+Confirm = Callable[[Concrete, Inputs], Counterexample | None]
 _MOST_GAPS, _PATHS_IN_DOUBT = 12, 1000
 """Once there can be no proof, the search for a counterexample goes on for so long."""
 _SUSPECTS = 3
@@ -57,10 +60,6 @@ class Search:
         start = Path(doubts=self.doubts, is_exact=level == "strict", numbers=reach.numbers)
         start.made = tuple(s for s in reach.things if type(s) is Scalar and s.op == "const")
 
-        def rewrite(roots: Tensors) -> Tensors:
-            with Knowledge(analyses=self.rule.facts).in_force():
-                return self.rule.apply(case, roots, Stance(level))
-
         def watched(roots: Tensors) -> Tensors | Error | None:
             try:
                 with watching():
@@ -71,39 +70,45 @@ class Search:
                 return error
 
         with Symbolic(reach) as self._symbolic:
-            for found, built in explore(lambda: instances.Instance(case.patterns, rank, self.limits), start):
+            for found, built in explore(
+                lambda: instances.Instance(case.patterns, rank, self.limits), start
+            ):
                 if isinstance(found, Unsupported):
                     self._doubt(found)
                 elif found.rank == rank:
-                    confirm = partial(_confirmed, rewrite, level)
+                    confirm = partial(self._confirmed, case, level)
                     for outcome, path in explore(partial(watched, found.roots), built):
-                        self._judge(found.roots, outcome, path, found.roots, confirm)
+                        self._judge(found.roots, outcome, path, confirm)
 
     def equation(self, left: Tensor, right: Tensor, level: str) -> None:
-        def confirm(instance: Concrete, inputs: Callable[[], dict]) -> Counterexample | None:
-            before, after = instance.roots
-            return _confirmed(lambda _: (after,), level, Concrete((before,), {}), inputs)
-
+        confirm = partial(self._confirmed, self.rule.cases[0], level)
         start = Path(doubts=self.doubts, is_exact=level == "strict")
         with Symbolic() as self._symbolic:
             for sides, path in explore(partial(instances.at_any_sizes, [left, right]), start):
                 if isinstance(sides, Unsupported):
                     self._doubt(sides)
                 else:
-                    self._judge(sides[:1], sides[1:], path, sides, confirm)
+                    self._judge(sides[:1], sides[1:], path, confirm)
 
-    def _judge(self, before, outcome, path: Path, shown, confirm) -> None:
+    def _judge(
+        self,
+        before: Tensors,
+        outcome: Tensors | Error | Unsupported | None,
+        path: Path,
+        confirm: Confirm,
+    ) -> None:
         self.paths += 1
         self._doubted += bool(self.doubts)
         if self._doubted > _PATHS_IN_DOUBT:
             raise GaveUp
-        found: Iterator[Gap | Unsupported] | list[Gap | Unsupported] = []
+        found: Iterable[Gap | Unsupported] = []
         if isinstance(outcome, tuple):
             self.fired += 1
             path.wake(FORMS)
             found = gaps(before, outcome, path)
         elif isinstance(outcome, Error):
-            found = [Gap(f"that it raises no error ({str(outcome).rpartition('rule ')[2]})", path.context)]
+            message = str(outcome).rpartition("rule ")[2]
+            found = [Gap(f"that it raises no error ({message})", path.context)]
         elif outcome is not None:
             found = [outcome]
         for gap in found:
@@ -113,12 +118,12 @@ class Search:
                 path.wake(instances.UNSEEN)
                 break
             elif not gap.context.is_impossible():
-                self._look_into(gap, shown, path, confirm)
+                self._look_into(gap, before, path, confirm)
 
     def _doubt(self, reason: Unsupported) -> None:
         self.doubts[str(reason)] = None
 
-    def _look_into(self, gap: Gap, roots: Sequence[Tensor], path: Path, confirm) -> None:
+    def _look_into(self, gap: Gap, roots: Tensors, path: Path, confirm: Confirm) -> None:
         for context in gap.suspects[:_SUSPECTS]:
             with suppress(LookupError, TooLarge, Error):
                 witness = Witness(roots, path, context, gap.comparison.values)
@@ -131,18 +136,21 @@ class Search:
         if self._gaps > _MOST_GAPS:
             raise GaveUp
 
-
-def _confirmed(rewrite, level: str, instance: Concrete, chosen) -> Counterexample | None:
-    """Run the rule, and both sides, on real sizes and values."""
-    try:
-        equation = Equation(instance.roots, rewrite(instance.roots), level)
-    except Declined:
+    def _confirmed(
+        self, case: Case, level: str, instance: Concrete, chosen: Inputs
+    ) -> Counterexample | None:
+        """Run the rule, and both sides, on real sizes and values."""
+        try:
+            with Knowledge(analyses=self.rule.facts).in_force():
+                after = self.rule.apply(case, instance.roots, Stance(level))
+        except Declined:
+            return None
+        except Error as error:
+            return Counterexample(str(error), instance.roots, (), chosen(), {})
+        equation = Equation(instance.roots, after, level)
+        with suppress(Inconclusive):
+            if problem := equation.difference(inputs := chosen(), {}):
+                return Counterexample(problem, equation.before, equation.after, inputs, {})
+        with suppress(Inconclusive):
+            return refute(equation, instance, EVERY_KIND, 0)
         return None
-    except Error as error:
-        return Counterexample(str(error), instance.roots, (), chosen(), {})
-    with suppress(Inconclusive):
-        if problem := equation.difference(inputs := chosen(), {}):
-            return Counterexample(problem, equation.before, equation.after, inputs, {})
-    with suppress(Inconclusive):
-        return refute(equation, instance, EVERY_KIND, 0)
-    return None

@@ -11,9 +11,11 @@ These are the lemmas:
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import reduce
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -25,7 +27,7 @@ from eqsat.proving.context import Context, Impossible
 from eqsat.proving.paths import now
 from eqsat.proving.terms import Atom, Condition, Poly, Substitution, Term, Truth
 
-_MOST_ADDENDS, _LARGEST_POWER = 256, 8
+_MOST_ADDENDS, _POWERS = 256, range(9)
 
 
 class Addend(NamedTuple):
@@ -41,7 +43,9 @@ class Addend(NamedTuple):
         fresh = {v: terms.loop(now.path.name("step"), v.args[1]) for v in _atoms(other.steps)}
         other = Substitution(fresh)(other) if fresh else other
         where = terms.every([self.where, other.where])
-        return Addend(self.scale * other.scale, self.factors + other.factors, self.steps + other.steps, where)
+        return Addend(
+            self.scale * other.scale, self.factors + other.factors, self.steps + other.steps, where
+        )
 
 
 class _TooLong(Exception):
@@ -66,7 +70,9 @@ def renamings(
     """Each way to take the other steps for these, with what is known at a step."""
     own, theirs = _atoms(steps), _atoms(others)
     for order in () if len(own) != len(theirs) else [theirs] if in_order else permutations(theirs):
-        same = context.simplify(terms.every(terms.equal(a.args[1], b.args[1]) for a, b in zip(own, order)))
+        same = context.simplify(
+            terms.every(terms.equal(a.args[1], b.args[1]) for a, b in zip(own, order))
+        )
         if same is True or (len(own) == 1 and context.implies(same)):
             yield _inside(context, own), Substitution({b: a.term for a, b in zip(own, order)})
 
@@ -79,10 +85,13 @@ class Sums:
         if not _partial_ops(right) <= _partial_ops(left):
             return False
         try:
-            before, after = ([t for a in self._expanded(s) for t in self._tidied(a)] for s in (left, right))
+            before, after = self._expanded(left), self._expanded(right)
+            # What cancels within the result would hide a division that the pattern does not make.
+            if any(map(_cancels_a_divisor, after)):
+                return False
+            before, after = ([t for a in side for t in self._tidied(a)] for side in (before, after))
         except _TooLong:
             return False
-        # What cancels within the result would hide a division that the pattern does not make.
         if any(not a.scale and _is_partial(a) for a in self._collected(after)):
             return False
         difference = self._collected(before + [a._replace(scale=-a.scale) for a in after])
@@ -90,44 +99,42 @@ class Sums:
 
     def _expanded(self, s: Scalar) -> list[Addend]:
         s = literals.plain(s)
-        op, one = s.op.rstrip("if") if s.op[:-1] in ("add", "sub", "mul", "neg") else s.op, Fraction(1)
-        if s.dtype is DType.i1:
-            op = "whole"
-        match op, *s.args:
-            case ("const",) if not s.dtype.is_float or abs(s.value) < float("inf"):
+        op = s.op[:-1] if s.op[:-1] in ("add", "sub", "mul", "neg") else s.op
+        one = Addend(Fraction(1))
+        match "whole" if s.dtype is DType.i1 else op, s.args:
+            case "const", _ if not s.dtype.is_float or abs(s.value) < math.inf:
                 return [Addend(reals.meant(s) if s.dtype.is_float else Fraction(int(s.value)))]
-            case ("index" | "from_integer",):
-                return _polynomial(s.detail, s.dtype)
-            case "sitofp", Scalar(op="index") as a:
-                return _polynomial(a.detail, s.dtype)
-            case "uitofp" | "extui", Scalar(op="holds") as test:
-                return [Addend(one, where=test.detail)]
-            case "uitofp" | "extui", test if test.dtype is DType.i1 and (truth := _truth(test)) is not None:
-                return [Addend(one, where=truth)]
-            case "extf" | "truncf" | "convert", a:
+            case "index" | "from_integer", _:
+                return _polynomial(s.detail)
+            case "sitofp" | "index_cast", [Scalar(op="index") as a]:
+                return _polynomial(a.detail)
+            case "uitofp" | "extui", [a] if a.dtype is DType.i1 and _truth(a) is not None:
+                return [one._replace(where=_truth(a) or False)]
+            case "extf" | "truncf" | "convert", [a]:
                 return self._expanded(a)
-            case "add" | "sub", a, b:
+            case "add" | "sub", [a, b]:
                 return self._expanded(a) + _scaled(self._expanded(b), 1 if op == "add" else -1)
-            case "neg", a:
+            case "neg", [a]:
                 return _scaled(self._expanded(a), -1)
-            case "mul", a, b:
+            case "mul", [a, b]:
                 return _product(self._expanded(a), self._expanded(b))
-            case "divf", a, b:
+            case "divf", [a, b]:
                 return _product(self._expanded(a), [self._inverse(b)])
-            case "powf" | "fpowi", a, Scalar(op="const") as n if n.value in range(_LARGEST_POWER + 1):
-                found = [Addend(one)]
-                for _ in range(int(n.value)):
-                    found = _product(found, self._expanded(a))
-                return found
-            case "select", test, a, b if (truth := _truth(test)) is not None:
-                inside, outside = [Addend(one, where=truth)], self._expanded(b)
+            case "powf" | "fpowi", [a, Scalar(op="const") as n] if n.value in _POWERS:
+                return reduce(_product, [self._expanded(a)] * int(n.value), [one])
+            case "select", [test, a, b] if (truth := _truth(test)) is not None:
+                inside, outside = [one._replace(where=truth)], self._expanded(b)
                 return _product(inside, self._expanded(a) + _scaled(outside, -1)) + outside
-            case "fold", start, term if s.detail.how.startswith("add") and s.detail.checks is True:
-                terms_ = [a._replace(steps=s.detail.steps + a.steps) for a in self._expanded(term)]
-                return self._expanded(start) + terms_
-            case "exp", a if not any(p.steps or p.where is not True for p in self._expanded(a)):
-                return [Addend(one, tuple((_exponential(p, s.dtype), p.scale) for p in self._expanded(a)))]
-        return [Addend(one, ((s, one),))]
+            case "fold", [start, term] if self._is_sum(s):
+                summed = [a._replace(steps=s.detail.steps + a.steps) for a in self._expanded(term)]
+                return [a for a in self._expanded(start) if a.scale or a.factors] + summed
+            case "exp", [a] if not any(p.steps or p.where is not True for p in self._expanded(a)):
+                factors = tuple((_exponential(p, s.dtype), p.scale) for p in self._expanded(a))
+                return [one._replace(factors=factors)]
+        return [one._replace(factors=((s, one.scale),))]
+
+    def _is_sum(self, fold: Scalar) -> bool:
+        return fold.detail.how.startswith("add") and self._context.implies(fold.detail.checks)
 
     def _inverse(self, s: Scalar) -> Addend:
         match self._expanded(s):
@@ -140,30 +147,33 @@ class Sums:
         steps = _atoms(addend.steps)
         if addend.where is False or (inside := _inside(self._context, steps)) is None:
             return
-        parts = () if addend.where is True else terms.conjuncts(addend.where)  # type: ignore[arg-type]
+        parts = () if addend.where is True else terms.conjuncts(addend.where)
         if any(inside.decide(part) is False for part in parts):
             return
         used = terms.loops_in((addend.factors, addend.where))
         for step in steps:
             rest, extent = tuple(v.term for v in steps if v is not step), step.args[1]
             if step not in used:
-                dtype = DType.f64
-                for found in _product([addend._replace(steps=rest)], _polynomial(extent, dtype)):
+                for found in _product([addend._replace(steps=rest)], _polynomial(extent)):
                     yield from self._tidied(found)
                 return
             if (value := _fixed(step, parts)) is not None:
                 where = terms.every([addend.where, terms.within(value, extent)])
-                yield from self._tidied(Substitution({step: value})(addend._replace(steps=rest, where=where)))
+                yield from self._tidied(
+                    Substitution({step: value})(addend._replace(steps=rest, where=where))
+                )
                 return
             if (minor := _divisor_of(step, addend)) is not None:
                 major = terms.multiples(extent, *terms.monomials(minor)[0])[0]
                 halves = [terms.loop(now.path.name("step"), n) for n in (major, minor)]
-                split = _Dividing({step: terms.add(terms.multiply(halves[0], minor), halves[1])}, inside)
+                split = _Dividing(
+                    {step: terms.add(terms.multiply(halves[0], minor), halves[1])}, inside
+                )
                 yield from self._tidied(split(addend._replace(steps=(*rest, *halves))))
                 return
         powers: Counter[Scalar] = Counter()
         for factor, power in addend.factors:
-            powers[factor] += power  # type: ignore[assignment]
+            powers[factor] += power
         factors = tuple((f, Fraction(p)) for f, p in powers.items() if p)
         where = terms.every(part for part in parts if not inside.decide(part))
         yield Addend(addend.scale, factors, tuple(v.term for v in steps), where)
@@ -172,7 +182,9 @@ class Sums:
         found: list[Addend] = []
         for addend in addends:
             k = next((k for k, other in enumerate(found) if self._alike(other, addend)), len(found))
-            found[k : k + 1] = [addend._replace(scale=addend.scale + sum(a.scale for a in found[k : k + 1]))]
+            found[k : k + 1] = [
+                addend._replace(scale=addend.scale + sum(a.scale for a in found[k : k + 1]))
+            ]
         return found
 
     def _alike(self, a: Addend, b: Addend) -> bool:
@@ -182,7 +194,10 @@ class Sums:
             if inside is None:
                 return True
             where, left = renamed(b.where), list(renamed(b.factors))
-            if not all(inside.implies(terms.some([terms.negated(p), q])) for p, q in permutations([a.where, where])):
+            if not all(
+                inside.implies(terms.some([terms.negated(p), q]))
+                for p, q in permutations([a.where, where])
+            ):
                 continue
             try:
                 inside = inside.assuming(a.where)
@@ -206,7 +221,11 @@ class _Dividing(Substitution):
         self._context = context
 
     def atom(self, atom: Atom) -> Term:
-        return self._context.divide(*self(atom.args)) if atom.kind == "quotient" else super().atom(atom)
+        return (
+            self._context.divide(*self(atom.args))
+            if atom.kind == "quotient"
+            else super().atom(atom)
+        )
 
 
 def _scaled(addends: Sequence[Addend], by: int) -> list[Addend]:
@@ -219,7 +238,7 @@ def _product(left: Sequence[Addend], right: Sequence[Addend]) -> list[Addend]:
     return [a.times(b) for a in left for b in right]
 
 
-def _polynomial(term: Term, dtype: DType) -> list[Addend]:
+def _polynomial(term: Term) -> list[Addend]:
     def factor(atom: Atom) -> tuple[Scalar, Fraction]:
         return node("index", (), DType.index, atom.term), Fraction(1)
 
@@ -228,17 +247,26 @@ def _polynomial(term: Term, dtype: DType) -> list[Addend]:
 
 def _exponential(exponent: Addend, dtype: DType) -> Scalar:
     """`exp` of an addend with no scale."""
-    factors = sorted(exponent.factors, key=lambda pair: repr(getattr(pair[0].detail, "source", pair[0].op)))
+    factors = sorted(
+        exponent.factors, key=lambda pair: repr(getattr(pair[0].detail, "source", pair[0].op))
+    )
     return node("exponential", tuple(f for f, _ in factors), dtype, tuple(p for _, p in factors))
 
 
 def _truth(test: Scalar) -> Truth | None:
     """A test as a condition on integers, if it is one."""
     if test.op in ("holds", "const"):
-        return test.detail if test.op == "holds" else bool(test.detail)  # type: ignore[no-any-return]
+        return test.detail if test.op == "holds" else bool(test.detail)
     if test.op == "cmpi.eq":
         return terms.equal(*map(literals.as_integer, test.args))
-    return None
+    if test.op not in ("andi", "ori", "xori"):
+        return None
+    a, b = map(_truth, test.args)
+    if a is None or b is None:
+        return None
+    both, either = terms.every([a, b]), terms.some([a, b])
+    only_one = terms.every([either, terms.negated(both)])
+    return {"andi": both, "ori": either, "xori": only_one}[test.op]
 
 
 def _fixed(step: Atom, conditions: Sequence[Condition]) -> Term | None:
@@ -247,7 +275,7 @@ def _fixed(step: Atom, conditions: Sequence[Condition]) -> Term | None:
         if c.kind == "=" or is_pinched:
             sign, rest = terms.multiples(c.term, (step,))
             if sign in (1, -1) and step not in terms.loops_in(rest):
-                return terms.multiply(rest, -sign)  # type: ignore[operator]
+                return terms.multiply(rest, -sign)
     return None
 
 
@@ -262,18 +290,29 @@ def _divisor_of(step: Atom, addend: Addend) -> Any:
     return None
 
 
+def _cancels_a_divisor(addend: Addend) -> bool:
+    divisors = {f for f, power in addend.factors if power < 0 and f.op != "exponential"}
+    return any(f in divisors and power > 0 for f, power in addend.factors)
+
+
 def _is_partial(addend: Addend) -> bool:
-    return any(power < 0 and f.op != "exponential" or _partial_ops(f) for f, power in addend.factors)
+    return any(
+        (power < 0 and f.op != "exponential") or _partial_ops(f) for f, power in addend.factors
+    )
 
 
 def _partial_ops(root: Scalar) -> set[tuple[str, frozenset[Any]]]:
     """Each step that may have no value, with the tensors that it depends on."""
     found = set()
     for s in scalar.walk([root]):
-        is_whole = s.op in ("powf", "fpowi") and s.args[1].op == "const" and s.args[1].value in range(99)
+        is_whole = (
+            s.op in ("powf", "fpowi") and s.args[1].op == "const" and s.args[1].value in range(99)
+        )
         if s.op in reals.PARTIAL and not is_whole:
             below = scalar.walk(s.args[s.op == "divf" :])
-            sources = frozenset(a.detail.source if a.op == "read" else a for a in below if not a.args)
+            sources = frozenset(
+                a.detail.source if a.op == "read" else a for a in below if not a.args
+            )
             if any(getattr(a, "op", "") != "const" or a.value == 0 for a in sources):
                 found.add((s.op, sources))
     return found

@@ -6,9 +6,9 @@ Those are the caches and tables that hash sizes, the size simplifier, literals, 
 from __future__ import annotations
 
 import math
-from operator import attrgetter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from typing import Any
 from unittest.mock import patch
 
@@ -111,7 +111,9 @@ def _run(step: Scalar, args: Sequence[Any]) -> Any:
     if not is_unknown and not any(isinstance(a.detail, Literal) for a in step.args):
         return _real_scalar["_run"](step, args)
     may_fail = OPS[step.op].may_fail
-    if may_fail and (now.path.either() if is_unknown or step.op in ("assert", "ipowi") else args[1] == 0):
+    if may_fail and (
+        now.path.either() if is_unknown or step.op in ("assert", "ipowi") else args[1] == 0
+    ):
         raise ProgramError
     op = FAILING * (is_unknown and may_fail) + step.op
     return _real_scalar["node"](op, tuple(map(literals.plain, step.args)), step.dtype)
@@ -159,7 +161,9 @@ def _steps(body: Body) -> Any:
     path, key = now.path, ("steps", body.results)
     path.wake(bodies.STEPS)
     if key not in path.settled:
-        path.settled[key] = Integer(path.unknown("steps", 2 if ("long", *body.results) in path.settled else 0))
+        path.settled[key] = Integer(
+            path.unknown("steps", 2 if ("long", *body.results) in path.settled else 0)
+        )
     return Unknown("it looks into a body", path.settled[key])
 
 
@@ -185,7 +189,9 @@ def _fact(analysis: Analysis[Any], x: Tensor) -> Any:
     """Any answer at all. Those of ranges and of symmetry are then taken to be true."""
     path = now.path
     if (analysis, x) not in path.settled:
-        fact: Any = Unknown(f"it rests on the analysis {analysis.name}, whose meaning is not stated")
+        fact: Any = Unknown(
+            f"it rests on the analysis {analysis.name}, whose meaning is not stated"
+        )
         if analysis is value_range:
             fact = literals.any_range(x.dtype)
         elif analysis is is_symmetric:
@@ -251,14 +257,20 @@ def _stand_ins() -> Iterator[tuple[Any, str, Any]]:
         yield Body, name, property(_real_body[name].func)
     for name, test in _FLOAT_TESTS.items():
         real = getattr(math, name)
-        yield math, name, lambda x, real=real, test=test: (test if type(x) in (Float, Integer) else real)(x)
+        yield (
+            math,
+            name,
+            lambda x, real=real, test=test: (test if type(x) in (Float, Integer) else real)(x),
+        )
 
 
 class Symbolic:
     """Within it, rules run on symbols."""
 
     def __init__(self, reach: Reach | None = None) -> None:
-        self._scopes = {id(f.__globals__): f.__globals__ for f in (reach.functions if reach else ())}
+        self._scopes = {
+            id(f.__globals__): f.__globals__ for f in (reach.functions if reach else ())
+        }
         self._undo = ExitStack()
 
     def __enter__(self) -> Symbolic:
@@ -266,7 +278,9 @@ class Symbolic:
             self._undo.enter_context(patch.object(owner, name, stand_in, create=True))
         for scope in self._scopes.values():
             # A cache would carry an answer from one path to another.
-            uncached = {name: f.__wrapped__ for name, f in scope.items() if hasattr(type(f), "cache_info")}
+            uncached = {
+                name: f.__wrapped__ for name, f in scope.items() if hasattr(type(f), "cache_info")
+            }
             shadows = {name: f for name, f in _SHADOWS.items() if name not in scope}
             self._undo.enter_context(patch.dict(scope, uncached | shadows))
         return self

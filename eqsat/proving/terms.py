@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, reduce
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from eqsat.ir.scalar import Scalar, node
 from eqsat.ir.types import DType
@@ -41,7 +41,7 @@ class Atom(Compound):
     | `kind` | `args` | Value |
     |---|---|---|
     | `unknown` | name | Any integer |
-    | `loop` | name, stop | Any from 0 up to `stop`. Whatever mentions it supposes that there is one |
+    | `loop` | name, stop | Any from 0 up to `stop`. To mention it supposes that there is one |
     | `function` | name, *terms | Any function's |
     | `data` | scalar | An integer scalar's |
     | `quotient` | a, b | `a // b`, for `b > 0` |
@@ -212,7 +212,7 @@ def multiply(a: Term, b: Term) -> Term:
 
 
 def product(terms: Iterable[Term]) -> Term:
-    return reduce(multiply, terms, 1)
+    return reduce(multiply, terms, cast(Term, 1))
 
 
 @cache

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from eqsat.checking import Counterexample, check_rule
+from eqsat.facts.values import is_symmetric, value_range
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.proving.prover import Proof
 from eqsat.proving.search import GaveUp, Refuted, Search
@@ -35,7 +36,7 @@ def stages(rule: Rule, rank: int, samples: int) -> Iterator[Proof]:
             if search.fired and not search.doubts:
                 reached = f"it holds up to rank {own}"
                 yield replace(proof, scope=reached)
-            if own < rank and min(before, search.paths // 10) > _TELLING // 10 and expected > _MOST_PATHS:
+            if own < rank and before > 100 and search.paths > _TELLING and expected > _MOST_PATHS:
                 search.doubts[f"it would have over {_MOST_PATHS:,} paths"] = None
                 break
     except Refuted as refutation:
@@ -43,7 +44,6 @@ def stages(rule: Rule, rank: int, samples: int) -> Iterator[Proof]:
         return
     except GaveUp:
         pass
-    proof = replace(proof, paths=search.paths)
     if search.doubts or not search.fired:
         reason = next(iter(search.doubts), f"it never fires up to rank {rank}")
         yield replace(proof, scope="; ".join(filter(None, [reason, reached])))
@@ -75,6 +75,6 @@ def _scope(search: Search, rank: int, equations: list[tuple[Tensor, Tensor]]) ->
     floats = {"strict": "IEEE floats", "fast": "floats as reals", "real": "floats as reals"}
     levels = ["strict"] * ("strict" in rule.levels and not equations) + [rule.numerics]
     parts.append(" or ".join(dict.fromkeys(floats[level] for level in levels)))
-    if trusted := [found.name for found in rule.facts if found.name in ("value_range", "is_symmetric")]:
+    if trusted := [found.name for found in rule.facts if found in (value_range, is_symmetric)]:
         parts.append(f"given that {' and '.join(trusted)} is right")
     return ", ".join(parts)

@@ -15,7 +15,7 @@ from eqsat.checking.samples import FINITE, samples
 from eqsat.facts.values import is_symmetric, value_range
 from eqsat.ir import scalar, sizes
 from eqsat.ir.assumptions import Assumption
-from eqsat.ir.attributes import Box, Einsum, IndexMap
+from eqsat.ir.attributes import IndexMap
 from eqsat.ir.movement import Window
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.sources import Data, Parameter
@@ -28,7 +28,7 @@ from eqsat.proving.context import Context
 from eqsat.proving.integers import Integer, term_of
 from eqsat.proving.literals import Float, Literal, may_be
 from eqsat.proving.paths import Path
-from eqsat.proving.terms import Atom, Poly, Substitution, Term
+from eqsat.proving.terms import Atom, Condition, Poly, Substitution, Term
 from eqsat.rewrite.patterns import Hole
 
 _MOST_ELEMENTS = 1 << 24
@@ -41,13 +41,19 @@ class TooLarge(Exception):
 class Witness:
     """Raises `LookupError` where Z3 finds no sizes."""
 
-    def __init__(self, roots: Sequence[Tensor], path: Path, context: Context, values: Mapping[Scalar, float]) -> None:
+    def __init__(
+        self, roots: Sequence[Tensor], path: Path, context: Context, values: Mapping[Scalar, float]
+    ) -> None:
         self._roots, self._path, self._context = roots, path, context
-        self._values = values or scalars.some_values(context.tests + integer_tests(context, ()), path.is_exact)
+        self._values = values or scalars.some_values(
+            context.tests + integer_tests(context, ()), path.is_exact
+        )
         facts = context.everything()
         found = [context.simplify(n.term) for x in walk(roots) for n in _integers(x.attributes)]
         places = [s.detail for s in values if s.op == "read"]
-        atoms = {a: None for part in terms.compounds_in((*found, *facts, *places)) for a in _leaves(part)}
+        atoms = {
+            a: None for part in terms.compounds_in((*found, *facts, *places)) for a in _leaves(part)
+        }
         wanted = sorted(atoms, key=lambda atom: (atom.kind != "unknown", atom.number))
         self._solution = arithmetic.small_solution(facts, wanted)
         if wanted and not self._solution:
@@ -103,9 +109,13 @@ class Witness:
             return float(self._scalar(thing.term).value)
         if kind is IndexMap:
             shape = self._real(thing.shape)
-            return IndexMap(shape, tuple(self._index(shape, *pair) for pair in enumerate(thing.index)))
+            return IndexMap(
+                shape, tuple(self._index(shape, *pair) for pair in enumerate(thing.index))
+            )
         if kind is instances.Elements:
-            return Data(np.arange(1, 1 + self._real(thing.flat.size)).astype(thing.dtype.numpy), thing.dtype)
+            return Data(
+                np.arange(1, 1 + self._real(thing.flat.size)).astype(thing.dtype.numpy), thing.dtype
+            )
         if isinstance(thing, Tensor):
             return self._tensors[thing]
         if isinstance(thing, Scalar):
@@ -114,17 +124,21 @@ class Witness:
 
     def _index(self, shape: Sequence[int], axis: int, size: Any) -> Any:
         def of(term: Term) -> Any:
-            return sum(math.prod(map(of_atom, atoms), start=c) for atoms, c in terms.monomials(term))
+            return sum(
+                math.prod(map(of_atom, atoms), start=c) for atoms, c in terms.monomials(term)
+            )
 
         def of_atom(atom: Atom) -> Any:
-            match atom.kind, *atom.args:
-                case "loop", name, _:
+            match atom.kind, atom.args:
+                case "loop", [name, _]:
                     return sizes.positions(shape)[int(name[1:])]
-                case "quotient", a, b:
+                case "quotient", [a, b]:
                     return of(a) // (of(b) or 1)
-                case "choice", _, a, b:  # It is a minimum.
+                case "choice", [_, a, b]:  # It is a minimum.
                     return sizes.minimum(of(a), of(b))
-            return self._any_index(shape, axis) if atom.kind == "function" else self._number(atom.term)
+            return (
+                self._any_index(shape, axis) if atom.kind == "function" else self._number(atom.term)
+            )
 
         return of(term_of(size))
 
@@ -154,9 +168,13 @@ class Witness:
             twice = scalar.apply("mulf", value, scalar.const(-2, DType.f64))
             value = scalar.apply("addf", twice, scalar.convert(a, DType.f64))
         if self._variant == 2 and self._path.settled.get(("may fail", s.op), True):
-            works = scalar.apply("cmpf.une", scalar.convert(args[0], DType.f64), scalar.const(0, DType.f64))
+            works = scalar.apply(
+                "cmpf.une", scalar.convert(args[0], DType.f64), scalar.const(0, DType.f64)
+            )
             value = scalar.apply("assert", works, value, detail="it is zero")
-        return scalar.convert(value if s.dtype.is_float else scalar.convert(value, DType.i64), s.dtype)
+        return scalar.convert(
+            value if s.dtype.is_float else scalar.convert(value, DType.i64), s.dtype
+        )
 
 
 def _integers(thing: Any) -> Iterator[Integer]:
@@ -172,6 +190,8 @@ def _leaves(part: terms.Compound) -> Iterator[Atom]:
     """The atoms in it that a solution must give values to."""
     if isinstance(part, Atom) and part.kind in ("unknown", "loop", "data"):
         yield part
-    inner = part.args if isinstance(part, Atom) else part.atoms if isinstance(part, Poly) else part.parts or (part.term,)  # type: ignore[attr-defined]
-    for found in terms.compounds_in(tuple(inner)):
-        yield from _leaves(found)
+    match part:
+        case Atom(args=inner) | Poly(atoms=inner) | Condition(is_literal=False, parts=inner):
+            yield from (atom for found in terms.compounds_in(inner) for atom in _leaves(found))
+        case Condition():
+            yield from _leaves(part.term)
