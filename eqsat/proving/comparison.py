@@ -270,7 +270,7 @@ def _into_folds(s: Scalar, combiners: Sequence[str]) -> Scalar:
         return s
     s = node(s.op, tuple(_into_folds(a, combiners) for a in s.args), s.dtype, s.detail)
     fold, *others = sorted(s.args, key=lambda a: a.op != "fold")
-    if fold.op != "fold" or fold in others or scalars.may_fail(s):
+    if fold.op != "fold" or fold in others or s.op == fold.detail.how or scalars.may_fail(s):
         return s
 
     def applied(x: Scalar) -> Scalar:

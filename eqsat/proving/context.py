@@ -45,6 +45,10 @@ class Context:
         vars(new).update(fields, _memo={})
         return new
 
+    def forget(self) -> None:
+        """Free the contexts that followed from it."""
+        self._memo.clear()
+
     def assuming(self, truth: Truth, *, in_reserve: bool = False) -> Context:
         """Raises `Impossible`, though only where that is plain to see."""
         key = "assuming", truth, in_reserve

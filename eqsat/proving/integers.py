@@ -151,7 +151,7 @@ class Integer:
         return hash(operator.index(self))
 
     def __format__(self, spec: str) -> str:
-        return format(operator.index(self), spec) if spec else repr(self.term)
+        return format(operator.index(self), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         if is_looking():

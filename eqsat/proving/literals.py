@@ -17,6 +17,7 @@ from eqsat.proving.context import Impossible
 from eqsat.proving.integers import Integer, integer
 from eqsat.proving.paths import Path, Unsupported, now
 from eqsat.proving.terms import Term
+from eqsat.proving.watching import is_looking
 
 _FEW = (*range(-1, 9), 0.5, -0.5)
 _VALUE = vars(Scalar)["value"].fget
@@ -223,7 +224,7 @@ class Float:
         return hash(float(self))
 
     def __format__(self, spec: str) -> str:
-        return format(float(self), spec) if spec else "a literal"
+        return format(float(self), spec) if is_looking() else "a literal"
 
     def __repr__(self) -> str:
         return repr(float(self))

@@ -87,6 +87,9 @@ class _Worker:
     def _work(self, attempt: Attempt, pipe: Connection) -> None:
         try:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
+            # It must end even if its parent is killed.
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(int(min(2 * self.time_limit + 60, 1e8)))
             gc.set_threshold(100_000, 20, 100)  # Nearly all that lasts is in caches.
             os.dup2(2, 1)  # What a rule prints is no part of the report.
             for proof in attempt():

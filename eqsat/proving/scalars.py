@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import z3
 
-from eqsat.ir.scalar import Scalar
+from eqsat.ir.scalar import Scalar, node
 from eqsat.ir.types import DType
 from eqsat.proving import terms
 from eqsat.proving.floats import Floats, Ieee
@@ -100,6 +100,8 @@ class Encoding:
             return z3.If(args[0] == 1, *args[1:]) if op == "select" else args[1]
         if op == "same":
             return _bit(args[0] == args[1])
+        if op == "read":
+            return self(node("unknown", (), dtype, f"read{len(self.values)}"))
         if op in WHOLES:
             return z3.FreshConst(self.sort(dtype))
         if op in ("sitofp", "uitofp"):

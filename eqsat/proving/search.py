@@ -30,7 +30,7 @@ Inputs = Callable[[], dict[Tensor, Array]]
 Confirm = Callable[[Concrete, Inputs], Counterexample | None]
 _MOST_GAPS, _PATHS_IN_DOUBT = 12, 1000
 """Once there can be no proof, the search for a counterexample goes on for so long."""
-_SUSPECTS = 3
+_SUSPECTS, _REMEMBERED = 3, 1000
 
 
 class Refuted(Exception):
@@ -70,11 +70,13 @@ class Search:
                 return error
 
         with Symbolic(reach) as self._symbolic:
-            for found, built in explore(
-                lambda: instances.Instance(case.patterns, rank, self.limits), start
-            ):
+            build = partial(instances.Instance, case.patterns, rank, self.limits)
+            for count, (found, built) in enumerate(explore(build, start), 1):
+                if count % _REMEMBERED == 0:
+                    start.context.forget()
                 if isinstance(found, Unsupported):
                     self._doubt(found)
+                    self._count_path()
                 elif found.rank == rank:
                     confirm = partial(self._confirmed, case, level)
                     for outcome, path in explore(partial(watched, found.roots), built):
@@ -97,10 +99,7 @@ class Search:
         path: Path,
         confirm: Confirm,
     ) -> None:
-        self.paths += 1
-        self._doubted += bool(self.doubts)
-        if self._doubted > _PATHS_IN_DOUBT:
-            raise GaveUp
+        self._count_path()
         found: Iterable[Gap | Unsupported] = []
         if isinstance(outcome, tuple):
             self.fired += 1
@@ -119,6 +118,12 @@ class Search:
                 break
             elif not gap.context.is_impossible():
                 self._look_into(gap, before, path, confirm)
+
+    def _count_path(self) -> None:
+        self.paths += 1
+        self._doubted += bool(self.doubts)
+        if self._doubted > _PATHS_IN_DOUBT:
+            raise GaveUp
 
     def _doubt(self, reason: Unsupported) -> None:
         self.doubts[str(reason)] = None

@@ -27,7 +27,7 @@ from eqsat.proving.context import Context, Impossible
 from eqsat.proving.paths import now
 from eqsat.proving.terms import Atom, Condition, Poly, Substitution, Term, Truth
 
-_MOST_ADDENDS, _POWERS = 256, range(9)
+_MOST_ADDENDS, _POWERS = 256, range(33)
 
 
 class Addend(NamedTuple):
@@ -120,7 +120,7 @@ class Sums:
                 return _product(self._expanded(a), self._expanded(b))
             case "divf", [a, b]:
                 return _product(self._expanded(a), [self._inverse(b)])
-            case "powf" | "fpowi", [a, Scalar(op="const") as n] if n.value in _POWERS:
+            case "powf" | "fpowi" | "ipowi", [a, Scalar(op="const") as n] if n.value in _POWERS:
                 return reduce(_product, [self._expanded(a)] * int(n.value), [one])
             case "select", [test, a, b] if (truth := _truth(test)) is not None:
                 inside, outside = [one._replace(where=truth)], self._expanded(b)
