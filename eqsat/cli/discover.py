@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import eqsat
 from eqsat.cli import common, streams
 from eqsat.rewrite.numerics import LEVELS
+from eqsat.support.files import has_suffix
 from eqsat.support.output import Output
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _SECONDS_PER_LINE = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_program_arguments(parser)
+    parser.epilog = "Here --time-limit covers the whole run. --schedule and --prefer do not apply."
     add = parser.add_argument
     add("-o", "--output", metavar="RULES.py", default="-", help="default: standard output")
     add("-v", "--verbose", action="store_true", help="also tell which rules were dropped, and why")
@@ -36,38 +38,44 @@ def run(options: argparse.Namespace) -> int:
     started = time.monotonic()
     from eqsat.discovery.finding import Discovery
     from eqsat.discovery.writing import rule_file
-    from eqsat.extraction.solve import seconds_allowed
-    from eqsat.rewrite.library import rule_files
+    from eqsat.extraction.cost import cost_model
+    from eqsat.extraction.solve import find_extractor, seconds_allowed
 
     if options.schedule or options.prefer:
         raise eqsat.Error("discover compares costs, so it takes neither --schedule nor --prefer")
-    output, seconds = Output(options.output, "Python"), seconds_allowed(options.time_limit)
+    output, seconds = _output(options), seconds_allowed(options.time_limit)
     program, in_use = common.load(options), common.rules(options)
-    for file in rule_files([options.rules, options.add_rules]):
-        if not output.is_stream and os.path.realpath(file) == os.path.realpath(options.output):
-            raise eqsat.Error(f"{file} holds rules in use, which -o would replace. Name a new file")
+    cost, extractor = cost_model(options.cost), find_extractor(options.extractor)
     say = partial(print, file=streams.for_report(output), flush=True)
 
     def optimize(
         subject: eqsat.Program, more: Sequence[Rule], numerics: str, limit: float
     ) -> eqsat.Result:
-        shared = {name: getattr(options, name) for name in ("cost", "extractor", "node_limit")}
+        shared = {"cost": cost, "extractor": extractor, "node_limit": options.node_limit}
         # An earlier run may have found the same rule.
         rules = {rule.name: rule for rule in (*more, *in_use)}.values()
         return eqsat.optimize(subject, rules, numerics, time_limit=limit, cache=False, **shared)
+
+    def save() -> None:
+        output.write(rule_file([found.text for found in findings]))
 
     findings: list[Finding] = []
     with _progress(started, seconds) as show:
         left = max(0.0, seconds - (time.monotonic() - started))
         discovery = Discovery(program, optimize, options.numerics, left, show)
-        for found in discovery.findings():
-            findings.append(found)
-            if not output.is_stream:  # An interrupt then loses nothing.
-                output.write(rule_file([found.text for found in findings]))
-            show(None)
-            say(f"{found.draft.left}  ->  {found.draft.right}")
-            say(f"  {found.rule.name}: {found.saving}; {found.rule.numerics}; {found.verdict}")
-    output.write(rule_file([found.text for found in findings]))
+        try:
+            for found in discovery.findings():
+                findings.append(found)
+                if not output.is_stream:  # So that a killed run loses nothing.
+                    save()
+                show(None)
+                say(f"{found.draft.left}  ->  {found.draft.right}")
+                say(f"  {found.rule.name}: {found.saving}; {found.rule.numerics}; {found.verdict}")
+        except KeyboardInterrupt:
+            if findings:
+                save()
+            raise
+    save()
     for draft, reason in discovery.rejected * options.verbose:
         print(f"dropped {draft.left}  ->  {draft.right}: {reason}", file=sys.stderr)
     say(
@@ -79,7 +87,24 @@ def run(options: argparse.Namespace) -> int:
         level = max([options.numerics, *(f.rule.numerics for f in findings)], key=LEVELS.index)
         use = f"--add-rules {shlex.quote(options.output)} --numerics {level}"
         say(f"Wrote {options.output}. Use it with {use}")
+    elif not output.is_stream:
+        say(f"Wrote {options.output}, with no rule in it")
     return 0
+
+
+def _output(options: argparse.Namespace) -> Output:
+    from eqsat.extraction.cost import cost_files
+    from eqsat.rewrite.library import rule_files
+
+    if (output := Output(name := options.output, "Python")).is_stream:
+        return output
+    if not has_suffix(name, ".py"):
+        raise eqsat.Error(f"--add-rules would not take {name}. End the name in .py")
+    rules = rule_files([options.rules, options.add_rules, options.skip_rules])
+    for file in (options.file, options.extractor, *cost_files(options.cost), *rules):
+        if os.path.realpath(file) == os.path.realpath(name):
+            raise eqsat.Error(f"this run reads {file}, which -o would replace. Name a new file")
+    return output
 
 
 def _counted(count: int, noun: str) -> str:

@@ -96,6 +96,8 @@ class Discovery:
         """The subgraphs of the latest program, with the share of it that each could save."""
         self._share_left = 1.0
         self._judged: set[tuple[Draft, Subgraph]] = set()
+        self._false: set[Draft] = set()
+        self._was_hurried = False
         self.searched = 0
         self.rejected: list[tuple[Draft, str]] = []
         self.is_complete = False
@@ -110,7 +112,7 @@ class Discovery:
                 if effort == _EFFORTS[0] or self._deserves(subgraph, effort):
                     yield from self._search(subgraph, effort)
             self._left()
-            self.is_complete = True
+            self.is_complete = not self._was_hurried
         except _Late:
             return
 
@@ -154,7 +156,9 @@ class Discovery:
 
     def _baseline(self, numerics: Numerics) -> Result:
         if numerics not in self._best:
-            self._best[numerics] = self._whole([], numerics)
+            if _is_cut(best := self._whole([], numerics)):  # Then any rule might seem to pay.
+                raise _Late
+            self._best[numerics] = best
         return self._best[numerics]
 
     def _whole(self, more: Sequence[Rule], numerics: Numerics) -> Result:
@@ -166,28 +170,30 @@ class Discovery:
 
     def _judge(self, subgraph: Subgraph, formula: Formula, form: Form) -> Finding | None:
         level = max(self._numerics, form.numerics, key=LEVELS.index)
-        for draft in drafts(formula, form):
+        for draft in (d for d in drafts(formula, form) if d not in self._false):
             if (draft, subgraph) in self._judged or draft.name in (r.name for r in self._rules):
                 return None
             self._judged.add((draft, subgraph))
             try:
                 rule = draft.rule()
             except Error as error:
-                self.rejected.append((draft, str(error)))
+                self._drop(draft, str(error))
                 return None
-            if not self._pays_alone(subgraph, rule, level):
-                self.rejected.append((draft, "the rules in use do as well"))
+            before, after = self._alone(subgraph, rule, level)
+            if not _saves(rule, before, after, _LEAST_LOCAL_SAVING):
+                self._drop(draft, "the rules in use do as well", before, after)
                 return None
             before, after = self._baseline(level), self._whole([rule], level)
             if not _saves(rule, before, after, _LEAST_SAVING):
-                self.rejected.append((draft, "it saves too little in the whole program"))
+                self._drop(draft, "it saves too little in the whole program", after)
                 return None
             self._say("checking")
             checked = check_rule(rule, time_limit=self._left())
             self._left()
             verdict, scope = self._proof(rule) if checked.passed else ("refuted", checked.problem)
             if verdict == "refuted":
-                self.rejected.append((draft, f"it is false: {scope}"))
+                self._false.add(draft)
+                self._drop(draft, f"it fails for {draft.types}: {scope}")
                 continue
             self._rules.append(rule)
             lower = LEVELS[: LEVELS.index(form.numerics)]
@@ -197,15 +203,21 @@ class Discovery:
             )
         return None
 
-    def _pays_alone(self, subgraph: Subgraph, rule: Rule, numerics: Numerics) -> bool:
-        """The subgraph is far quicker to optimize than a whole model."""
+    def _drop(self, draft: Draft, reason: str, *evidence: Result) -> None:
+        if any(map(_is_cut, evidence)):
+            self._was_hurried, reason = True, "there was too little time to price it"
+        if (draft, reason) not in self.rejected:
+            self.rejected.append((draft, reason))
+
+    def _alone(self, subgraph: Subgraph, rule: Rule, numerics: Numerics) -> tuple[Result, Result]:
+        """Without the rule and with it. A subgraph is far quicker to optimize than a model."""
         self._say("pricing")
         program = _as_program(subgraph)
         before, after = (
             self._optimize(program, [*self._rules, *more], numerics, self._left() / 2)
             for more in ([], [rule])
         )
-        return _saves(rule, before, after, _LEAST_LOCAL_SAVING)
+        return before, after
 
     def _proof(self, rule: Rule) -> tuple[str, str]:
         if not can_prove():
@@ -213,6 +225,10 @@ class Discovery:
         self._say("proving")
         proof = prove_rule(rule, time_limit=min(_PROOF_SECONDS, self._left() / 2))
         return proof.verdict, proof.scope
+
+
+def _is_cut(result: Result) -> bool:
+    return result.report.stop_reason == "time_limit"
 
 
 def _saves(rule: Rule, before: Result, after: Result, share: float) -> bool:

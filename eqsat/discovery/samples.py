@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from eqsat.ir.types import Array
 
 SIDE = 3
 """Every dim's size while terms are compared. What holds only there fails the later tests."""
+_NEAR = 3
 
 
 class Samples:
@@ -79,12 +81,16 @@ class Samples:
             case "size":
                 return float(self._lengths[term.detail])
             case "range":
-                return term.detail[0] + term.detail[1] * at[0] * 1.0
+                start, step = map(self._number, term.detail)
+                return start + step * at[0]
             case "band":
                 (low, high), offset = term.detail, at[1] - at[0]
                 edges = (-np.inf if low is None else low), (np.inf if high is None else high)
                 return (offset.clip(*edges) == offset) * 1.0
-        return float(term.detail)
+        return self._number(term.detail)
+
+    def _number(self, written: float) -> float:
+        return float(written)
 
     def _along(self, axis: int, length: int) -> Array:
         return np.arange(length).reshape(
@@ -93,6 +99,25 @@ class Samples:
 
     def _shape(self, labels: Labels) -> tuple[int, ...]:
         return (self.count, *(n if k in labels else 1 for k, n in enumerate(self._lengths)))
+
+
+class Coarse(Samples):
+    """Halves up to 3, among which there are zeros and ties. Each literal becomes one of them."""
+
+    def __init__(self, formula: Formula, count: int, seed: int, *, is_positive: bool) -> None:
+        super().__init__(formula, count, is_positive=is_positive)
+        self._rng, self._stand_ins = np.random.default_rng(seed), dict[float, float]()
+        for k, argument in enumerate(formula.arguments):
+            if argument.kind == "number":
+                halves = self._rng.integers(-2 * _NEAR, 2 * _NEAR + 1, self._arguments[k].shape)
+                self._arguments[k] = np.asarray(abs(halves) if is_positive else halves) / 2
+
+    def _number(self, written: float) -> float:
+        size = abs(float(written))
+        if not math.isfinite(size) or (size <= _NEAR and (2 * size).is_integer()):
+            return float(written)
+        drawn = self._stand_ins.setdefault(size, float(self._rng.integers(1, _NEAR + 1)))
+        return math.copysign(drawn, written)
 
 
 def _axes(labels: Labels) -> Labels:

@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from eqsat.discovery.samples import SIDE, Samples
+from eqsat.discovery.samples import SIDE, Coarse, Samples
 from eqsat.discovery.terms import Formula, Term, applied, literal
 from eqsat.ir.attributes import replaced
 from eqsat.ir.types import Array
@@ -19,6 +19,7 @@ _MOST_PICKS, _MOST_TERMS = 14, 6
 _EXACT = 1e-9
 _OTHER_SIDE = 5
 _LARGEST_RATIO = 64
+_COARSE_DRAWS = 32
 
 
 def spanning(columns: Array, target: Array) -> list[int] | None:
@@ -76,7 +77,19 @@ def as_sum(terms: Sequence[Term], samples: Samples) -> Term | None:
     total = applied("neg", total) if is_negative else total
     for is_negative, term in rest:
         total = applied("sub" if is_negative else "add", total, term)
-    return total if _holds_at_every_scale(total, terms, samples) else None
+    is_true = _holds_at_every_scale(total, terms, samples) and _holds_at_literals(terms, samples)
+    return total if is_true else None
+
+
+def _holds_at_literals(terms: Sequence[Term], samples: Samples) -> bool:
+    """No random number is 12345, or near it. So the terms must serve with small literals too."""
+    for seed in range(_COARSE_DRAWS):
+        coarse = Coarse(samples.formula, 4 * _MOST_TERMS, seed, is_positive=samples.is_positive)
+        rows = np.array([coarse.column(term) for term in (samples.formula.term, *terms)], float)
+        target, *columns = rows[:, np.isfinite(rows).all(0)]
+        if target.any() and _weights(np.array(columns), target) is None:
+            return False
+    return True
 
 
 def _holds_at_every_scale(total: Term, terms: Sequence[Term], samples: Samples) -> bool:

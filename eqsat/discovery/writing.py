@@ -65,13 +65,14 @@ def drafts(formula: Formula, form: Form) -> list[Draft]:
         ast.unparse(ast.parse(source.format(**fields))).replace("'", '"')
         for source in (formula.source, whole_side(form.term, formula))
     )
-    # A rule of the user's takes the place of any other of its name, so no two may share one.
-    digest = hashlib.sha256(f"{left} {shapes} {right}".encode()).hexdigest()[:4]
-    name = f"{_words(formula.term)}_{digest}"
-    options = dict.fromkeys([_types(formula, form), formula.dtype.name])
-    return [
-        Draft(name, tuple(names), shapes, left, right, form.numerics, types) for types in options
-    ]
+
+    def draft(types: str) -> Draft:
+        # A rule of the user's takes the place of any other of its name, so no two may share one.
+        digest = hashlib.sha256(f"{left} {shapes} {right} {types}".encode()).hexdigest()[:4]
+        name = f"{_words(formula.term)}_{digest}"
+        return Draft(name, tuple(names), shapes, left, right, form.numerics, types)
+
+    return list(map(draft, dict.fromkeys([_types(formula, form), formula.dtype.name])))
 
 
 def _shapes(formula: Formula, form: Form) -> str:

@@ -97,10 +97,29 @@ def test_the_element_type_decides_the_level(dtype, level):
         lambda x, y: (x[:, None] / (np.outer(x, y) + 1e-12)).sum(1),
         lambda x, y: (np.outer(x, y) * np.tri(N, k=40, dtype="f4")).sum(),
         lambda x, y: np.abs(x[:, None] - y).sum(),
+        lambda x, y: np.where(np.outer(x, y) == 12345, 0, np.outer(x, y)).sum(1),
+        lambda x, y: (np.outer(x, y) != 0).astype(x.dtype) @ y,
+        lambda x, y: np.maximum(1 - abs(x[:, None] + y - 777), 0).sum(1) + x,
+        lambda x, y: np.exp(-((x[:, None] - y - 7777) ** 2)).sum(1) + x,
+        lambda x, y: np.abs(x[:, None] - y).sum(1) * 1e-12 + x,
     ],
 )
 def test_what_holds_only_for_small_samples_is_not_found(function):
     assert not found_for(function, [LINE] * 2)
+
+
+def test_a_lookup_that_the_samples_never_reach_is_not_taken_for_zero():
+    def shifted(i, t, x):
+        return (i[:, None] == np.arange(len(t)) + 1000).astype(t.dtype) @ t + x
+
+    assert not found_for(shifted, ["index", SQUARE, SQUARE])
+
+
+def test_one_law_at_two_types_has_two_names():
+    [whole], [real] = (
+        found_for(lambda a, b, v: a @ b @ v, [SQUARE, SQUARE, LINE], t) for t in ("i4", "f4")
+    )
+    assert whole.right == real.right and whole.name != real.name
 
 
 @pytest.fixture
@@ -116,6 +135,10 @@ def chain(tmp_path):
 def brief_checks(monkeypatch):
     check = finding.check_rule
     monkeypatch.setattr(finding, "check_rule", lambda *a, **k: check(*a, **k, instances=10))
+
+
+def with_no_other_rule(program, rules, level, limit):
+    return eqsat.optimize(program, rules, level, time_limit=limit)
 
 
 def discover(file, *options):
@@ -161,20 +184,77 @@ def test_a_refuted_rule_is_dropped(chain, monkeypatch, brief_checks):
     def findings(verdict):
         proof = Proof("", "", verdict, 'a "reason"\nof two lines')
         monkeypatch.setattr(finding, "prove_rule", lambda rule, time_limit: proof)
-        optimize = lambda p, rules, level, _: eqsat.optimize(p, rules, level)  # noqa: E731
-        return list(finding.Discovery(program, optimize, "fast").findings())
+        return list(finding.Discovery(program, with_no_other_rule, "fast").findings())
 
     assert findings("refuted") == []
     assert '# Proof: unknown. A "reason" of two lines\n' in findings("unknown")[0].text
 
 
+def test_a_false_rule_is_checked_once_for_each_list_of_types(monkeypatch):
+    check, checked = finding.check_rule, []
+    monkeypatch.setattr(finding, "check_rule", lambda r, **k: checked.append(r) or check(r, **k))
+
+    def twice(x, y):
+        return (x[:, None] + y).max(1), (y[:, None] + x).max(1)
+
+    program = program_of(twice, arrays([(900,), (999,)], "i8"))
+    discovery = finding.Discovery(program, with_no_other_rule)
+    assert list(discovery.findings()) == [] and len(checked) == 2
+    assert [reason.partition(":")[0] for _, reason in discovery.rejected] == [
+        "it fails for integer",
+        "it fails for i64",
+    ]
+
+
+@pytest.mark.parametrize("hurried", ["the rules in use", "the new rule"])
+def test_a_price_that_the_time_limit_cut_short_decides_nothing(chain, hurried):
+    def optimize(program, rules, level, limit):
+        is_hurried = bool(rules) == (hurried == "the new rule")
+        return with_no_other_rule(program, [*rules, "slice"], level, 0 if is_hurried else limit)
+
+    discovery = finding.Discovery(eqsat.load(chain[0]), optimize, "fast")
+    assert list(discovery.findings()) == [] and not discovery.is_complete
+    assert all("too little time" in reason for _, reason in discovery.rejected)
+
+
+def test_an_interrupt_loses_no_rule_on_standard_output(chain, capsys, monkeypatch, brief_checks):
+    findings = finding.Discovery.findings
+
+    def interrupted(discovery):
+        yield next(findings(discovery))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(finding.Discovery, "findings", interrupted)
+    assert main(["rules", "discover", str(chain[0]), "--rules", "none"]) == 130
+    assert "return a @ (b @ c)" in capsys.readouterr().out
+
+
 def test_no_time_finds_nothing(chain, capsys):
     assert discover(chain[0], "--time-limit", "0").read_text() == rule_file([])
-    assert "The time limit ended it" in capsys.readouterr().out
+    told = capsys.readouterr().out
+    assert "The time limit ended it" in told and "chain.py, with no rule" in told
+
+
+def test_the_output_is_a_file_of_rules_and_none_that_the_run_reads(chain, capsys):
+    model = chain[0].with_name("model.py")
+    model.write_text(text := "# Mine\n")
+    for options, message in [
+        (["-o", chain[0].with_suffix(".txt")], "End the name in .py"),
+        (["-o", model, "--cost", model], "which -o would replace"),
+        (["-o", model, "--extractor", model], "which -o would replace"),
+    ]:
+        assert main(["rules", "discover", str(chain[0]), *map(str, options)]) == 2
+        assert message in capsys.readouterr().err and model.read_text() == text
 
 
 @pytest.mark.parametrize(
-    "options", [["--time-limit", "-1"], ["--rules", "nothing"], ["--prefer", "distribute"]]
+    "options",
+    [
+        ["--time-limit", "-1"],
+        ["--rules", "nothing"],
+        ["--prefer", "distribute"],
+        ["--cost", "nothing", "--time-limit", "0"],
+    ],
 )
 def test_bad_options_leave_the_output_alone(chain, options):
     (out := chain[0].with_suffix(".py")).write_text("mine")
