@@ -1,10 +1,10 @@
 """How near `eqsat rules discover` brings formulas to their expert forms, without the algebra.
 
-    python benchmarks/discovery.py [NAME...] [--time-limit S] [--keep FOLDER]
+    python benchmarks/discovery.py [NAME...] [--time-limit S] [--skip-rules LIST] [--keep FOLDER]
 
 A formula is reached if its rules pass the checker, and it then costs at most 1.5 times what the
 expert form does, with the default rules or with none. The status is 1 if fewer than 8 of the 14
-in formulas.py are reached.
+in formulas.py are reached. With `--skip-rules none` it shows what the default rules still lack.
 """
 
 import argparse
@@ -24,10 +24,7 @@ from eqsat.rewrite.library import select_rules
 
 SKIPPED, NEAR, TARGET = "algebra,structure", 1.5, 8
 N, K = 1024, 32
-
-
-def _softmax_times(s: Any, v: Any) -> Any:
-    return np.exp(s) / np.exp(s).sum(1, keepdims=True) @ v
+Case = tuple[Any, Any, list[Any], str]
 
 
 def _causal_linear_attention(q: Any, k: Any, v: Any) -> Any:
@@ -123,7 +120,7 @@ OTHERS: dict[str, tuple[Any, Any, list[tuple[int, ...]], str]] = {
 """More of the same kinds: as written, the expert form, the shapes and the numerics."""
 
 
-def cases() -> dict[str, tuple[Any, Any, list[Any], str]]:
+def cases() -> dict[str, Case]:
     rng = np.random.default_rng(0)
     known = {
         name: (plain, formulas.EXPERT[name], draw(rng), formulas.NUMERICS[name])
@@ -135,17 +132,19 @@ def cases() -> dict[str, tuple[Any, Any, list[Any], str]]:
     }
 
 
-def measure(name: str, case: tuple[Any, Any, list[Any], str], folder: Path, limit: float) -> bool:
+def measure(name: str, case: Case, folder: Path, limit: float, skipped: str) -> bool:
     plain, expert, args, numerics = case
     source, found = folder / f"{name}.mlir", folder / f"{name}.py"
     source.write_text(eqsat.jit(plain, rules="none").optimize(*args).egraph.program.to_mlir())
-    options = ["--skip-rules", SKIPPED, "--numerics", numerics, "--time-limit", str(limit)]
+    options = ["--skip-rules", skipped, "--numerics", numerics, "--time-limit", str(limit)]
     command = [sys.executable, "-m", "eqsat", "rules", "discover", source, "-o", found, *options]
     started = time.monotonic()
-    subprocess.run(command, check=True, capture_output=True)
+    run = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(run.stderr)
     seconds, rules, program = time.monotonic() - started, select_rules(found), eqsat.load(source)
     before, after = (
-        eqsat.optimize(program, select_rules("default", more, SKIPPED), numerics)
+        eqsat.optimize(program, select_rules("default", more, skipped), numerics)
         for more in ([], rules)
     )
     np.testing.assert_allclose(after.compile()(*args), plain(*args), 2e-3, 1e-4)
@@ -163,6 +162,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", metavar="NAME", nargs="*")
     parser.add_argument("--time-limit", metavar="S", type=float, default=60)
+    parser.add_argument("--skip-rules", metavar="LIST", default=SKIPPED)
     parser.add_argument("--keep", metavar="FOLDER", help="leave the programs and rules there")
     options, every = parser.parse_args(), cases()
     if unknown := set(options.names) - every.keys():
@@ -171,9 +171,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(options.keep or scratch)).mkdir(parents=True, exist_ok=True)
         names = options.names or list(every)
-        reached = {name for name in names if measure(name, every[name], folder, options.time_limit)}
+        settings = folder, options.time_limit, options.skip_rules
+        reached = {name for name in names if measure(name, every[name], *settings)}
     print(f"{len(reached)} of {len(names)} reached")
-    return int(not options.names and len(reached & formulas.FUNCTIONS.keys()) < TARGET)
+    is_target = not options.names and options.skip_rules == SKIPPED
+    return int(is_target and len(reached & formulas.FUNCTIONS.keys()) < TARGET)
 
 
 if __name__ == "__main__":
