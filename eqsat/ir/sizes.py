@@ -522,7 +522,7 @@ def _divmod(size: Size, divisor: Size) -> tuple[Size, Size]:
         return whole, rest
     low, high = _call("floordiv", rest, divisor).interval
     if low == high:
-        return whole + int(low), rest - int(low) * divisor
+        return whole + math.floor(low), rest - math.floor(low) * divisor
     if isinstance(divisor, int):
         factors = {math.gcd(c, divisor) for atoms, c in terms(rest) if atoms}
         for factor in sorted(factors - {1}, reverse=True):
