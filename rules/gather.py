@@ -59,9 +59,9 @@ def as_slice(x: Tensor, mapping: IndexMap) -> Tensor:
         for loop in loops:
             step = sizes.stride(index, loop) or 0
             require(sizes.at_most(1, step), "a source dim is not read forward in even steps")
+            require(variables.index(loop) not in axes, "it reads a diagonal")
             spans.append(Span(index - step * loop.expr, loop.extent, step))
             axes.append(variables.index(loop))
-    require(len(set(axes)) == len(axes), "it reads a diagonal")
     require_in_bounds(mapping.index, x.shape)
     return place(squeeze(Slice(x, Box(spans)), fixed), axes, mapping.shape)
 

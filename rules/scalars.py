@@ -117,9 +117,10 @@ def is_power_of_two(k: Scalar) -> bool:
 @identity(x / k, numerics="fast", strict_if=is_power_of_two, tidies=True)
 def divide_by_literal(x: Tensor, k: Scalar) -> Tensor:
     """To divide by a literal is to multiply by its reciprocal."""
-    require(k.value != 0 and is_normal(1 / float(k.value), k.dtype), "it has no reciprocal")
+    reciprocal = scalar.apply("divf", scalar.const(1, k.dtype), k)
+    require(is_normal(reciprocal.value, k.dtype), "it has no reciprocal")
     require(k.dtype.bits >= 32 or is_power_of_two(k), "the reciprocal would round too much")
-    return x * (1 / float(k.value))
+    return elementwise("mulf", x, reciprocal)
 
 
 @identity(any_of((x * k) * n, (x + k) + n), numerics="fast", tidies=True)

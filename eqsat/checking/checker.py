@@ -19,7 +19,7 @@ from eqsat.checking.equality import Equation, Inconclusive
 from eqsat.checking.instances import Bodies, Instance, Instances
 from eqsat.checking.lowerings import Lowerings
 from eqsat.checking.numpy_instances import NumpyInstances
-from eqsat.checking.samples import EVERY_KIND, FINITE, FLOAT_CORNERS, samples
+from eqsat.checking.samples import EVERY_KIND, FINITE, FLOAT_CORNERS, samples, telling_literals
 from eqsat.ir.tensor import Tensor
 from eqsat.numpy_rules.rule import NumpyRule
 from eqsat.rewrite.analysis import Knowledge
@@ -213,7 +213,8 @@ def refute(
     # Overflow depends on a sum's order, which a rule is free to change.
     corners = () if equation.fast else ("zeros", "special") if equation.has_sums else FLOAT_CORNERS
     compared, lowerings = False, Lowerings(equation.before + equation.after, equation.numerics)
-    for inputs in samples(instance, kinds, abs(seed), corners):
+    literals = telling_literals(equation.before + equation.after)
+    for inputs in samples(instance, kinds, abs(seed), corners, literals):
         try:
             problem = equation.difference(inputs, instance.sizes)
             problem = problem or lowerings.difference(inputs, instance.sizes)

@@ -8,20 +8,33 @@ import ml_dtypes
 import numpy as np
 
 from eqsat.checking.instances import Instance
-from eqsat.ir import sizes
+from eqsat.ir import scalar, sizes
+from eqsat.ir.compute import Generic, Reduce
 from eqsat.ir.expansion import in_core_ops
 from eqsat.ir.movement import Gather
+from eqsat.ir.scalar import Scalar
 from eqsat.ir.sources import Global, Parameter
 from eqsat.ir.tensor import Tensor, concrete, walk
 from eqsat.ir.types import Array, DType
 
 FINITE = ("counting", "signed", "positive")
-EVERY_KIND = ("counting", "signed", "positive", "zeros", "special", "extreme", "limits")
+EVERY_KIND = ("counting", "signed", "positive", "zeros", "special", "extreme", "limits", "literals")
 FLOAT_CORNERS = ("zeros", "special", "extreme")
 
 
+def telling_literals(roots: Sequence[Tensor]) -> list[Scalar]:
+    """Those that these ops mention and no other kind of sample has. A body may turn on one."""
+    bodies = (x.body for x in walk(roots) if isinstance(x, Generic | Reduce))
+    steps = scalar.walk([s for body in bodies for s in body.results])
+    return [s for s in steps if s.op == "const" and 30 < abs(float(s.value)) < 1e15]
+
+
 def samples(
-    instance: Instance, kinds: Sequence[str], seed: int, corners: Collection[str] = FLOAT_CORNERS
+    instance: Instance,
+    kinds: Sequence[str],
+    seed: int,
+    corners: Collection[str] = FLOAT_CORNERS,
+    literals: Sequence[Scalar] = (),
 ) -> Iterator[dict[Tensor, Array]]:
     """A sample of each kind. Integers take every corner, and floats only those in `corners`."""
     order, rng = walk(instance.roots), np.random.default_rng(seed)
@@ -34,7 +47,7 @@ def samples(
     has_integers = any(not x.dtype.is_float and x not in limits for x in leaves)
     for kind in kinds:
         floats = kind if kind in FINITE or kind in corners else "signed"
-        if floats != kind and not has_integers:
+        if not (literals if kind == "literals" else floats == kind or has_integers):
             continue
         sample: dict[Tensor, Array] = {}
         first = 1
@@ -49,6 +62,9 @@ def samples(
                 flat = _floats(floats, x.dtype, count, rng)
             else:
                 flat = _integers(kind, x.dtype, count, rng)
+            own = [s.value for s in literals if s.dtype is x.dtype and x not in limits]
+            if kind == "literals" and own:
+                flat = np.where(rng.random(count) < 0.5, rng.choice(own, count), flat)
             sample[x] = flat.astype(x.dtype.numpy).reshape(shape)
             if isinstance(x, Parameter) and x.assumed:
                 sample[x] = x.assumed.fitted(sample[x], x.dtype)

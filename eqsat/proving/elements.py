@@ -32,7 +32,7 @@ _STEP = "step"
 _SMALL = 1 << 16
 """Positions are taken not to wrap in 64 bits, when scaled or moved by no more than this."""
 _ON_POSITIONS = {"addi": terms.add, "subi": terms.subtract, "muli": terms.multiply}
-_ORDERS: dict[str, Callable[[Term, Term], Truth]] = {
+ORDERS: dict[str, Callable[[Term, Term], Truth]] = {
     "eq": terms.equal,
     "ne": lambda a, b: terms.negated(terms.equal(a, b)),
     "sle": terms.at_most,
@@ -162,8 +162,8 @@ class Elements:
             values = list(map(literals.as_integer, args))
             if op in _ON_POSITIONS:
                 return position(_ON_POSITIONS[op](*values), s.dtype)
-            if op.startswith("cmpi.") and op[5:] in _ORDERS:
-                return self.holds(_ORDERS[op[5:]](*values))
+            if op.startswith("cmpi.") and op[5:] in ORDERS:
+                return self.holds(ORDERS[op[5:]](*values))
             if op == "index_cast" and s.dtype.bits == 64:
                 return position(values[0], s.dtype)
         return node(op, args, s.dtype)

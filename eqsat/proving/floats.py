@@ -70,7 +70,24 @@ _OPS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
+def _is_power_of_two(x: Any) -> Any:
+    bits = z3.Extract(x.sbits() - 2, 0, z3.fpToIEEEBV(x))
+    is_one_bit = z3.And(z3.fpIsSubnormal(x), bits & (bits - 1) == 0)
+    return z3.Or(z3.And(z3.fpIsNormal(x), bits == 0), is_one_bit)
+
+
+def _any_quotient(a: Any, b: Any) -> Any:
+    return z3.Function("divf", a.sort(), a.sort(), a.sort())(a, b)
+
+
 class Ieee:
+    """Z3 is slow to divide. Unless it `divides`, it is told only what `axioms` says of that."""
+
+    def __init__(self, divides: bool) -> None:
+        self._facts: list[Any] = []
+        self._divides = divides
+        self._quotients: list[Sequence[Any]] = []
+
     def sort(self, dtype: DType) -> Any:
         return z3.FPSort(dtype.finfo.nexp, dtype.finfo.nmant + 1)
 
@@ -85,8 +102,17 @@ class Ieee:
         return convert(z3.RNE(), x, self.sort(dtype))
 
     def apply(self, s: Scalar, args: Sequence[Any]) -> Any:
+        if s.op == "divf" and not self._divides:
+            self._quotients.append(args)
+            return _any_quotient(*args)
         if s.op in _OPS:
             return _OPS[s.op](*args)
+        if s.op == "mantissa":
+            found = z3.Function("mantissa", args[0].sort(), z3.Float64())(args[0])
+            self._facts.append(
+                z3.fpEQ(z3.fpAbs(found), z3.FPVal(0.5, z3.Float64())) == _is_power_of_two(args[0])
+            )
+            return found
         if s.op in ("extf", "truncf", "convert"):
             return z3.fpFPToFP(z3.RNE(), args[0], self.sort(s.dtype))
         if s.op.startswith("cmpf."):
@@ -110,7 +136,13 @@ class Ieee:
         return True
 
     def axioms(self) -> list[Any]:
-        return []
+        """The reciprocal of a power of two is exact, so to multiply by it is to divide."""
+        found = list(self._facts)
+        for x, k in self._quotients:
+            inverse = _any_quotient(z3.FPVal(1, k.sort()), k)
+            is_exact = z3.And(_is_power_of_two(k), z3.fpIsNormal(inverse))
+            found.append(z3.Implies(is_exact, _any_quotient(x, k) == _OPS["mulf"](x, inverse)))
+        return found
 
     def number(self, value: Any) -> float:
         if value.isNaN():

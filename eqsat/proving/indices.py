@@ -1,7 +1,7 @@
 """The size simplifier as the prover has it: by what each function promises, and no more.
 
 A function that may fail to prove something forks into a yes, which is true, and a no, which says
-nothing. `simplifier` proves the real functions' steps against these promises.
+nothing. `lemmas` proves the real functions' steps against these promises.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from eqsat.proving.integers import Integer, Unknown, integer, term_of
 from eqsat.proving.paths import Unsupported, now
 from eqsat.proving.terms import Atom, Substitution, Term
 
-LOOPS = "loops"
 _LOOKS_INSIDE = "it looks into an index map"
 
 
@@ -142,7 +141,7 @@ def loops(size: Any) -> Any:
         return frozenset(map(_loop_of, _slopes(size)))
     # It is now neither fixed nor a line: it follows several loops, or one in uneven steps.
     path, key = now.path, ("loops", atom.args[0])
-    path.wake(LOOPS)
+    path.wake(atom.args[0])
     if not all(v and v.kind == "loop" for v in map(terms.as_atom, filter(None, atom.args[1:]))):
         raise Unsupported(_LOOKS_INSIDE)
     if key not in path.settled:

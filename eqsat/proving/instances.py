@@ -108,6 +108,10 @@ def _is_bare(pattern: Any) -> bool:
     )
 
 
+def _is_leaf(pattern: Any) -> bool:
+    return {*pattern.op.field_kinds} <= {"attribute"}
+
+
 class Instance:
     """One choice of ops and axes. `rank` bounds each tensor's axes, and each op's loops."""
 
@@ -149,19 +153,18 @@ class Instance:
             case Variable(name, _) | Named(name, _) if name + suffix in self.named:
                 return self.typed(self.named[name + suffix], of)
             case Variable(name, _):
-                hole = Hole(int(self.path.name("hole").removeprefix("hole")), of)
+                hole = Hole(self._hole_number(), of)
                 return hole if name == "_" else self.named.setdefault(name + suffix, hole)
             case Named(name, inner):
                 return self.named.setdefault(name + suffix, self.tensor(inner, of, suffix))
-            case Either(options) if (
-                self.is_below_root and all(map(_is_bare, options)) and self._is_unseen()
-            ):
+            case Either(options) if self.is_below_root and all(map(_is_bare, options)):
+                # An op without operands may be the very one that a rule builds, so it is seen.
+                others = [p for p in options if not _is_leaf(p)]
+                option = self.path.choose([*filter(_is_leaf, options), *[None] * bool(others)])
+                if option := option or self.path.choose([None, *others], asleep_until=UNSEEN):
+                    return self.tensor(option, of, suffix)
                 self.rank = self.most  # The ops that it stands for may have any.
-                return Unseen(
-                    int(self.path.name("hole").removeprefix("hole")),
-                    of,
-                    cast(OpPattern, options[0]).op,
-                )
+                return Unseen(self._hole_number(), of, cast(OpPattern, others[0]).op)
             case Either(options):
                 return self.tensor(self.path.choose(options), of, suffix)
             case OpPattern():
@@ -169,8 +172,8 @@ class Instance:
         self.path.made += (*walk([pattern]),)
         return self.typed(pattern, of)
 
-    def _is_unseen(self) -> bool:
-        return self.path.choose((True, False), asleep_until=UNSEEN)
+    def _hole_number(self) -> int:
+        return int(self.path.name("hole").removeprefix("hole"))
 
     def typed(self, x: Tensor, of: TensorType) -> Tensor:
         self.require_type(x.dtype, of.dtype)
@@ -241,9 +244,10 @@ class Instance:
     def _index(self, at: Sequence[terms.Term]) -> terms.Term:
         """Any function. Once a rule asks which loops it follows, the plainest are taken apart."""
         path = self.path
-        form: Any = path.choose(["any", "fixed", *filter(None, at)], asleep_until=indices.LOOPS)
+        name = path.name("map")
+        form: Any = path.choose(["any", "fixed", *filter(None, at)], asleep_until=name)
         if form == "any":
-            return terms.function(path.name("map"), *at)
+            return terms.function(name, *at)
         start = path.unknown("n", None)
         if form == "fixed":
             return start

@@ -230,6 +230,11 @@ class Float:
         return repr(float(self))
 
 
+def mantissa(x: Any) -> Float:
+    [value] = _narrowed((scalar_of(x, DType.f64),))
+    return Float(node("mantissa", (value,), DType.f64), is_python=True)
+
+
 class Flag:
     """A bool that forks only when it is asked."""
 

@@ -13,6 +13,7 @@ from eqsat.proving.context import Context, Impossible
 from eqsat.proving.terms import Condition, Poly, Substitution, Term, Truth
 
 T = TypeVar("T")
+_MOST_CHOICES = 64
 FORMS = "forms"
 """The choice of a scalar op's arguments. It decides their types, so any type wakes it."""
 
@@ -51,6 +52,8 @@ class Path:
         """Each option in turn. With `asleep_until`, only the first unless that is woken."""
         if not options:
             raise Impossible
+        if self.depth > _MOST_CHOICES:
+            raise Unsupported(f"a path through it forks over {_MOST_CHOICES} times")
         if self.depth == len(self.trail):
             self.trail.append(Choice(len(options), asleep_until is None))
         choice = self.trail[self.depth]

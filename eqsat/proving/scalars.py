@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import z3
 
-from eqsat.ir.scalar import Scalar, node
+from eqsat.ir.scalar import Scalar, node, walk
 from eqsat.ir.types import DType
 from eqsat.proving import terms
 from eqsat.proving.floats import Floats, Ieee
@@ -68,8 +68,8 @@ def _bit(truth: Any) -> Any:
 
 
 class Encoding:
-    def __init__(self, is_exact: bool) -> None:
-        self.floats: Floats = Ieee() if is_exact else Reals()
+    def __init__(self, is_exact: bool, divides: bool = True) -> None:
+        self.floats: Floats = Ieee(divides) if is_exact else Reals()
         self.values: dict[Scalar, Any] = {}
         self._valid: dict[Scalar, Any] = {}
 
@@ -194,7 +194,7 @@ class Answer(NamedTuple):
 @cache
 def is_possible(tests: tuple[Scalar, ...], is_exact: bool) -> bool:
     """True where Z3 gives up."""
-    return not _refuted(Encoding(is_exact), tests, []).is_proved
+    return not _refuted(Encoding(is_exact, divides=False), tests, []).is_proved
 
 
 def some_values(tests: Sequence[Scalar], is_exact: bool) -> dict[Scalar, float]:
@@ -204,9 +204,13 @@ def some_values(tests: Sequence[Scalar], is_exact: bool) -> dict[Scalar, float]:
 @cache
 def are_equal(tests: tuple[Scalar, ...], left: Scalar, right: Scalar, is_exact: bool) -> Answer:
     """Whether, given the tests, `right` is valid and equals `left` wherever that is valid."""
-    encode = Encoding(is_exact)
-    claim = z3.And(encode.is_valid(right), encode(left) == encode(right))
-    return _refuted(encode, tests, [encode.is_valid(left), z3.Not(claim)])
+    has_quotient = is_exact and any(s.op == "divf" for s in walk([*tests, left, right]))
+    for divides in [False] * has_quotient + [True]:
+        encode = Encoding(is_exact, divides)
+        claim = z3.And(encode.is_valid(right), encode(left) == encode(right))
+        if (answer := _refuted(encode, tests, [encode.is_valid(left), z3.Not(claim)])).is_proved:
+            break
+    return answer
 
 
 def _refuted(encode: Encoding, tests: Sequence[Scalar], more: list[Any]) -> Answer:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import product
 
 from eqsat.checking.checker import refute
 from eqsat.checking.counterexample import Counterexample
@@ -14,7 +15,9 @@ from eqsat.checking.samples import EVERY_KIND
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array
-from eqsat.proving import instances
+from eqsat.proving import instances, terms
+from eqsat.proving.context import Impossible
+from eqsat.proving.integers import term_of
 from eqsat.proving.obligations import Gap, gaps
 from eqsat.proving.paths import FORMS, Path, Unsupported, explore
 from eqsat.proving.reach import Reach
@@ -129,8 +132,11 @@ class Search:
         self.doubts[str(reason)] = None
 
     def _look_into(self, gap: Gap, roots: Tensors, path: Path, confirm: Confirm) -> None:
-        for context in gap.suspects[:_SUSPECTS]:
-            with suppress(LookupError, TooLarge, Error):
+        # A rule may well decline the smallest instance, as one in numpy does.
+        are_long = terms.every(terms.at_most(2, term_of(n)) for x in walk(roots) for n in x.shape)
+        for least, suspect in product([True, are_long], gap.suspects[:_SUSPECTS]):
+            with suppress(LookupError, TooLarge, Error, Impossible):
+                context = suspect.assuming(least)
                 witness = Witness(roots, path, context, gap.comparison.values)
                 with self._symbolic.suspended():
                     for instance in witness.instances():

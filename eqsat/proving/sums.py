@@ -20,10 +20,12 @@ from itertools import permutations
 from typing import Any, NamedTuple
 
 from eqsat.ir import scalar
+from eqsat.ir.graph import postorder
 from eqsat.ir.scalar import Scalar, node
 from eqsat.ir.types import DType
 from eqsat.proving import literals, reals, terms
 from eqsat.proving.context import Context, Impossible
+from eqsat.proving.elements import ORDERS
 from eqsat.proving.paths import now
 from eqsat.proving.terms import Atom, Condition, Poly, Substitution, Term, Truth
 
@@ -82,7 +84,7 @@ class Sums:
         self._context, self._equal = context, equal
 
     def are_equal(self, left: Scalar, right: Scalar) -> bool:
-        if not _partial_ops(right) <= _partial_ops(left):
+        if not _partial_ops(right) <= _partial_ops(left, only_needed=True):
             return False
         try:
             before, after = self._expanded(left), self._expanded(right)
@@ -108,8 +110,8 @@ class Sums:
                 return _polynomial(s.detail)
             case "sitofp" | "index_cast", [Scalar(op="index") as a]:
                 return _polynomial(a.detail)
-            case "uitofp" | "extui", [a] if a.dtype is DType.i1 and _truth(a) is not None:
-                return [one._replace(where=_truth(a) or False)]
+            case "uitofp" | "extui", [a] if a.dtype is DType.i1:
+                return [one._replace(where=_truth(a))]
             case "extf" | "truncf" | "convert", [a]:
                 return self._expanded(a)
             case "add" | "sub", [a, b]:
@@ -122,8 +124,8 @@ class Sums:
                 return _product(self._expanded(a), [self._inverse(b)])
             case "powf" | "fpowi" | "ipowi", [a, Scalar(op="const") as n] if n.value in _POWERS:
                 return reduce(_product, [self._expanded(a)] * int(n.value), [one])
-            case "select", [test, a, b] if (truth := _truth(test)) is not None:
-                inside, outside = [one._replace(where=truth)], self._expanded(b)
+            case "select", [test, a, b]:
+                inside, outside = [one._replace(where=_truth(test))], self._expanded(b)
                 return _product(inside, self._expanded(a) + _scaled(outside, -1)) + outside
             case "fold", [start, term] if self._is_sum(s):
                 summed = [a._replace(steps=s.detail.steps + a.steps) for a in self._expanded(term)]
@@ -253,18 +255,19 @@ def _exponential(exponent: Addend, dtype: DType) -> Scalar:
     return node("exponential", tuple(f for f, _ in factors), dtype, tuple(p for _, p in factors))
 
 
-def _truth(test: Scalar) -> Truth | None:
-    """A test as a condition on integers, if it is one."""
+def _truth(test: Scalar) -> Truth:
+    """A test as a condition on integers."""
+    test = literals.plain(test)
     if test.op in ("holds", "const"):
         return test.detail if test.op == "holds" else bool(test.detail)
-    if test.op == "cmpi.eq":
-        return terms.equal(*map(literals.as_integer, test.args))
-    if test.op not in ("andi", "ori", "xori"):
-        return None
-    a, b = map(_truth, test.args)
-    if a is None or b is None:
-        return None
+    if test.op.startswith("cmpi.") and test.op[5:] in ORDERS and test.args[0].dtype is not DType.i1:
+        return ORDERS[test.op[5:]](*map(literals.as_integer, test.args))
+    if test.op not in ("andi", "ori", "xori", "select"):
+        return terms.equal(terms.data(test), 1)
+    a, b, *otherwise = map(_truth, test.args)
     both, either = terms.every([a, b]), terms.some([a, b])
+    if otherwise:
+        return terms.some([both, terms.every([terms.negated(a), *otherwise])])
     only_one = terms.every([either, terms.negated(both)])
     return {"andi": both, "ori": either, "xori": only_one}[test.op]
 
@@ -301,14 +304,15 @@ def _is_partial(addend: Addend) -> bool:
     )
 
 
-def _partial_ops(root: Scalar) -> set[tuple[str, frozenset[Any]]]:
+def _partial_ops(root: Scalar, only_needed: bool = False) -> set[tuple[str, frozenset[Any]]]:
     """Each step that may have no value, with the tensors that it depends on."""
     found = set()
-    for s in scalar.walk([root]):
+    for s in postorder([root], lambda s: s.args[: 1 if only_needed and s.op == "select" else None]):
         is_whole = (
             s.op in ("powf", "fpowi") and s.args[1].op == "const" and s.args[1].value in range(99)
         )
-        if s.op in reals.PARTIAL and not is_whole:
+        is_positive = s.op == "divf" and s.args[1].op == "exp"
+        if s.op in reals.PARTIAL and not is_whole and not is_positive:
             below = scalar.walk(s.args[s.op == "divf" :])
             sources = frozenset(
                 a.detail.source if a.op == "read" else a for a in below if not a.args

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from operator import attrgetter
 from typing import Any
 from unittest.mock import patch
@@ -222,7 +223,8 @@ _SHADOWS = {
     "float": _shadow(float, lambda x: Float(literals.scalar_of(x, DType.f64), is_python=True)),
     "len": lambda x: x.length() if type(x) is Unknown else len(x),
 }
-_FLOAT_TESTS: dict[str, Callable[[Any], bool]] = {
+_OF_FLOATS: dict[str, Callable[[Any], Any]] = {
+    "frexp": lambda x: (literals.mantissa(x), Unknown("it needs a literal's exponent")),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
@@ -255,13 +257,12 @@ def _stand_ins() -> Iterator[tuple[Any, str, Any]]:
     yield from ((Body, "steps", property(_steps)), (Body, "combiner", property(_combiner)))
     for name in ("may_fail", "work"):
         yield Body, name, property(_real_body[name].func)
-    for name, test in _FLOAT_TESTS.items():
-        real = getattr(math, name)
-        yield (
-            math,
-            name,
-            lambda x, real=real, test=test: (test if type(x) in (Float, Integer) else real)(x),
-        )
+    for name, symbolic in _OF_FLOATS.items():
+        yield math, name, partial(_either, getattr(math, name), symbolic)
+
+
+def _either(real: Callable[[Any], Any], symbolic: Callable[[Any], Any], x: Any) -> Any:
+    return (symbolic if type(x) in (Float, Integer) else real)(x)
 
 
 class Symbolic:

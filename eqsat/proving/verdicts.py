@@ -13,8 +13,7 @@ from eqsat.proving.search import GaveUp, Refuted, Search
 from eqsat.rewrite.rule import RawRule, Rule
 
 _MOST_PATHS = 200_000
-_TELLING = 1000
-"""From so many paths on, their growth with the rank is taken to go on as it has."""
+_TELLING, _USUAL_GROWTH = 1000, 12
 
 
 def stages(rule: Rule, rank: int, samples: int) -> Iterator[Proof]:
@@ -32,11 +31,10 @@ def stages(rule: Rule, rank: int, samples: int) -> Iterator[Proof]:
         for own in () if equations else range(rank + 1):
             before = search.paths
             _one_rank(search, own)
-            expected = search.paths * (search.paths / max(before, 1)) ** (rank - own)
             if search.fired and not search.doubts:
                 reached = f"it holds up to rank {own}"
                 yield replace(proof, scope=reached)
-            if own < rank and before > 100 and search.paths > _TELLING and expected > _MOST_PATHS:
+            if own < rank and _expected(before, search.paths, rank - own) > _MOST_PATHS:
                 search.doubts[f"it would have over {_MOST_PATHS:,} paths"] = None
                 break
     except Refuted as refutation:
@@ -49,6 +47,12 @@ def stages(rule: Rule, rank: int, samples: int) -> Iterator[Proof]:
         yield replace(proof, scope="; ".join(filter(None, [reason, reached])))
     else:
         yield replace(proof, verdict="proved", scope=_scope(search, rank, equations))
+
+
+def _expected(before: int, paths: int, more_ranks: int) -> float:
+    """How many paths there will be, if they grow as in the last rank. A few say little."""
+    growth = paths / before if before and paths > _TELLING else 1
+    return paths * (growth if before > 100 else min(growth, _USUAL_GROWTH)) ** more_ranks
 
 
 def _one_rank(search: Search, rank: int) -> None:
@@ -74,7 +78,8 @@ def _scope(search: Search, rank: int, equations: list[tuple[Tensor, Tensor]]) ->
         parts = ["its two sides are equal at all sizes"]
     floats = {"strict": "IEEE floats", "fast": "floats as reals", "real": "floats as reals"}
     levels = ["strict"] * ("strict" in rule.levels and not equations) + [rule.numerics]
-    parts.append(" or ".join(dict.fromkeys(floats[level] for level in levels)))
+    if not equations or any(_has_floats(*sides) for sides in equations):
+        parts.append(" or ".join(dict.fromkeys(floats[level] for level in levels)))
     if trusted := [found.name for found in rule.facts if found in (value_range, is_symmetric)]:
         parts.append(f"given that {' and '.join(trusted)} is right")
     return ", ".join(parts)

@@ -79,6 +79,14 @@ def test_a_planted_fault_is_caught_with_a_small_script_that_shows_it(checked):
         assert "planted_faults.py:" in found.problem
 
 
+def test_a_literal_in_a_body_is_tried_as_data():
+    @rule(elementwise("cmpi.eq", x, 12345))
+    def never_equal(it):
+        return fill(0, DType.i1, it.shape)
+
+    assert check_rule(never_equal, instances=20).counterexample
+
+
 def test_instances_reach_every_corner():
     [search] = searches(rule(Slice(x, box))(lambda it: Slice(it + it - it, Box.whole(it.shape))), 0)
     slices = [trial.instance.roots[0] for trial in search.firings(300)]

@@ -1,5 +1,7 @@
 """Rules that are wrong in so few cases that samples are unlikely to show it. Six of each kind."""
 
+import numpy as np
+
 from eqsat.dsl import (
     ANY,
     Box,
@@ -28,6 +30,7 @@ from eqsat.dsl import (
     elementwise,
     fill,
     generic,
+    numpy_rule,
     require,
     rule,
     scalar,
@@ -104,10 +107,9 @@ def product_wrong_for_one_integer(x, y):
     return chosen(equals(x, 12345), y, y * x)
 
 
-@rule(x + y)
-def sum_wrong_for_one_float(x, y):
-    require(x.dtype is DType.f32, "not f32")
-    return chosen(equals(x, 1234.5), y, y + x)
+@numpy_rule(lambda a: np.where(a == 1234.5, 0, a).sum(1), "ij", types="f32")
+def sum_wrong_for_one_float(a):
+    return a.sum(1)
 
 
 @rule(elementwise("xori", elementwise("xori", x, y), y))

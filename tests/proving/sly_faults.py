@@ -10,12 +10,15 @@ from eqsat.dsl import (
     Box,
     Constant,
     DType,
+    Fill,
     Generic,
     Reduce,
+    Scalar,
     Slice,
     Tensor,
     Transpose,
     Window,
+    any_of,
     elementwise,
     fill,
     named,
@@ -27,7 +30,7 @@ from eqsat.dsl import (
     var,
 )
 
-x, y = var("x", Tensor), var("y", Tensor)
+x, y, k = var("x", Tensor), var("y", Tensor), var("k", Scalar)
 box, order, inner = var("box", Box), var("order", tuple), var("inner", tuple)
 twice_turned = Transpose(Transpose(x, inner), order)
 sliced_generic = Slice(named("op", Generic(ANY, (x,))), box)
@@ -124,6 +127,18 @@ def any_map_taken_to_be_linear(it, x):
     return x
 
 
+@rule(x + any_of(Fill))
+def wrong_for_the_fill_that_it_builds(it, x):
+    ones = fill(1, it.dtype, it.shape)
+    return x if it.xs[1] is ones else it.xs[1] + x
+
+
+@rule(x / k)
+def subnormal_reciprocal_overflows(x, k):
+    require(x.dtype is DType.f16 and abs(math.frexp(k.value)[0]) == 0.5, "not a power of two")
+    return x * (1 / float(k.value))
+
+
 @rule(x / y, numerics="fast")
 def adds_a_pole(x, y):
     return x * (y - 1.0) / (y * (y - 1.0))
@@ -157,3 +172,8 @@ def diagonal_lost(a):
 @numpy_rule(lambda a, b: (a * b).sum() / (b + 1).sum(), "i,i", numerics="real", types="float")
 def divisor_that_cancels(a, b):
     return (a * b).sum() / (b + 1).sum() * b[0] / b[0]
+
+
+@numpy_rule(lambda a, b: np.where(b != 0, a / b, 0).sum(), "i,i", numerics="real", types="f32")
+def guard_taken_for_a_factor(a, b):
+    return (a / b * (b != 0)).sum()
