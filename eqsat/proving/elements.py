@@ -10,7 +10,7 @@ from eqsat.facts.values import is_symmetric, value_range
 from eqsat.ir import scalar
 from eqsat.ir.attributes import pick
 from eqsat.ir.elements import Read
-from eqsat.ir.movement import View
+from eqsat.ir.movement import Reshape, View
 from eqsat.ir.products import TIMES, SumOfProducts
 from eqsat.ir.scalar import Body, Scalar, const, node
 from eqsat.ir.scalar_ops import neutral
@@ -175,6 +175,10 @@ def _is_position(s: Scalar) -> bool:
     )
 
 
+def _has_quotient(term: Term) -> bool:
+    return isinstance(term, Poly) and any(atom.kind == "quotient" for atom in term.atoms)
+
+
 def position(term: Term, dtype: DType = DType.index) -> Scalar:
     return const(term, dtype) if isinstance(term, int) else node("index", (), dtype, term)
 
@@ -230,9 +234,20 @@ class _Element:
         elements.guard = terms.every([elements.guard, guard])
         if is_checked:
             elements.check(index, y.shape)
+        elif isinstance(self._x, Reshape):
+            self._stays_inside(index, y.shape)
         value = elements.at(y, index)
         elements.checks, elements.guard = before
         return value
+
+    def _stays_inside(self, index: Index, shape: Shape) -> None:
+        """A position in a reshape is one in its source. Z3 is too slow to see that for itself."""
+        context = now.path.context
+        first = next((k for k, i in enumerate(index) if _has_quotient(i)), None)
+        if first is not None and not is_bound(index):
+            is_inside = terms.every(map(terms.within, self._index, map(term_of, self._x.shape)))
+            if context.decide(context.simplify(is_inside)):
+                now.path.assume(terms.within(index[first], term_of(shape[first])))
 
     def index(self, size: Any) -> Scalar:
         return position(now.path.context.simplify(term_of(size)))

@@ -108,7 +108,11 @@ def _is_bare(pattern: Any) -> bool:
     )
 
 
-def _is_leaf(pattern: Any) -> bool:
+def _as_op(pattern: Any) -> OpPattern:
+    return cast(OpPattern, pattern)
+
+
+def _is_leaf(pattern: OpPattern) -> bool:
     return {*pattern.op.field_kinds} <= {"attribute"}
 
 
@@ -158,19 +162,24 @@ class Instance:
             case Named(name, inner):
                 return self.named.setdefault(name + suffix, self.tensor(inner, of, suffix))
             case Either(options) if self.is_below_root and all(map(_is_bare, options)):
-                # An op without operands may be the very one that a rule builds, so it is seen.
-                others = [p for p in options if not _is_leaf(p)]
-                option = self.path.choose([*filter(_is_leaf, options), *[None] * bool(others)])
-                if option := option or self.path.choose([None, *others], asleep_until=UNSEEN):
+                if option := self.path.choose([None, *options], asleep_until=UNSEEN):
                     return self.tensor(option, of, suffix)
+                self._watch_for([p.op for p in map(_as_op, options) if _is_leaf(p)])
                 self.rank = self.most  # The ops that it stands for may have any.
-                return Unseen(self._hole_number(), of, cast(OpPattern, others[0]).op)
+                return Unseen(self._hole_number(), of, _as_op(options[0]).op)
             case Either(options):
                 return self.tensor(self.path.choose(options), of, suffix)
             case OpPattern():
                 return self.op(pattern, of, suffix)
         self.path.made += (*walk([pattern]),)
         return self.typed(pattern, of)
+
+    def _watch_for(self, leaves: Sequence[type]) -> None:
+        """An op without operands may be the very one that is built elsewhere. Then it is seen."""
+        for op in leaves:
+            if (UNSEEN, op) in self.path.settled or op in map(type, self.path.made):
+                self.path.wake(UNSEEN)
+            self.path.settled[UNSEEN, op] = True
 
     def _hole_number(self) -> int:
         return int(self.path.name("hole").removeprefix("hole"))

@@ -26,6 +26,7 @@ from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
 from eqsat.proving import bodies, indices, literals, terms
 from eqsat.proving.bodies import UNKNOWN, Hidden
+from eqsat.proving.instances import UNSEEN
 from eqsat.proving.integers import Integer, Unknown, integer, term_of
 from eqsat.proving.literals import Float, Literal
 from eqsat.proving.paths import FORMS, now
@@ -51,6 +52,8 @@ class _Tensors:
 
     def get(self, key: tuple[Any, ...]) -> Tensor | None:
         op, fields = key
+        if (UNSEEN, op) in now.path.settled:
+            now.path.wake(UNSEEN)
         for x in now.path.made:
             if type(x) is op and now.path.provable(sameness(x.fields, fields)):
                 return x  # type: ignore[no-any-return]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -24,6 +25,7 @@ def stages(rule: Rule, rank: int, samples: int) -> Iterator[Proof]:
     if isinstance(rule, RawRule):
         yield replace(proof, scope="it is written in egglog, which the prover does not read")
         return
+    gc.freeze()  # To free a tensor hashes its type, which would pass for the rule's looking at it.
     reached = ""
     try:
         for left, right in (equations := rule.equations()):
