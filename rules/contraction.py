@@ -48,6 +48,22 @@ def transpose_of_contraction(op: Contract, order: Axes) -> Tensor:
     return contract(factors(op), order, Transpose(op.init, order))
 
 
+def is_crosswise(op: Contract) -> bool:
+    """Whether it uses each element once, and reads its operands along different axes."""
+    e = op.einsum
+    return bool(e.summed) and sorted(e.lhs) == sorted(e.rhs) and e.lhs[-1] != e.rhs[-1]
+
+
+@rule(where(any_of(Contract), is_crosswise))
+def crosswise_as_sum(it: Contract) -> Tensor:
+    """A contraction that reuses nothing is a sum of a product, whose transpose can be tiled."""
+    require(it.dtype.bits >= 32, "its type is narrow, and each product would be rounded to it")
+    e = it.einsum
+    axes = tuple(axis for axis, loop in enumerate(e.lhs) if loop in e.summed)
+    terms, kept = it.lhs * Transpose(it.rhs, tuple(map(e.rhs.index, e.lhs))), omit(e.lhs, axes)
+    return Transpose(reduce("add", terms, axes, Transpose(it.init, kept)), inverse(kept))
+
+
 def stored(name: str) -> Tensor:
     # A concat is none of these, so a merged contraction is never merged again.
     return named(name, any_of(Constant, Global, Parameter))

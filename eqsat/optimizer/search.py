@@ -27,6 +27,7 @@ from eqsat.schedule.schedule import Schedule
 
 _NEIGHBOURS = 4
 """How many programs, and how many schedules, are planned for each alternative that is wanted."""
+_RIVALS, _NEAR, _SMALL = 3, 1.25, 32
 _RESOLUTION = 0.06
 """On a front, points that are closer than this part of a model's doubt count as one."""
 
@@ -63,9 +64,21 @@ class Search:
 
     @cached_property
     def rescheduled(self) -> list[Candidate]:
-        """The best program under the schedules that the model may prefer."""
-        best = self.programs()[0]
-        return list(map(best.under, schedules(best.scheduled, self.model, self.deadline)))
+        """The best program, and its rivals, under the schedules that the model may prefer."""
+        return [
+            candidate.under(schedule)
+            for candidate in self._rivals()
+            for schedule in schedules(candidate.scheduled, self.model, self.deadline)
+        ]
+
+    def _rivals(self) -> list[Candidate]:
+        """Where default schedules nearly tie, better ones decide. A large program has no time."""
+        best, *others = self.programs()
+        found = {best.plan.work: best}
+        for other in others if best.plan.ops <= _SMALL else ():
+            if other.cost <= _NEAR * best.cost:
+                found.setdefault(other.plan.work, other)
+        return list(found.values())[:_RIVALS]
 
     def ranked(self) -> list[Candidate]:
         return _by_rank([*self.programs(), *self.rescheduled])

@@ -37,6 +37,18 @@ def test_the_roofline_does_not_repeat_a_whole_reduction_in_each_block(shape):
     assert report.after.flops == 2 * np.prod(shape)
 
 
+def test_a_program_that_wins_only_by_its_default_schedule_does_not_displace_the_input():
+    def crosswise(a, b):
+        return (a * b.T).sum(1)
+
+    arrays = [np.empty((768, 768), np.float32)] * 2
+    costs = [
+        eqsat.jit(crosswise, rules=rules, numerics="fast").optimize(*arrays).report.after.cost
+        for rules in ("none", "default")
+    ]
+    assert costs[1] <= costs[0]
+
+
 def test_a_users_model_undoes_a_fusion():
     class FearsScratch(CostModel):
         def cost(self, work):

@@ -69,7 +69,7 @@ def test_no_wrong_rule_is_proved():
 
 
 def test_the_built_in_rules_have_not_changed_since_they_were_proved():
-    """After changing one, run: eqsat rules prove --json > rules/proofs.json"""
+    """After changing one, run: python benchmarks/proofs.py --update"""
     proofs = {r.name: recorded(r) for r in select_rules("default")}
     assert [name for name, proof in proofs.items() if not proof] == []
     proved = [proof for proof in proofs.values() if proof.verdict == "proved"]

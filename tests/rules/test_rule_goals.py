@@ -296,6 +296,7 @@ GOALS = {
     "contraction_of_transpose": (matmul(x, flip(square)), einsum("ik,jk->ij", x, square)),
     "transpose_of_contraction": (
         flip(matmul(x, square, y)), einsum("ik,kj->ji", x, square, flip(y))),
+    "crosswise_as_sum": (einsum("ik,ki->i", square, square), total(square * flip(square), (1,))),
     "merge_siblings": siblings(),
     "rows_after_contraction": (
         matmul(choose(place(flags, (0,), (4, 6)), 0, x), w),
