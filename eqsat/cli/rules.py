@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = commands["prove"].add_argument
     add("--json", action="store_true", help="print a list of {name, set, verdict, scope}")
     add("--sizes", action="store_true", help="prove the size simplifier's steps, not rules")
-    for name, seconds in (("check", 30), ("prove", 300)):
+    for name, seconds in (("check", 10), ("prove", 300)):
         add = commands[name].add_argument
         add("--rank", metavar="N", type=int, default=4, help="prove up to this rank (default 4)")
         limit = f"seconds for each proof (default {seconds})"

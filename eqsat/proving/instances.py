@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -402,6 +403,9 @@ def _any_op(i: Instance, op: type[Tensor], of: TensorType, given: dict[str, Any]
         sort, annotation = op.field_sorts[name], op.field_annotations[name]
         if sort is DType:
             return bodies.any_type(of.dtype)
+        if annotation.startswith("Literal["):
+            options = ast.literal_eval(annotation.removeprefix("Literal"))
+            return i.path.choose(options)
         if sort is bool or issubclass(sort, Enum):
             return i.path.choose(list(sort) if sort is not bool else [False, True])
         if sort is float:

@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -79,7 +80,10 @@ class _Worker:
             time.monotonic() + time_limit,
         )
         self.pipe, theirs = Pipe(duplex=False)
-        self.pid = os.fork()  # A rule may be a closure, which no other kind of process could get.
+        # A rule may be a closure, which no other kind of process could get. The child needs none
+        # of the threads that JAX and Python warn of, and its time is limited.
+        with warnings.catch_warnings(action="ignore"):
+            self.pid = os.fork()
         if not self.pid:
             self._work(attempt, theirs)
         theirs.close()

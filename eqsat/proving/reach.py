@@ -6,6 +6,7 @@ import dis
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from enum import EnumType
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -82,6 +83,8 @@ def _parts(thing: Any) -> Iterator[Any]:
             yield from (thing.func, thing.args, thing.keywords)
         case property():
             yield thing.fget
+        case EnumType() if _is_own(thing):  # The rest of a `Flag` grows as it is used.
+            yield from (part for part in vars(thing).values() if callable(part))
         case type() if _is_own(thing):
             yield from vars(thing).values()
         case _ if callable(thing) and not isinstance(thing, type | FunctionType):

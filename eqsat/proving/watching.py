@@ -25,6 +25,7 @@ _BLIND = {
     function.__code__
     for function in (
         type(Tensor).__call__,
+        Tensor.require,
         compute.element,
         compute.generic,
         compute.reduction,

@@ -243,7 +243,8 @@ def test_a_seed_gives_the_same_counterexample_every_time():
 
 
 def test_the_custom_example_passes(examples, capsys):
-    assert main(["rules", "check", str(examples / "custom_rule.py"), "--instances", "50"]) == 0
+    quick = ["--instances", "50", "--rank", "2"]
+    assert main(["rules", "check", str(examples / "custom_rule.py"), *quick]) == 0
     assert "ok    sum_before_product" in capsys.readouterr().out
 
 

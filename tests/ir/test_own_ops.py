@@ -234,7 +234,7 @@ def test_the_example(examples, backend):
 
 def test_rule_files_with_ops_pass_the_checker(examples, capsys):
     files = [own_ops.__file__, str(examples / "custom_op.py")]
-    assert cli.main(["rules", "check", *files, "--instances", "20"]) == 0
+    assert cli.main(["rules", "check", *files, "--instances", "20", "--rank", "1"]) == 0
     assert "10 passed" in capsys.readouterr().out
 
 

@@ -27,6 +27,7 @@ from eqsat.proving.record import digest, recorded
 from eqsat.rewrite.library import select_rules
 from tests.checking import planted_faults
 from tests.checking.test_checker import run_script
+from tests.ir import own_ops
 from tests.proving import rare_faults, sly_faults
 
 x, box, order, inner = var("x", Tensor), var("box", Box), var("order", tuple), var("inner", tuple)
@@ -95,6 +96,11 @@ def test_a_rule_that_passes_a_body_on_is_proved_for_all():
 
     proof = prove_rule(sliced_first, rank=2)
     assert (proof.verdict, proof.scope) == ("proved", "all static sizes, up to rank 2, IEEE floats")
+
+
+def test_a_rule_on_ops_of_ones_own_is_proved_from_their_elements():
+    rules = [r for r in select_rules(own_ops) if r.name in ("reversed_twice", "to_ByLoops")]
+    assert [proof.verdict for proof in prove_rules(rules, rank=2, samples=0)] == ["proved"] * 2
 
 
 def test_a_proof_claims_no_rank_that_it_did_not_reach():
