@@ -21,7 +21,7 @@ from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.sources import Data, Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array, DType
-from eqsat.proving import arithmetic, instances, scalars, terms
+from eqsat.proving import arithmetic, drafts, instances, scalars, terms
 from eqsat.proving.bodies import UNKNOWN
 from eqsat.proving.comparison import integer_tests
 from eqsat.proving.context import Context
@@ -112,7 +112,7 @@ class Witness:
             return IndexMap(
                 shape, tuple(self._index(shape, *pair) for pair in enumerate(thing.index))
             )
-        if kind is instances.Elements:
+        if kind is drafts.Elements:
             return Data(
                 np.arange(1, 1 + self._real(thing.flat.size)).astype(thing.dtype.numpy), thing.dtype
             )
