@@ -94,7 +94,8 @@ class _NestCount:
             self.total["runs"] += nest.points // self.block[nest.vector_loop]
         self.total["gathered"] += self.count_access(nest.store, nest.points, None, ())
         self.count_bytes(nest.store, nest.points, None)
-        self.turned = crosswise_loads(nest)[1]
+        along, crosswise = crosswise_loads(nest)
+        self.turned = dict.fromkeys(crosswise, self.share_in_squares(along) if along else 0.0)
         for s, count in self.times.items():
             if s.op in OPS:
                 slots = self.repeats.get(s, 1) * (1 + self.waste[fold_of.get(s)])
@@ -112,6 +113,10 @@ class _NestCount:
         at_once = math.prod(self.block[v] for v in loops)
         whole, rest = divmod(points(loops), at_once)
         return whole * -(-at_once // size) + -(-rest // size)
+
+    def share_in_squares(self, along: Symbol) -> float:
+        """The rows of a block that are too few for one more square are gathered."""
+        return 1 - self.block[along] % self.nest.tile.lanes / self.block[along]
 
     def idle_share(self, inside: Fold | None) -> float:
         """The idle lanes for each busy one."""
@@ -192,8 +197,8 @@ class _NestCount:
         if vector and sizes.stride(load.address, vector) == 0:
             self.total["hoisted"] += count - count // self.block[vector]
         depth = tile.dot.loops[-1:] if tile.dot and is_packed else ()
-        if load not in self.turned and not any(sizes.stride(load.address, v) == 1 for v in depth):
-            self.total["gathered"] += int(scattered * repeats)
+        if not any(sizes.stride(load.address, v) == 1 for v in depth):
+            self.total["gathered"] += int(scattered * repeats * (1 - self.turned.get(load, 0)))
         self.count_bytes(load.access, int(elements * repeats), inside)
 
     def count_passes(self, load: Load, size: int) -> None:

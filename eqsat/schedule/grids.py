@@ -117,6 +117,8 @@ def _multiple(nests: Sequence[Nest], name: str) -> int:
             return nest.tile.span
         if name in (loop.name for loop in nest.tile.rows[-1:]):
             return nest.tile.height
+        if (along := crosswise_loads(nest)[0]) and name == along.name:
+            return nest.tile.lanes
     return 1
 
 
@@ -229,6 +231,8 @@ def shared_block(members: Sequence[Nest], shared: tuple[Symbol, ...], target: Ta
         wanted = min(wanted, max(1, target.cache_bytes // _REREAD_SHARE // reread))
     if any(stencil_row(n) is last for n in members):
         wanted = max(wanted, _STENCIL_STEPS)
+    if any(crosswise_loads(n)[0] is last for n in members):
+        return even_block(last, max(wanted, target.lanes), target.lanes)  # Whole squares.
     return even_block(last, wanted, _SHORT_ROWS if wanted >= _SHORT_ROWS // 2 else 1)
 
 

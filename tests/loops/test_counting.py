@@ -73,6 +73,21 @@ def test_a_transpose_is_turned_and_a_strided_slice_is_gathered():
     assert sliced.scattered == sliced.gathered == 64 * 64
 
 
+@pytest.mark.parametrize(("block", "rows_left_over"), [(4, 4), (12, 4), (16, 0)])
+def test_rows_that_fill_no_square_are_gathered(block, rows_left_over):
+    turned = work(Transpose(argument(128, 48), (1, 0)), grid=(("i0", block),))
+    assert turned.gathered == pytest.approx(48 * 128 * rows_left_over / block, abs=1)
+
+
+def test_a_shared_block_holds_whole_squares_of_a_transpose():
+    terms = argument(1500, 1500) * Transpose(argument(1500, 1500, number=1), (1, 0))
+    total = [reduce("add", terms, (1,), argument(1500, number=2))]
+    wide = Target(vector_bits=512, registers=32)
+    name = lower(total, Schedule(target=wide)).lowering.graph.names[terms]
+    [kernel] = lower(total, Schedule({name: Choices(place="stored")}, wide)).plan.kernels
+    assert kernel.work.gathered == 2 * 1500  # Only the start and the total of each row.
+
+
 def test_short_rows_leave_lanes_idle_and_broadcasts_leave_the_loop():
     shape = (100, 12)
     x = argument(*shape) + place(argument(100, number=1), [0], shape)
