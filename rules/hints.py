@@ -33,7 +33,7 @@ def _squared(order: Sequence[Tensor]) -> dict[Tensor, bool]:
     found: dict[Tensor, bool] = {}
     for x in order:
         own = [y for operand in _multiplied(x) for y in factors[operand]][-_REMEMBERED:]
-        differences = [y for y in own if isinstance(y, Generic) and y.expression.op == "subf"]
+        differences = [y for y in own if isinstance(y, Generic) and y.body.results[0].op == "subf"]
         twice = [y for y, count in Counter(own).items() if count > 1]
         found |= dict.fromkeys(twice + differences * (len(differences) > 1), True)
         factors[x] = own if own and isinstance(x, View) else [*dict.fromkeys(own), x]
@@ -43,21 +43,21 @@ def _squared(order: Sequence[Tensor]) -> dict[Tensor, bool]:
 def _multiplied(x: Tensor) -> list[Tensor]:
     match x:
         case Generic():
-            return _factors_in(x.expression)
+            return [x.xs[k] for k in _factors_in(x.body.results[0])]
         case Contract():
             return [x.lhs, x.rhs]
         case Reduce() if is_reduction(x) and x.body.combiner:
-            term = Body(x.body.inputs, (x.body.combiner[1],))
-            return _factors_in(term(*map(element, x.operands))[0])
+            return [x.operands[k] for k in _factors_in(x.body.combiner[1])]
     return [x.x] if isinstance(x, View) and not isinstance(x, Slice) else []
 
 
-def _factors_in(root: Scalar) -> list[Tensor]:
-    found: dict[Scalar, list[Tensor]] = {}
+def _factors_in(root: Scalar) -> list[int]:
+    """The positions of the arguments that it multiplies."""
+    found: dict[Scalar, list[int]] = {}
     for s in scalar.walk([root]):
         parts = {"mulf": s.args, "negf": s.args, "divf": s.args[:1]}.get(s.op, ())
         parts = s.args[:1] * 2 if s.op in ("powf", "fpowi") else parts
-        own = [s.detail] if s.op == "element" else [y for a in parts for y in found[a]]
+        own = [s.detail] if s.op == "arg" else [y for a in parts for y in found[a]]
         found[s] = own[-_REMEMBERED:]
     return found[root]
 

@@ -67,6 +67,7 @@ def first_placeholder(fields: Iterable[Any]) -> Placeholder | None:
 
 
 _interned: Interned[Tensor] = Interned()
+_ATOMS = (int, str, Expr, Scalar, type)
 
 
 @dataclass_transform(eq_default=False)
@@ -403,11 +404,16 @@ def _lowerings(op: type[Tensor]) -> tuple[Lowering, ...]:
     return ()
 
 
-def _flat(values: Iterable[Any]) -> Iterator[Any]:
+def _flat(values: Iterable[Any]) -> list[Any]:
+    found = []
     for value in values:
-        if dataclasses.is_dataclass(value) and not isinstance(value, Expr | Scalar | type):
-            value = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
-        yield from _flat(value) if isinstance(value, tuple) else [value]
+        if isinstance(value, tuple):
+            found += _flat(value)
+        elif isinstance(value, _ATOMS) or not dataclasses.is_dataclass(value):
+            found.append(value)
+        else:
+            found += _flat(getattr(value, field.name) for field in dataclasses.fields(value))
+    return found
 
 
 def _sizes_in(attributes: Iterable[Any]) -> list[Size]:
