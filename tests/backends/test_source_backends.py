@@ -47,6 +47,7 @@ def assert_agrees(actual, expected):
 
 
 @each_language
+@pytest.mark.filterwarnings("error:.*numpy:DeprecationWarning")
 @pytest.mark.parametrize("name", json.loads((REPORTED / "cases.json").read_text()))
 def test_standalone_module_of_reported_case(name, language):
     arrays = np.load(REPORTED / f"{name}.npz")

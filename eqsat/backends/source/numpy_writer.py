@@ -38,7 +38,9 @@ class NumpyWriter(Writer):
             isinstance(x, Generic) and x.body.results[0].op in ("addf", "subf", "mulf", "divf")
         )
         is_own = is_fresh and name not in self.constants and self.computation.results.count(x) == 1
-        return f'np.require({name}, None, "CWE")' if is_own else f'np.array({name}, order="C")'
+        if is_own:
+            return f'np.require({name}, None, ["C", "W", "E"])'
+        return f'np.array({name}, order="C")'
 
     def window(self, mapping: IndexMap, source: str) -> str:
         if not all(map(sizes.is_affine, mapping.index)):
