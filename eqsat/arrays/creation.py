@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.arrays.borrowed import borrow
+from eqsat.arrays.dispatch import TRACERS, traces
 from eqsat.arrays.operands import (
     common_type,
     holds_traced,
@@ -19,7 +20,7 @@ from eqsat.arrays.operands import (
     tensor_of,
 )
 from eqsat.arrays.refusals import PLAIN_WRITE, Refused
-from eqsat.arrays.traced import TRACERS, Traced, traces
+from eqsat.arrays.traced import Traced
 from eqsat.arrays.ufuncs import where as select
 
 

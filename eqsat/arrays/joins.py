@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from eqsat.arrays.dispatch import traces
 from eqsat.arrays.operands import BOOL, common_type, holds_traced, lift, tensor_of
 from eqsat.arrays.refusals import DATA_SHAPE, Refused
-from eqsat.arrays.traced import Traced, traces
+from eqsat.arrays.traced import Traced
 from eqsat.ir.attributes import Padding, omit, replaced
 from eqsat.ir.movement import Pad, concatenated
 

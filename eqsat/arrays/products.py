@@ -13,10 +13,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from eqsat.arrays.dispatch import traces
 from eqsat.arrays.memory import Lens, is_tracing_rule
 from eqsat.arrays.operands import BOOL, INT64, common_type, lift, tensor_of, window
 from eqsat.arrays.refusals import Refused
-from eqsat.arrays.traced import Traced, traces
+from eqsat.arrays.traced import Traced
 from eqsat.ir.attributes import Einsum, omit, pick
 from eqsat.ir.compute import Contract, reduce
 from eqsat.ir.movement import Transpose, place, squeeze

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from eqsat.arrays.dispatch import TRACERS, traces
 from eqsat.arrays.memory import is_tracing_rule
 from eqsat.arrays.operands import BOOL, NumpyType, lift, position, tensor_of
 from eqsat.arrays.refusals import Refused
 from eqsat.arrays.running import RunningTotal
-from eqsat.arrays.traced import TRACERS, Traced, traces
+from eqsat.arrays.traced import Traced
 from eqsat.arrays.ufuncs import formula_for
 from eqsat.arrays.ufuncs import where as select
 from eqsat.ir.attributes import Axes, inverse, omit, pick

@@ -1,44 +1,21 @@
-"""The array that numpy code is run on, and the table of the numpy functions that it follows."""
+"""The array that numpy code is run on."""
 
 from __future__ import annotations
 
-import inspect
 import math
-import operator
-from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from eqsat.arrays import refusals
+from eqsat.arrays.dispatch import TRACERS, StandIn, call_tracer, setitem
 from eqsat.arrays.memory import Lens, Memory
-from eqsat.arrays.refusals import NoSuchAttribute, Refused
+from eqsat.arrays.refusals import Refused
 from eqsat.ir.tensor import Tensor, concrete
 
-F = TypeVar("F", bound=Callable[..., Any])
-TRACERS: dict[Any, Callable[..., Any]] = {}
 
-_METHODS = {
-    *("all", "any", "argmax", "argmin", "clip", "cumprod", "cumsum", "diagonal", "dot", "max"),
-    *("mean", "min", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes"),
-    *("take", "trace", "var"),
-}
-_DATA_SHAPED = {"argwhere", "compress", "extract", "flatnonzero", "nonzero", "unique"}
-
-
-def traces(*functions: Any) -> Callable[[F], F]:
-    """Register what stands for numpy functions. It takes the options that can be traced."""
-
-    def register(tracer: F) -> F:
-        TRACERS.update(dict.fromkeys(functions, tracer))
-        return tracer
-
-    return register
-
-
-class Traced(NDArrayOperatorsMixin):
+class Traced(StandIn):
     """An array or a scalar whose elements are not known yet.
 
     Each is a `_TracedArray` or a `_TracedScalar`, which differ in their protocols as numpy's do.
@@ -90,41 +67,6 @@ class Traced(NDArrayOperatorsMixin):
         if value is not self.tensor:
             self.memory.write(self._path, value)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        outs = options.pop("out", ())
-        if len(outs) > 1:
-            raise Refused(f"np.{ufunc.__name__} cannot be traced with out=. Assign its results")
-        out, is_call = outs[0] if outs else None, method == "__call__"
-        mask = options.pop("where", True) if is_call and outs else True
-        if is_call and ufunc in TRACERS:
-            result = _call(ufunc, ufunc.__name__, inputs, options)
-        else:
-            name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
-            result = _call(getattr(np.ufunc, method), name, (ufunc, *inputs), options, out)
-        if is_call and isinstance(out, Traced) and not ufunc.signature:
-            result = np.broadcast_to(result, np.broadcast_shapes(result.shape, out.shape))
-        return _deliver(result, out, options.get("casting", "same_kind"), mask)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        options = dict(options)
-        out = options.pop("out", None)
-        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
-        result = _deliver(_call(function, name, args, options, out), out)
-        if out is not None and function.__name__ in _METHODS and args and np.isscalar(args[0]):
-            return result[()]  # numpy calls the scalar's method, which gives no 0-d array.
-        return result
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _METHODS and hasattr(self.__class__, name):
-            return partial(getattr(np, name), self)
-        advice = refusals.DATA_SHAPE if name in _DATA_SHAPED else "Use it outside the jit function"
-        message = f"a traced array has no .{name}. {advice[0].upper()}{advice[1:]}"
-        # `hasattr` must not deny what numpy has.
-        member = None if name.startswith("_") else getattr(self.__class__, name, None)
-        if callable(member):
-            return partial(_refuse, message)
-        raise NoSuchAttribute(message) if member is None else Refused(message)
-
     def __pow__(self, exponent: Any) -> Any:
         """numpy's operator takes short cuts, such as `square`, which have their own types."""
         power = np.power(self, exponent)
@@ -132,10 +74,6 @@ class Traced(NDArrayOperatorsMixin):
             return power
         base = np.True_ if self.is_scalar else np.ones(1, bool)
         return power.astype((base**exponent).dtype)
-
-    def __getitem__(self, key: Any) -> Traced:
-        result: Traced = TRACERS[operator.getitem](self, key)
-        return result
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype}{list(self.shape)}>"
@@ -206,10 +144,12 @@ class Traced(NDArrayOperatorsMixin):
     __deepcopy__ = __copy__
 
     def astype(self, dtype: Any, **options: Any) -> Any:
-        return _call(np.astype, "astype", (self, dtype), options)
+        return call_tracer(np.astype, "astype", (self, dtype), options)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        return _call(np.reshape, "reshape", (self, shape[0] if len(shape) == 1 else shape), options)
+        return call_tracer(
+            np.reshape, "reshape", (self, shape[0] if len(shape) == 1 else shape), options
+        )
 
     def transpose(self, *axes: Any) -> Any:
         return TRACERS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
@@ -220,14 +160,14 @@ class Traced(NDArrayOperatorsMixin):
     def fill(self, value: Any) -> None:
         if np.ndim(value):
             raise Refused("fill takes a scalar")
-        TRACERS[operator.setitem](self, ..., value)
+        setitem(self, ..., value)
 
 
 class _TracedArray(Traced):
     __slots__ = ()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        TRACERS[operator.setitem](self, key, value)
+        setitem(self, key, value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -264,38 +204,3 @@ for _name in [
 ]:
     # On a scalar, an in-place operator only rebinds.
     setattr(_TracedScalar, f"__i{_name}__", getattr(Traced, f"__{_name}__"))
-
-
-def _refuse(message: str, *args: Any, **options: Any) -> NoReturn:
-    raise Refused(message)
-
-
-def _call(function: Any, name: str, args: Any, options: dict[str, Any], out: Any = None) -> Any:
-    """A tracer that takes `into` is told the dtype of `out`, which numpy then works in."""
-    if function not in TRACERS:
-        if name in _DATA_SHAPED:
-            raise Refused(f"np.{name}: {refusals.DATA_SHAPE}")
-        raise Refused(f"np.{name} cannot be traced. Call it outside the jit function")
-    signature = _signature_of(function)
-    if isinstance(out, Traced) and not signature.parameters.keys().isdisjoint(["into", "options"]):
-        options = {**options, "into": out.dtype}
-    try:
-        signature.bind(*args, **options)
-    except TypeError as error:
-        raise Refused(f"np.{name} cannot be traced with these arguments: {error}") from None
-    return TRACERS[function](*args, **options)
-
-
-@cache
-def _signature_of(function: Any) -> inspect.Signature:
-    return inspect.signature(TRACERS[function])
-
-
-def _deliver(result: Any, out: Any, casting: str = "same_kind", where: Any = True) -> Any:
-    """Honour `out=`. An in-place operator comes this way too."""
-    if out is None:
-        return result
-    if isinstance(out, Traced) and result.shape != out.shape:
-        raise Refused(f"a result of shape {result.shape} does not fit an output of {out.shape}")
-    TRACERS[np.copyto](out, result, casting, where)
-    return out

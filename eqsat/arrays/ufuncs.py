@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.arrays.dispatch import traces
 from eqsat.arrays.formulas import COMPARISONS, FORMULAS, Formula
 from eqsat.arrays.operands import (
     BOOL,
@@ -21,7 +22,7 @@ from eqsat.arrays.operands import (
     tensor_of,
 )
 from eqsat.arrays.refusals import DATA_SHAPE, Refused
-from eqsat.arrays.traced import Traced, traces
+from eqsat.arrays.traced import Traced
 from eqsat.ir.scalar import apply
 from eqsat.ir.types import DType
 

@@ -10,10 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from eqsat.arrays.borrowed import borrow
+from eqsat.arrays.dispatch import TRACERS, traces
 from eqsat.arrays.memory import Lens
 from eqsat.arrays.operands import broadcast, lift, stand_in, window
 from eqsat.arrays.refusals import Refused
-from eqsat.arrays.traced import TRACERS, Traced, traces
+from eqsat.arrays.traced import Traced
 from eqsat.ir import reshapes
 from eqsat.ir.attributes import inverse, omit
 from eqsat.ir.movement import Reshape, Transpose

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.arrays.operands import plain
+from eqsat.arrays.boundary import passed
 from eqsat.arrays.refusals import Refused
 from eqsat.frontends.nesting import is_sequence
 from eqsat.frontends.state.values import EXACT
@@ -30,7 +30,7 @@ class Signature:
 
     def _describe(self, x: Any) -> tuple[Any, ...]:
         kind = type(x)
-        if kind is np.ndarray:
+        if kind is np.ndarray and x.dtype.kind != "c":
             self.arrays.append(x)
             return x.shape, x.dtype
         if kind in EXACT:
@@ -48,7 +48,7 @@ class Signature:
                 self.objects.append(kind)
             return kind, *[self._describe(item) for item in x]
         if is_array(x):
-            self.arrays.append(plain(x))
+            self.arrays.append(passed(x))
             return np.generic if issubclass(kind, np.generic) else x.shape, x.dtype
         if not _is_constant(x):
             raise Refused(

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eqsat.arrays.boundary import Output, entering, leaving
+from eqsat.arrays.dispatch import StandIn
 from eqsat.arrays.memory import active_trace
-from eqsat.arrays.operands import lift
 from eqsat.arrays.refusals import Refused, at_users_line
 from eqsat.arrays.traced import Traced
 from eqsat.frontends.nesting import containers, flatten, rebuild
@@ -21,13 +22,8 @@ from eqsat.frontends.state.watch import Reads, Slot, Watch
 from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
-from eqsat.ir.types import Array, DType, TensorType
+from eqsat.ir.types import Array
 from eqsat.support.errors import Error
-
-
-class _Output(NamedTuple):
-    position: int
-    is_scalar: bool
 
 
 class _Effect(NamedTuple):
@@ -59,16 +55,14 @@ class Trace:
     @property
     def is_plain(self) -> bool:
         """Whether calling the program is all that calling the function takes."""
-        gives_one = self.returns == flatten(None, lambda _: _Output(0, False))
+        gives_one = self.returns == flatten(None, lambda _: Output(0, False))
         return gives_one and not (self.written or self.effects or self.inputs)
 
     def finish(self, call: Signature, outputs: Sequence[Array]) -> Any:
         """Make the function's writes, and give what it returns."""
 
         def leaf(x: Any) -> Any:
-            if type(x) is not _Output:
-                return x
-            return outputs[x.position][()] if x.is_scalar else outputs[x.position]
+            return x.value(outputs) if isinstance(x, Output) else x
 
         for k, position in self.updates.items():
             call.arrays[k][...] = outputs[position]
@@ -179,20 +173,18 @@ class _Tracer:
         return rebuild(flatten(value, lambda x: self._input(x) if is_array(x) else x), lambda x: x)
 
     def _input(self, x: Any) -> Any:
-        kind = TensorType(x.shape, DType.of(x.dtype))
-        made = Traced(Parameter(f"main/arg{len(self._inputs)}", kind), x.dtype.newbyteorder("="))
-        made.is_scalar, made.contiguous = isinstance(x, np.generic), not x.shape
-        self._inputs.append(made)
-        if made.is_scalar:
+        name = f"main/arg{len(self._inputs)}"
+        made, stored = entering(x, x.shape, lambda kind: Parameter(name, kind))
+        self._inputs.append(stored)
+        if isinstance(x, np.generic):
             self._scalars[id(made)] = x
         return made
 
-    def _output(self, x: Any) -> _Output:
-        self._outputs.append(lift(x))
-        return _Output(len(self._outputs) - 1, self._outputs[-1].is_scalar)
+    def _output(self, x: Any) -> Output:
+        return leaving(x, self._outputs)
 
     def _returned(self, x: Any) -> Any:
-        if isinstance(x, Traced) or is_array(x):
+        if isinstance(x, StandIn) or is_array(x):
             return self._output(x)
         if not isinstance(x, int | float | str | np.dtype | None):
             raise Refused(
@@ -201,7 +193,7 @@ class _Tracer:
         return x
 
     def _stored(self, x: Any) -> Any:
-        if isinstance(x, Traced) or (is_array(x) and x.dtype.kind in "biuf"):
+        if isinstance(x, StandIn) or (is_array(x) and x.dtype.kind in "biuf"):
             return self._output(x)
         if self._watch.hides_traced(x):
             raise Refused(
