@@ -1,0 +1,69 @@
+"""Fourier transforms and dense factorizations, as calls to numpy.
+
+A complex array is a real one with a last axis of 2. As with `primitives`, generated numpy source
+carries copies of those that it uses.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from eqsat.ir.primitives import ProgramError
+
+
+def joined_parts(x: Any) -> Any:
+    return np.ascontiguousarray(x).view(f"c{2 * x.itemsize}")[..., 0]
+
+
+def split_parts(z: Any) -> Any:
+    return np.ascontiguousarray(z[..., None]).view(z.real.dtype)
+
+
+def fourier(kind: str, axis: int, length: int, norm: str, x: Any) -> Any:
+    found = getattr(np.fft, kind)(x if kind == "rfft" else joined_parts(x), length, axis, norm)
+    return (found if kind == "irfft" else split_parts(found)).astype(x.dtype, copy=False)
+
+
+def linear_algebra(name: str, is_complex: bool, *xs: Any, **options: Any) -> list[Any]:
+    """The results of a function of `np.linalg`."""
+    try:
+        found = getattr(np.linalg, name)(*map(joined_parts, xs) if is_complex else xs, **options)
+    except np.linalg.LinAlgError as error:
+        raise ProgramError(f"{name}: {error}") from None
+    parts = found if isinstance(found, tuple) else [found]
+    return [split_parts(y) if np.iscomplexobj(y) else y for y in map(np.asarray, parts)]
+
+
+def solved(is_complex: bool, a: Any, b: Any) -> Any:
+    return linear_algebra("solve", is_complex, a, b)[0]
+
+
+def inverted(is_complex: bool, a: Any) -> Any:
+    return linear_algebra("inv", is_complex, a)[0]
+
+
+def factors(name: str, options: Any, is_complex: bool, a: Any) -> Any:
+    """For each matrix, all the results of a factorization in one row."""
+    batch = a.shape[: -2 - is_complex]
+    parts = linear_algebra(name, is_complex, a, **dict(options))
+    return np.concatenate([y.reshape(*batch, math.prod(y.shape[len(batch) :])) for y in parts], -1)
+
+
+def solved_triangular(lower: bool, unit_diagonal: bool, is_complex: bool, a: Any, b: Any) -> Any:
+    """Only one triangle of `a` is read. Without SciPy, an LU that needs no pivoting solves it."""
+    a, b = map(joined_parts, (a, b)) if is_complex else (a, b)
+    if not unit_diagonal and not np.diagonal(a, 0, -2, -1).all():
+        raise ProgramError("solve_triangular: Singular matrix")
+    try:
+        from scipy.linalg import solve_triangular
+    except ImportError:
+        flip = np.s_[::-1] if lower else np.s_[:]
+        upper = np.triu(a[..., flip, flip])
+        upper = np.where(np.eye(a.shape[-1], dtype=bool) & unit_diagonal, 1, upper)
+        found = np.linalg.solve(upper, b[..., flip, :])[..., flip, :]
+    else:
+        found = np.empty(b.shape, b.dtype)
+        for at in np.ndindex(b.shape[:-2]) if b.size else ():
+            found[at] = solve_triangular(a[at], b[at], 0, lower, unit_diagonal, check_finite=False)
+    return split_parts(found) if is_complex else found
