@@ -76,4 +76,5 @@ def lower_entry(
     functions, entry = list(program.functions), program.entry
     functions[program.entry_index] = replace(entry, effects=(*entry.effects, *stored))
     closed = close(replace(program, functions=tuple(functions))).results
-    return lower(closed[: len(entry.roots)], schedule, frozenset(closed[len(entry.roots) :]))
+    count = len(closed) - len(stored)
+    return lower(closed[:count], schedule, frozenset(closed[count:]))

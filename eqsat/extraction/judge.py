@@ -11,6 +11,7 @@ from eqsat.extraction.candidate import Candidate
 from eqsat.extraction.cost import CostModel, checked
 from eqsat.extraction.pricing import Priced
 from eqsat.extraction.problem import InvalidChoices
+from eqsat.ir.control import Trimmed
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor
 from eqsat.schedule.lowering import lower
@@ -102,7 +103,8 @@ class Judge:
         if (roots, stored) not in self.seen:
             whole, program = lower(roots, None, stored), self.given.with_roots(roots)
             price = partial(checked, self.model.plan_cost)
-            entry = whole if len(program.functions) == 1 and not program.globals else None
+            is_closed = not program.globals and not any(isinstance(x, Trimmed) for x in roots)
+            entry = whole if len(program.functions) == 1 and is_closed else None
             self.seen[roots, stored] = Candidate(
                 program, whole.plan, price(whole.plan), choices, stored, price, entry
             )

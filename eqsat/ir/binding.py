@@ -114,6 +114,8 @@ def _substitute(field: Any, known: Mapping[Symbol, Size], new: Mapping[Tensor, T
             return Box(each(field))
         case TensorType() | Spread():
             return replace(field, shape=each(field.shape))
+        case Check():
+            return replace(field, condition=sizes.substitute(field.condition, known))
         case Padding():
             return Padding(each(field.low), each(field.high))
         case IndexMap():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.ir.arguments import argument_sizes, as_argument
+from eqsat.ir.control import Trimmed
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Reshape
 from eqsat.ir.opaque import Opaque
@@ -25,7 +26,8 @@ from eqsat.support.errors import Error
 class Computation:
     """A pure function from `parameters` to `results`, which is all that a back end sees.
 
-    Mutable globals follow the arguments, and stores follow the results. Effects come last.
+    Mutable globals follow the arguments, and stores follow the results. Then come the counts of the
+    results whose shapes depend on data, and last the effects.
     """
 
     function: Function
@@ -35,6 +37,21 @@ class Computation:
     """The initial value of each mutable global that is read."""
     startup: tuple[Tensor, ...] = ()
     """The effects of the initializers."""
+
+    def trimmed(self, results: Sequence[Any]) -> list[Any]:
+        """The function's results, of which a `Trimmed` one is cut to its counts."""
+        function = self.function
+        counts = iter(results[len(function.results) + len(function.stores) :])
+        return [
+            value[(*(slice(int(next(counts))) for _ in x.shape), ...)].copy()
+            if isinstance(x, Trimmed)
+            else value
+            for x, value in zip(function.results, results)
+        ]
+
+    @property
+    def trims(self) -> bool:
+        return any(isinstance(x, Trimmed) for x in self.function.results)
 
 
 Body = Callable[[Sizes, Sequence[Array]], Sequence[Array]]
@@ -65,7 +82,10 @@ def close(program: Program) -> Computation:
     new = rewrite(entry.roots, current)
     held = tuple(Parameter("@" + name, declared[name].type) for name in state)
     startup = tuple(x for f in program.functions if f.kind == "util.initializer" for x in f.effects)
-    results = tuple(new[root] for root in entry.roots)
+    whole = (x.x if isinstance(x, Trimmed) else x for x in entry.results)
+    counts = (n for x in entry.results if isinstance(x, Trimmed) for n in x.counts)
+    stored = (value for _, value in entry.stores)
+    results = tuple(new[root] for root in (*whole, *stored, *counts, *entry.effects))
     return Computation(entry, entry.parameters + held, results, state, startup)
 
 
@@ -89,6 +109,7 @@ class Executable:
     def __init__(self, computation: Computation, body: Body) -> None:
         self._function = function = computation.function
         self._body = body
+        self._trimmed = computation.trimmed if computation.trims else None
         self._state = dict(zip(computation.state, compute(list(computation.state.values()))))
         # An argument that matches its entry here needs no closer look.
         self._plain = [
@@ -126,6 +147,8 @@ class Executable:
         for (name, _), value in zip(function.stores, results[count:]):
             if name in self._state:
                 self._state[name] = value
+        if self._trimmed:
+            results = self._trimmed(results)
         if self._unsigned:
             results = [x.view(port.numpy) for x, port in zip(results, function.outputs)]
         return results[0] if count == 1 else tuple(results[:count])

@@ -45,7 +45,7 @@ def spelling(x: Tensor, way: str) -> Tensor:
         for y in ops_above(spelled, x.operands):
             if y.lacks_lowering():
                 raise y.missing("lowering")
-            if not y.lowering and not y.is_fixed:
+            if not y.lowering and not y.is_fixed and not x.is_core:
                 raise Error(f"it made up the tensor {y!r}")
     return spelled
 

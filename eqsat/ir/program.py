@@ -9,13 +9,10 @@ from typing import Any
 from eqsat.ir.binding import assume, bind
 from eqsat.ir.function import Check, Function, Port
 from eqsat.ir.tensor import Tensor
-from eqsat.ir.types import DType, TensorType
+from eqsat.ir.types import STAND_IN
 from eqsat.support import plugins
 
 __all__ = ["STAND_IN", "Check", "Function", "GlobalVariable", "Port", "Program"]
-
-STAND_IN = TensorType((), DType.i1)
-"""The type of a value that is no tensor of ours, and that only opaque ops use."""
 
 
 @dataclass(frozen=True)

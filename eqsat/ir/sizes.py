@@ -42,9 +42,11 @@ class Symbol:
     name: str
     start: Size | None
     stop: Size | None
+    most: int | None = None
+    """The greatest value of a size that changes during a call, where that is known."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _symbol, (self.name, self.start, self.stop)
+        return _symbol, (self.name, self.start, self.stop, self.most)
 
     def __repr__(self) -> str:
         return self.name
@@ -64,7 +66,13 @@ class Symbol:
     @cached_property
     def interval(self) -> Interval:
         low = -math.inf if self.start is None else interval(self.start)[0]
-        return low, math.inf if self.stop is None else max(low, interval(self.stop)[1] - 1)
+        if self.stop is None:
+            return low, math.inf if self.most is None else self.most
+        return low, max(low, interval(self.stop)[1] - 1)
+
+    @property
+    def usual(self) -> int:
+        return NOMINAL_SIZE if self.most is None else (self.most + 1) // 2
 
     @property
     def range(self) -> tuple[Size, Size]:
@@ -122,8 +130,8 @@ class Call:
 _symbols, _calls = Interned[Symbol](), Interned[Call]()
 
 
-def _symbol(name: str, start: Size | None, stop: Size | None) -> Symbol:
-    key = name, start, stop
+def _symbol(name: str, start: Size | None, stop: Size | None, most: int | None = None) -> Symbol:
+    key = name, start, stop, most
     return _symbols.get(key) or _symbols.add(key, Symbol(*key))
 
 
@@ -204,9 +212,9 @@ class Expr:
         return _divmod(other, self)[1]
 
 
-def symbol(name: str, *, signed: bool = False) -> Symbol:
+def symbol(name: str, *, signed: bool = False, most: int | None = None) -> Symbol:
     """A dynamic size, or with `signed` any run-time integer."""
-    return _symbol(name, None if signed else 0, None)
+    return _symbol(name, None if signed else 0, None, most)
 
 
 def loop(name: str, stop: Size, start: Size = 0) -> Symbol:
@@ -417,13 +425,20 @@ def estimate(size: Size) -> int:
     """A number that stands for `size` in costs and tuning choices."""
     if isinstance(size, int):
         return size
-    return max(1, int(evaluate(size, {s.name: NOMINAL_SIZE for s in size.symbols})))
+    usual = int(evaluate(size, {s.name: s.usual for s in size.symbols}))
+    if (
+        usual <= 1
+        and all(s.most is not None for s in size.symbols)
+        and interval(size)[1] < math.inf
+    ):
+        usual = int(interval(size)[1]) // 3  # It is the likes of the gap between two counters.
+    return max(1, usual)
 
 
 def share(conditions: Sequence[Size]) -> float:
     """Roughly in what part of their loops' steps every condition is at least 0."""
     used = sorted({symbol for condition in conditions for symbol in symbols(condition)}, key=str)
-    values: dict[str, Any] = {symbol.name: NOMINAL_SIZE for symbol in used}
+    values: dict[str, Any] = {symbol.name: symbol.usual for symbol in used}
     varying = [symbol for symbol in used if symbol.stop is not None]
     if len(varying) > _SAMPLED_LOOPS:
         return 1.0

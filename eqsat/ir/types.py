@@ -85,3 +85,7 @@ class TensorType:
     @property
     def estimated_bytes(self) -> int:
         return estimate(self.size) * self.dtype.bytes
+
+
+STAND_IN = TensorType((), DType.i1)
+"""The type of a value that is no tensor of ours, such as an op with several results."""
