@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from eqsat.ir.expansion import expanded, ops_above
 from eqsat.ir.graph import postorder
+from eqsat.ir.regions import is_free
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.loops.plan import Plan
-from eqsat.schedule.graph import is_free
 
 _WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN = 122, 36, 130, 56, 10
 _LETTERS = 18

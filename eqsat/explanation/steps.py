@@ -10,11 +10,12 @@ from itertools import groupby
 
 from eqsat.explanation.outcome import Outcome
 from eqsat.extraction.cost import cost_model
+from eqsat.ir.regions import is_free
 from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import ENode, Firing
 from eqsat.rewrite.patterns import Hole
 from eqsat.rewrite.provenance import source_lines
-from eqsat.schedule.graph import is_free, is_known
+from eqsat.schedule.graph import is_known
 from eqsat.schedule.lowering import lower
 from eqsat.support.quantities import quantity
 

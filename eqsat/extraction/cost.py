@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from eqsat.extraction.candidate import Candidate
 from eqsat.ir.work import Work
+from eqsat.loops.kernel import Kernel
 from eqsat.loops.plan import Plan
 from eqsat.support import plugins
 from eqsat.support.errors import Error
@@ -43,7 +44,7 @@ class CostModel:
 
     def plan_cost(self, plan: Plan) -> float:
         """The price of a whole plan, which has the last word. Override it where cost is no sum."""
-        kernels = sum(self.cost(kernel.work) for kernel in plan.kernels)
+        kernels = sum(kernel_cost(self, kernel) for kernel in plan.kernels)
         return kernels + self.cost(Work(ops=plan.ops))
 
     def choose(self, candidates: Sequence[Candidate], time_limit: float) -> Candidate:
@@ -76,6 +77,14 @@ class WeightedSum(CostModel):
 
     def plan_cost(self, plan: Plan) -> float:
         return sum(weight * checked(model.plan_cost, plan) for weight, model in self.terms)
+
+
+def kernel_cost(model: CostModel, kernel: Kernel) -> float:
+    """A kernel with bodies costs what theirs do, as often as they run."""
+    if not (flow := kernel.flow):
+        return model.cost(kernel.work)
+    each = sum(kernel_cost(model, inner) for body in flow.bodies for inner in body)
+    return model.cost(Work(launches=1)) + flow.repeats * each
 
 
 def patience_of(model: CostModel) -> float:

@@ -11,7 +11,7 @@ from eqsat.extraction.candidate import Candidate
 from eqsat.extraction.cost import CostModel, checked
 from eqsat.extraction.pricing import Priced
 from eqsat.extraction.problem import InvalidChoices
-from eqsat.ir.control import Trimmed
+from eqsat.ir.control import Trimmed, free_names
 from eqsat.ir.program import Program
 from eqsat.ir.tensor import Tensor
 from eqsat.schedule.lowering import lower
@@ -33,6 +33,8 @@ class Judge:
         """The chosen program. With `as_stored`, what the choices store is stored."""
         built = self.priced.build(choices)
         roots = tuple(built[root] for root in self.priced.problem.roots)
+        if self.priced.bound and any(self.priced.bound & free_names(root) for root in roots):
+            return self.original  # A rule has equated values of unrelated loops.
         stored = self.priced.stored(built).difference(roots) if as_stored else frozenset()
         return self.plan(roots, choices, stored)
 

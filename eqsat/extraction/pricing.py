@@ -14,13 +14,16 @@ from eqsat.extraction import ties
 from eqsat.extraction.cost import CostModel, checked, cost_model
 from eqsat.extraction.gym import Serialized
 from eqsat.extraction.problem import Node, Problem
+from eqsat.extraction.scopes import Scopes
 from eqsat.ir import sizes
+from eqsat.ir.attributes import replaced
 from eqsat.ir.expansion import expanded, ops_above
+from eqsat.ir.regions import is_free
 from eqsat.ir.sizes import estimate
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.work import Work
 from eqsat.rewrite.egraph import EGraph, ENode
-from eqsat.schedule.graph import is_free, is_known
+from eqsat.schedule.graph import is_known
 
 STORED, FUSED = 0, 1
 """Problem class `2 * e + mode` is e-class `e`: in memory, or at hand in a consumer's loops."""
@@ -31,6 +34,8 @@ class Priced:
     problem: Problem
     enodes: list[ENode | None]
     """What each node computes. None is a load of the stored value."""
+    bound: frozenset[str] = frozenset()
+    """The names that only the bodies of the program know."""
 
     def build(self, choices: Mapping[int, int]) -> dict[int, Tensor]:
         """The tensor of each needed class."""
@@ -74,29 +79,35 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
 
     @cache
     def options(
-        head: Tensor, operands: tuple[_Held, ...]
+        head: Tensor, operands: tuple[_Held, ...], hoisted: tuple[int, ...], is_in_place: bool
     ) -> list[tuple[int, tuple[int, ...], float, int]]:
         return [
             (mode, modes, checked(model.cost, work), ties.of_node(head, mode == STORED))
-            for mode, modes, work in _ways(head, operands)
+            for way in ([_in_place(head)] if is_in_place else _ways(head, operands))
+            for mode, modes, work in [_with_loads(way, head, operands, hoisted)]
         ]
 
     held, given = _holdings(egraph), set(egraph.original.values())
+    scopes = Scopes(egraph)
     nodes: list[Node] = []
     enodes: list[ENode | None] = []
     for eclass, members in enumerate(egraph.classes):
-        for enode in members:
+        times = scopes.times(eclass)
+        for enode in filter(scopes.admits, members):
             if enode.head.lacks_lowering() and enode not in given:
                 continue  # It is only a step between two rules.
             operands = tuple([held[child] for child in enode.children])
-            for mode, modes, own, tie in options(enode.head, operands):
+            outer = tuple([k for k, c in enumerate(enode.children) if scopes.times(c) < times])
+            is_in_place = not enode.head.is_view and scopes.takes_over(enode)
+            for mode, modes, own, tie in options(enode.head, operands, outer, is_in_place):
                 children = tuple([2 * child + m for child, m in zip(enode.children, modes)])
-                nodes.append(Node(2 * eclass + mode, children, own, tie))
+                nodes.append(Node(2 * eclass + mode, children, own * times, tie))
                 enodes.append(enode)
-        nodes.append(Node(2 * eclass + FUSED, (2 * eclass + STORED,), load_cost(held[eclass])))
+        load = load_cost(held[eclass]) * times
+        nodes.append(Node(2 * eclass + FUSED, (2 * eclass + STORED,), load))
         enodes.append(None)
     roots = tuple(2 * root + STORED for root in egraph.roots)
-    return Priced(Problem(nodes, 2 * len(egraph.classes), roots), enodes)
+    return Priced(Problem(nodes, 2 * len(egraph.classes), roots), enodes, frozenset(scopes.trips))
 
 
 def _holdings(egraph: EGraph) -> list[_Held]:
@@ -131,7 +142,7 @@ Way = tuple[int, tuple[int, ...], Work]
 def _ways(x: Tensor, operands: Sequence[_Held]) -> Iterator[Way]:
     stored, fused, one = (STORED,) * len(operands), (FUSED,) * len(operands), Work(ops=1)
     known = is_known(x, all(operand.is_known for operand in operands))
-    if x.lowering == "ops" and not known:
+    if x.lowering == "ops" and not known and not x.is_core:
         yield from _ways_of_expansion(x, operands)
     elif x.is_view:
         yield STORED, stored, one
@@ -143,13 +154,27 @@ def _ways(x: Tensor, operands: Sequence[_Held]) -> Iterator[Way]:
         yield from [(STORED, (), one), (FUSED, (), one)]
     elif known or x.lowering is None:
         yield STORED, stored, one
-    elif x.lowering == "host":
+    elif x.lowering != "loops":
         reads = (operand.read() for operand in operands)
         yield STORED, stored, sum(reads, one + x.work() + _written(x))
     else:
         modes, work = _in_loops(x, operands) if x.computes else (fused, one)
         yield FUSED, modes, work
         yield STORED, modes, work + _written(x)
+
+
+def _in_place(insert: Tensor) -> Way:
+    return STORED, (FUSED, STORED), Work(ops=1) + _written(insert.operands[0])
+
+
+def _with_loads(way: Way, x: Tensor, operands: Sequence[_Held], hoisted: Sequence[int]) -> Way:
+    """An operand that is computed ahead of a loop is stored, and loaded on each trip."""
+    mode, modes, work = way
+    for k in hoisted:
+        if modes[k] == FUSED:
+            modes = replaced(modes, k, STORED)
+            work += operands[k].read(x.type.estimated_bytes if x.is_view else math.inf)
+    return mode, modes, work
 
 
 def _written(x: Tensor) -> Work:

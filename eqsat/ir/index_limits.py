@@ -28,9 +28,7 @@ def exact_operands(found: Iterable[Size]) -> set[Size]:
     }
 
 
-def magnitude(found: Iterable[Size], dynamic: Callable[[Symbol], Interval]) -> float:
-    """A bound on these sizes over all their loops, given the range of each dynamic size."""
-
+def _intervals(dynamic: Callable[[Symbol], Interval]) -> Callable[[Size], Interval]:
     def of(size: Size) -> Interval:
         return sizes.interval_of_sum(sizes.terms(size), of_atom)
 
@@ -43,7 +41,17 @@ def magnitude(found: Iterable[Size], dynamic: Callable[[Symbol], Interval]) -> f
         (low, _), (_, stop) = map(of, atom.range)
         return low, max(low, stop - 1)
 
-    return max((max(high, -1 - low) for low, high in map(of, found)), default=0)
+    return of
+
+
+def interval_given(size: Size, dynamic: Callable[[Symbol], Interval]) -> Interval:
+    """The range of a size over all its loops, given that of each dynamic size."""
+    return _intervals(dynamic)(size)
+
+
+def magnitude(found: Iterable[Size], dynamic: Callable[[Symbol], Interval]) -> float:
+    """A bound on the distance of these sizes from 0."""
+    return max((max(high, -1 - low) for low, high in map(_intervals(dynamic), found)), default=0)
 
 
 def up_to(limit: int) -> Callable[[Symbol], Interval]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from eqsat.ir.types import DType
@@ -78,6 +78,10 @@ class Work:
 
     def __add__(self, other: Work) -> Work:
         return Work(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
+
+    def times(self, count: float) -> Work:
+        *counts, _ = vars(self).values()
+        return replace(Work(*(round(n * count) for n in counts)), tensor_ops=self.tensor_ops)
 
     @property
     def bytes_moved(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from eqsat.ir.sizes import Size
@@ -36,16 +36,28 @@ def thread_bytes(kernel: Kernel, number: Number) -> int:
     return aligned(number(kernel.scratch_offsets[-1]) + max(map(number, kernel.panels), default=0))
 
 
+def homes(kernels: Iterable[Kernel]) -> dict[Buffer, Buffer]:
+    """For each buffer that shares its memory with others, the one that stands for them all.
+
+    That is the first of them that is no temporary, or else the very first.
+    """
+    first: dict[Buffer, Buffer] = {}
+    for kernel in kernels:
+        for new, old in kernel.overwrites.items():
+            first[new] = first.setdefault(old, old)
+    lasting = {first[b]: b for b in reversed(first) if b.role != "temporary"}
+    return {buffer: lasting.get(root, root) for buffer, root in first.items()}
+
+
 def lifetimes(kernels: Sequence[Kernel]) -> tuple[dict[Buffer, range], dict[Buffer, Buffer]]:
     """The steps that each piece of memory is live for, and the piece that each temporary is in."""
     life: dict[Buffer, range] = {}
     home: dict[Buffer, Buffer] = {}
+    shared = homes(kernels)
     for step, kernel in enumerate(kernels):
-        for new, old in kernel.overwrites.items():
-            home[new] = home.get(old, old)
         for buffer in (*kernel.writes, *kernel.reads):
-            if buffer.role == "temporary":
-                first = home.setdefault(buffer, buffer)
+            if (first := shared.get(buffer, buffer)).role == "temporary":
+                home[buffer] = first
                 life[first] = range(life[first].start if first in life else step, step + 1)
     return life, home
 

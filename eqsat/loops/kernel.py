@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
 from eqsat.ir import sizes
+from eqsat.ir.regions import Form
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.work import Work
@@ -50,6 +51,22 @@ class HostCall(NamedTuple):
     result: Buffer
 
 
+class Flow(NamedTuple):
+    """A loop, a branch or a `Let`, with the kernels of each body. They use its buffers directly."""
+
+    form: Form
+    heads: tuple[Buffer, ...]
+    """A branch's test, the values of a `Let`, or what a loop's second body finds its test to be."""
+    operands: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    bodies: tuple[tuple[Kernel, ...], ...]
+
+    @property
+    def repeats(self) -> float:
+        """How often each body usually runs."""
+        return 0.5 if self.form.kind == "Branch" else self.form.trips
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
     """One launch. Each block of the grid runs every nest in turn, over its part of their loops."""
@@ -66,7 +83,8 @@ class Kernel:
     overwrites: Mapping[Buffer, Buffer] = field(default_factory=dict)
     """For a buffer that is updated in place, the one whose memory and elements it starts with."""
     call: HostCall | None = None
-    """What runs instead of nests."""
+    flow: Flow | None = None
+    """Either of these runs instead of nests."""
 
     def __post_init__(self) -> None:
         for key in ("scratch", "overwrites"):
@@ -74,7 +92,7 @@ class Kernel:
 
     def __reduce__(self) -> tuple[object, ...]:
         loops = self.name, self.work, self.nests, self.cuts, self.bands
-        return Kernel, (*loops, dict(self.scratch), dict(self.overwrites), self.call)
+        return Kernel, (*loops, dict(self.scratch), dict(self.overwrites), self.call, self.flow)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.summary}>"
@@ -97,12 +115,14 @@ class Kernel:
     @cached_property
     def writes(self) -> tuple[Buffer, ...]:
         stored = [self.call.result] if self.call else [nest.store.buffer for nest in self.nests]
+        stored += self.flow.results if self.flow else ()
         return tuple(dict.fromkeys(buffer for buffer in stored if buffer not in self.scratch))
 
     @cached_property
     def reads(self) -> tuple[Buffer, ...]:
         loaded = [access.buffer for nest in self.nests for access in nest.loads]
         loaded += [*self.overwrites.values(), *(self.call.operands if self.call else ())]
+        loaded += self.flow.operands if self.flow else ()
         own = {*self.scratch, *self.writes}
         return tuple(dict.fromkeys(buffer for buffer in loaded if buffer not in own))
 
@@ -127,6 +147,8 @@ class Kernel:
     def kind(self) -> str:
         if self.call:
             return "call"
+        if self.flow:
+            return self.flow.form.kind.lower()
         if self.work.contraction_flops:
             return "contraction"
         if any(nest.folds for nest in self.nests):
@@ -136,6 +158,15 @@ class Kernel:
     @property
     def summary(self) -> str:
         return f"{self.kind} -> {', '.join(str(b.tensor.type) for b in self.writes)}"
+
+
+def flattened(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
+    """With the kernels of bodies. One that has bodies comes both before and after theirs."""
+    for kernel in kernels:
+        yield kernel
+        if kernel.flow:
+            yield from flattened(inner for body in kernel.flow.bodies for inner in body)
+            yield kernel
 
 
 def shared_out(cuts: Sequence[Cut], threads: int, number: Callable[[Size], int]) -> list[int]:

@@ -159,6 +159,12 @@ def points(loops: Iterable[Symbol]) -> int:
     return count
 
 
+def is_bounded(loop: Symbol) -> bool:
+    """Whether its usual number of steps is near the most, whatever the arguments' sizes."""
+    used = sizes.symbols(loop.extent)
+    return all(symbol.most is not None for symbol in used)
+
+
 def names(loops: Iterable[Symbol]) -> set[str]:
     return {loop.name for loop in loops}
 

@@ -13,9 +13,9 @@ from eqsat.ir.index_limits import exact_operands
 from eqsat.ir.sizes import Size
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.work import Work
-from eqsat.loops.arena import Arena, Number, Workspace, place_temporaries, workspace
+from eqsat.loops.arena import Arena, Number, Workspace, homes, place_temporaries, workspace
 from eqsat.loops.buffers import Buffer
-from eqsat.loops.kernel import Kernel
+from eqsat.loops.kernel import Kernel, flattened
 from eqsat.loops.printer import kernel_lines
 from eqsat.loops.values import Holds
 
@@ -54,9 +54,23 @@ class Plan:
         return replace(total, ops=self.ops, tensor_ops=tuple(chain(*(w.tensor_ops for w in each))))
 
     @cached_property
+    def every_kernel(self) -> tuple[Kernel, ...]:
+        """Those of bodies too, as `flattened` gives them."""
+        return tuple(flattened(self.kernels))
+
+    @cached_property
+    def homes(self) -> dict[Buffer, Buffer]:
+        return homes(self.every_kernel)
+
+    @cached_property
     def is_static(self) -> bool:
-        loops = (v for kernel in self.kernels for nest in kernel.nests for v in nest.all_loops)
-        called = (b for k in self.kernels if k.call for b in (*k.call.operands, k.call.result))
+        for flow in filter(None, (kernel.flow for kernel in self.every_kernel)):
+            if flow.form.kind != "Let" and (
+                flow.bodies[1:] or not isinstance(flow.form.count, int)
+            ):
+                return False
+        loops = (v for kernel in self.every_kernel for nest in kernel.nests for v in nest.all_loops)
+        called = (b for k in self.every_kernel if k.call for b in (*k.call.operands, k.call.result))
         return all(sizes.loops(v.extent) == sizes.symbols(v.extent) for v in loops) and all(
             buffer.tensor.type.is_static for buffer in called
         )
@@ -65,24 +79,27 @@ class Plan:
     def exact_sizes(self) -> set[Size]:
         """What must not wrap: loop bounds, tests, and the operands of divisions."""
         found: set[Size] = set()
-        for nest in (nest for kernel in self.kernels for nest in kernel.nests):
+        for nest in (nest for kernel in self.every_kernel for nest in kernel.nests):
             tested = [n for loop in nest.all_loops for n in loop.range]
             tested += [guard for access in nest.loads for guard in access.guards]
             tested += [test for s in nest.scalars if isinstance(s, Holds) for test in s.conditions]
             found |= {*tested, *exact_operands(tested + nest.expressions)}
-        return found
+        forms = [kernel.flow.form for kernel in self.every_kernel if kernel.flow]
+        tested = [form.count or 0 for form in forms]
+        tested += [check.condition for form in forms for check in form.checks]
+        return found | {*tested, *exact_operands(tested)}
 
     @cached_property
     def arena(self) -> Arena:
-        return place_temporaries(self.kernels, sizes.estimate)
+        return place_temporaries(self.every_kernel, sizes.estimate)
 
     @property
     def scratch_bytes(self) -> int:
         """What each thread needs for the buffers that never leave a kernel."""
-        return max((sizes.estimate(k.scratch_offsets[-1]) for k in self.kernels), default=0)
+        return max((sizes.estimate(k.scratch_offsets[-1]) for k in self.every_kernel), default=0)
 
     def workspace(self, threads: int, number: Number = sizes.estimate) -> Workspace:
-        return workspace(self.kernels, number, threads, self.shares_arena)
+        return workspace(self.every_kernel, number, threads, self.shares_arena)
 
     def temporary_bytes(self, threads: int) -> int:
         """The peak memory of a call beyond arguments, constants and results."""

@@ -9,7 +9,7 @@ from itertools import count
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.sizes import Symbol
-from eqsat.loops.kernel import Kernel
+from eqsat.loops.kernel import Flow, Kernel
 from eqsat.loops.nest import Nest
 from eqsat.loops.values import Carried, Combine, Dot, Fold, Holds, Index, Load, Recurrence
 
@@ -32,6 +32,25 @@ def kernel_lines(kernel: Kernel) -> Iterator[str]:
         yield f"{new} starts as {old}, in its memory"
     for nest in kernel.nests:
         yield from nest_lines(nest)
+    if flow := kernel.flow:
+        for heading, body in zip(_headings(flow), flow.bodies):
+            yield heading
+            for inner in body:
+                yield f"  kernel {inner.name}: {inner.summary}"
+                yield from (f"    {line}" for line in kernel_lines(inner))
+
+
+def _headings(flow: Flow) -> list[str]:
+    form = flow.form
+    if form.kind == "Branch":
+        return [f"if {flow.heads[0]}:", "else:"]
+    if form.kind == "Let":
+        parts = [f"{name} = {value}" for name, value in zip(form.names, flow.heads)]
+        return [f"with {', '.join([*parts, *(f'{c.condition} != 0' for c in form.checks)])}:"]
+    trips = f"for {form.counter} in 0..{'' if form.count is None else form.count}"
+    return (
+        [f"{trips}, while {flow.heads[0]}:", "before each trip:"] if flow.heads else [f"{trips}:"]
+    )
 
 
 def nest_lines(nest: Nest) -> Iterator[str]:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from eqsat.extraction.candidate import Candidate
-from eqsat.extraction.cost import CostModel, cost_model
+from eqsat.extraction.cost import CostModel, cost_model, kernel_cost
 from eqsat.ir.calling import close
 from eqsat.ir.program import Program
+from eqsat.ir.regions import is_free
 from eqsat.loops.plan import Plan
-from eqsat.schedule.graph import graph_of, is_free
+from eqsat.schedule.graph import graph_of
 from eqsat.schedule.lowering import Lowering
 from eqsat.schedule.schedule import Choices, Schedule
 from eqsat.schedule.target import default_threads
@@ -45,7 +46,7 @@ class Figures:
             KernelFigures(
                 kernel.kind,
                 [str(buffer.tensor.type) for buffer in kernel.writes],
-                float(model.cost(kernel.work)),
+                float(kernel_cost(model, kernel)),
                 exact(kernel.work.total_flops),
                 exact(kernel.work.bytes_moved),
             )
@@ -85,6 +86,7 @@ class OpByOp:
     def figures(self) -> Figures:
         graph = graph_of(close(self._program).results)
         ops = (x for x in graph.order if x not in graph.inputs and not is_free(x))
+        ops = (x for x in ops if x.lowering and x not in graph.memories)
         values = {graph.names[x]: Choices("stored", joins="") for x in ops}
         lower = Lowering(graph)
         scheduled = lower(Schedule(values))

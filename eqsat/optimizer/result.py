@@ -11,6 +11,7 @@ from eqsat.backends.registry import NamedBackend, compile_program
 from eqsat.extraction.cost import CostModel
 from eqsat.ir.program import Program
 from eqsat.loops.plan import Plan
+from eqsat.optimizer.donation import Donate, cheapest_in_place, donations
 from eqsat.optimizer.figures import OpByOp
 from eqsat.optimizer.report import Report
 from eqsat.rewrite.egraph import EGraph, Firing
@@ -66,11 +67,17 @@ class Result:
         *,
         threads: int | None = None,
         check_bounds: bool = False,
+        donate: Donate = (),
     ) -> Callable[..., Any]:
         """A function from arguments to one array, or to a tuple where there are several results.
 
         `backend` is a name, the path of a `.py` file, or an `eqsat.backends.Backend`.
         The options apply to the native back end. `threads` defaults to the CPUs that the process
         may use. With `check_bounds`, each load and store is tested against its buffer, slowly.
+        The arguments at the positions in `donate` may be overwritten, to hold results.
         """
-        return compile_program(self.program, self.plan, backend, threads, check_bounds)
+        program, plan = self.program, self.plan
+        if pairs := donations(self.egraph.program, donate):
+            choices = self.program, self.egraph.program
+            program, plan = cheapest_in_place(choices, pairs, self.schedule, self.cost_model)
+        return compile_program(program, plan, backend, threads, check_bounds)

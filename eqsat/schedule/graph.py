@@ -8,11 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from eqsat.ir.control import Control, Output
 from eqsat.ir.expansion import expanded
 from eqsat.ir.graph import postorder
+from eqsat.ir.regions import Closed, enclosed, is_free
 from eqsat.ir.tensor import Tensor, walk
-from eqsat.loops.buffers import Buffer, buffer
+from eqsat.loops.buffers import Buffer, Role, buffer
 from eqsat.schedule.schedule import Schedule
+from eqsat.schedule.versions import unshaped, versioned
 from eqsat.support.errors import Error
 
 _HOISTED_BYTES = 16 << 20
@@ -21,12 +24,7 @@ _HOISTED_BYTES = 16 << 20
 
 def is_external(x: Tensor) -> bool:
     """Whether `x` is an op that we do not compute. It takes its operands from memory."""
-    return bool(x.operands) and x.lowering is None
-
-
-def is_free(x: Tensor) -> bool:
-    """Whether `x` needs no memory: it is a view, or a function of position alone."""
-    return x.is_view or (x.lowering == "loops" and not x.operands)
+    return bool(x.operands) and x.lowering is None and not isinstance(x, Closed | Output)
 
 
 def is_known(x: Tensor, known_operands: bool) -> bool:
@@ -37,6 +35,14 @@ def is_known(x: Tensor, known_operands: bool) -> bool:
         return True
     held = sum(y.type.estimated_bytes for y in x.operands if not _is_spread(y))
     return x.type.estimated_bytes <= max(_HOISTED_BYTES, 4 * held)
+
+
+def known_among(order: Sequence[Tensor]) -> set[Tensor]:
+    known: set[Tensor] = set()
+    for x in order:
+        if is_known(x, known.issuperset(x.operands)):
+            known.add(x)
+    return known
 
 
 def _is_spread(x: Tensor) -> bool:
@@ -55,6 +61,8 @@ class Graph:
     results: tuple[Buffer, ...]
     """Those that are no output are copies of an input or an output."""
     ops: int
+    memories: Mapping[Tensor, Tensor]
+    """For each version of a memory that is updated in place, the first."""
 
     @cached_property
     def order(self) -> list[Tensor]:
@@ -81,7 +89,7 @@ class Graph:
                 'and cost, that it was made with, or delete its "program" to apply it anyway'
             )
         for name in schedule.values:
-            if (owner := name.partition(".")[0]) not in self.tensors and not any(
+            if (owner := name.partition("/")[0].partition(".")[0]) not in self.tensors and not any(
                 result.name == owner for result in self.results
             ):
                 raise Error(
@@ -94,31 +102,57 @@ def label(x: Tensor) -> str:
     return f"{type(x).__name__} : {x.type}"
 
 
-def graph_of(given: Sequence[Tensor]) -> Graph:
-    order, roots = walk(given), given
+def graph_of(given: Sequence[Tensor], donated: Mapping[int, Tensor] | None = None) -> Graph:
+    """`donated` has, by the position of a result, the argument in whose memory it is made."""
+    order, roots, memories = walk(given), list(given), {}
     ops = len(order)
     if any(x.lowering == "ops" for x in order):
-        order = walk(roots := list(map(expanded(given).__getitem__, given)))
-    names = {x: f"%{k}" for k, x in enumerate(order)}
-    known: set[Tensor] = set()
-    inputs: dict[Tensor, Buffer] = {}
+        ahead = {x for x in known_among(order) if x.is_core}  # These need no loops.
+        order = walk(roots := list(map(expanded(given, ahead).__getitem__, given)))
+    if donated or any(isinstance(x, Control) for x in order):
+        homes = donated or {}
+        roots, memories = versioned(enclosed(roots), homes.values(), homes)
+        order = walk(roots)
+    return _graph(roots, order, ops, memories, {}, "")
+
+
+def body_graph(
+    given: Sequence[Tensor], inputs: Mapping[Tensor, Buffer], homes: Sequence[Tensor], prefix: str
+) -> Graph:
+    """Each result goes to the memory of its input in `homes`, if there are any."""
+    roots, memories = versioned(given, homes, dict(enumerate(homes)))
+    roots = [x for x in roots if x.type.size != 0 and not (homes and unshaped(x) in inputs)]
+    order = walk(roots)
+    return _graph(roots, order, len(order), memories, inputs, prefix)
+
+
+def _graph(
+    roots: Sequence[Tensor],
+    order: Sequence[Tensor],
+    ops: int,
+    memories: Mapping[Tensor, Tensor],
+    given: Mapping[Tensor, Buffer],
+    prefix: str,
+) -> Graph:
+    """A body has a `prefix`, and its results are temporaries of the plan around it."""
+    names = {x: f"{prefix}%{k}" for k, x in enumerate(order)}
+    known, inputs = known_among(order), dict(given)
     for x in order:
-        if is_known(x, known.issuperset(x.operands)):
-            known.add(x)
-        if (x in known or x.lowering is None) and not is_free(x):
+        is_given = x.lowering is None and (not x.operands or is_external(x))
+        if (x in known or is_given) and not is_free(x) and x not in given:
             inputs[x] = buffer(names[x], "constant" if x in known else "argument", x)
     handed_over = dict.fromkeys(y for x in order if is_external(x) for y in x.operands)
     outputs: dict[Tensor, Buffer] = {}
     results: list[Buffer] = []
+    role: Role = "temporary" if prefix else "result"
     for x in [*roots, *(y for y in handed_over if y not in inputs and y not in roots)]:
-        while x.keeps_order:  # A result is row-major, so it takes any shape for free.
-            [x] = x.operands
+        x = unshaped(x)  # A result is row-major, so it takes any shape for free.
         if x in outputs or (x in inputs and not is_external(x)):
-            results.append(buffer(f"out{len(results)}", "result", x))
+            results.append(buffer(f"{prefix}out{len(results)}", role, x))
         else:
-            results.append(buffer(names[x], "result", x))
+            results.append(buffer(names[x], role, x))
             if x not in inputs:
                 outputs[x] = results[-1]
     used = postorder([b.tensor for b in results], lambda x: () if x in inputs else x.operands)
     fanout = Counter(y for x in used for y in set(x.operands))
-    return Graph(names, fanout, inputs, outputs, tuple(results), ops)
+    return Graph(names, fanout, inputs, outputs, tuple(results), ops, memories)

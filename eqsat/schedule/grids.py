@@ -10,7 +10,7 @@ from eqsat.ir import scalar, sizes
 from eqsat.ir.sizes import Symbol
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Cut
-from eqsat.loops.nest import Nest, extent, is_weight, points
+from eqsat.loops.nest import Nest, extent, is_bounded, is_weight, points
 from eqsat.loops.patterns import Product, crosswise_loads, product_along, stencil_row
 from eqsat.loops.values import Load
 from eqsat.schedule.decisions import Decider, Fault
@@ -167,7 +167,7 @@ def _count(grid: Grid) -> int:
 def own_grid(nest: Nest, target: Target) -> Grid:
     """The default for a nest that is alone in its kernel."""
     work, enough = nest.points * steps(nest), _BLOCK_LAUNCHES * target.launch_ops
-    if not nest.loops or (work <= enough and all(isinstance(v.extent, int) for v in nest.loops)):
+    if not nest.loops or (work <= enough and all(map(is_bounded, nest.loops))):
         return ()
     if product := product_along(nest, nest.vector):
         grid = _product_grid(nest, product, target)

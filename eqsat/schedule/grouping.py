@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from eqsat.ir import sizes
 from eqsat.ir.graph import postorder
@@ -12,8 +13,8 @@ from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import HostCall
 from eqsat.loops.nest import Nest
 from eqsat.schedule.decisions import Decider, Decisions, Fault
-from eqsat.schedule.nests import Step, sources, written
 from eqsat.schedule.sharing import MAX_NESTS, aligned, matrix_product, shared_loops, work
+from eqsat.schedule.steps import BodyCall, Step, name_of, sources, written
 
 
 @dataclass(eq=False)
@@ -22,7 +23,7 @@ class Group:
     shared: int
     """How many outer loops the nests have in common."""
     needs: dict[Group, None] = field(default_factory=dict)
-    call: HostCall | None = None
+    call: HostCall | BodyCall | None = None
     is_piece: bool = False
     """It fills only a part of its buffer."""
     local: list[Nest] = field(default_factory=list)
@@ -34,11 +35,27 @@ class Group:
 
     @property
     def name(self) -> str:
-        return self.call.result.name if self.call else self.nests[0].name
+        return name_of(self.call or self.nests[0])
 
 
-def grouped(steps: Sequence[Step], local: Collection[str], decisions: Decisions) -> list[Group]:
-    """The groups, in an order that they can run in."""
+def grouped(
+    steps: Sequence[Step], local: Collection[str], updated: Collection[Buffer], decisions: Decisions
+) -> list[Group]:
+    """The groups, in an order that they can run in. Nothing moves past an update in place."""
+
+    def is_fixed(step: Step) -> bool:
+        return isinstance(step, BodyCall) or written(step)[0] in updated
+
+    groups: list[Group] = []
+    for are_fixed, run in groupby(steps, is_fixed):
+        if are_fixed:
+            groups += [Group([s], 0) if isinstance(s, Nest) else Group([], 0, call=s) for s in run]
+        else:
+            groups += _grouped(list(run), local, decisions)
+    return groups
+
+
+def _grouped(steps: Sequence[Step], local: Collection[str], decisions: Decisions) -> list[Group]:
     grouper = _Grouper(steps, local, decisions)
     groups = list(grouper.groups)
     needed = {other for group in groups for other in group.needs}
@@ -60,11 +77,11 @@ class _Grouper:
         self.by_name: dict[str, Group] = {}
         self.readers: dict[Buffer, list[Group]] = defaultdict(list)
         self.local = {n.store.buffer: n for n in steps if isinstance(n, Nest) and n.name in local}
-        writes = Counter(map(written, steps))
+        writes = Counter(buffer for step in steps for buffer in written(step))
         for step in steps:
-            if (buffer := written(step)) in self.local:
+            if (buffer := written(step)[0]) in self.local:
                 continue
-            if isinstance(step, HostCall):
+            if not isinstance(step, Nest):
                 group = Group([], 0, self.needs([step]), step)
             elif writes[buffer] > 1:
                 group = self.with_piece(step)

@@ -37,6 +37,10 @@ class Context(NamedTuple):
     dying: frozenset[Buffer]
     """The temporaries that it is the last to read."""
     ops: tuple[OpSummary, ...]
+    overwrites: tuple[tuple[Buffer, Buffer], ...]
+    """The versions of a memory that it makes, each with the one before."""
+    aliases: frozenset[Buffer]
+    """The earlier versions of those that it reads."""
 
 
 _Finisher = Callable[[Sequence[Nest], Decider], list[Nest]]
@@ -52,7 +56,7 @@ class _Body(NamedTuple):
 
 
 def build_kernel(group: Group, context: Context, decisions: Decisions) -> Kernel:
-    if group.call:
+    if isinstance(group.call, HostCall):
         return _calling(group.call, context.ops)
     about = decisions.unrecorded if group.is_piece else decisions.about
     members, overwrites = _in_place(group, context, decisions)
@@ -79,7 +83,9 @@ def build_kernel(group: Group, context: Context, decisions: Decisions) -> Kernel
     counted = [*producers, *(body.counted or body.nests)]
     work = kernel_work(counted, scratch, blocks, decisions.target.lanes, context.ops)
     nests = tuple(within_bands(nest, local) for nest in (*producers, *body.nests))
-    return Kernel(group.name, work, nests, cuts, bands, scratch, overwrites)
+    return Kernel(
+        group.name, work, nests, cuts, bands, scratch, overwrites | dict(context.overwrites)
+    )
 
 
 def _as_run(
@@ -144,6 +150,8 @@ def _in_place(
 ) -> tuple[list[Nest], dict[Buffer, Buffer]]:
     """The group's nests, of which those that overwrite an operand load it from their own buffer."""
     members, overwrites = list(group.nests), {}
+    if context.aliases:
+        members = [n.with_buffers(dict.fromkeys(context.aliases, n.store.buffer)) for n in members]
     for k, nest in enumerate(() if group.is_piece else group.nests):
         (new, address, _), old = nest.store, None
         if new.role == "temporary" and new in context.kept:

@@ -11,12 +11,14 @@ from eqsat.ir.tensor import Tensor
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Kernel
 from eqsat.loops.plan import Plan
+from eqsat.schedule.bodies import flow_kernel
 from eqsat.schedule.decisions import Decisions, Offer
 from eqsat.schedule.graph import Graph, graph_of, label
 from eqsat.schedule.grouping import Group, grouped
 from eqsat.schedule.kernels import Context, build_kernel
-from eqsat.schedule.nests import Nests, nests_of, sources, written
+from eqsat.schedule.nests import Nests, nests_of
 from eqsat.schedule.schedule import Choices, Schedule
+from eqsat.schedule.steps import BodyCall, name_of, sources, written
 
 _REMEMBERED = 4
 """How many sets of nests are kept, for a search that goes back and forth."""
@@ -67,7 +69,7 @@ class Lowering:
         }
         for name in local:
             decisions.made[name]["place"] = "local"
-        groups = grouped(nests.steps, local, decisions)
+        groups = grouped(nests.steps, local, nests.overwrites, decisions)
         contexts = _contexts(groups, graph, nests)
         kernels = tuple(self._kernel(*pair, decisions) for pair in zip(groups, contexts))
         bits, shares = schedule.target.vector_bits, schedule.shares_arena
@@ -91,14 +93,27 @@ class Lowering:
 
     def _kernel(self, group: Group, context: Context, decisions: Decisions) -> Kernel:
         nests = [(n.loops, n.store, n.value, n.vector) for n in (*group.local, *group.nests)]
-        choices = [decisions.given.get(written(step).name) for step in group.steps]
+        choices = [decisions.given.get(name_of(step)) for step in group.steps]
+        if isinstance(group.call, BodyCall):
+            choices += [c for n, c in decisions.given.items() if n.startswith(f"{group.name}/")]
         key = (*nests, *choices, group.shared, group.call, context, decisions.target)
         if key not in self._kernels:
             own = Decisions(decisions.given, decisions.target)
-            self._kernels[key] = build_kernel(group, context, own), own
+            self._kernels[key] = _built(group, context, own), own
         kernel, own = self._kernels[key]
         decisions.absorb(own)
         return kernel
+
+
+def _built(group: Group, context: Context, decisions: Decisions) -> Kernel:
+    def lower_body(graph: Graph) -> Plan:
+        body = Lowering(graph)(Schedule(decisions.given, target=decisions.target))
+        decisions.made.update(body.decisions.made)
+        return body.plan
+
+    if isinstance(group.call, BodyCall):
+        return flow_kernel(group.call, dict(context.overwrites), lower_body)
+    return build_kernel(group, context, decisions)
 
 
 def _answers(values: Mapping[str, Choices]) -> set[tuple[str, str, object]]:
@@ -115,33 +130,47 @@ def _serves(nests: Nests, wanted: set[tuple[str, str, object]]) -> bool:
     )
 
 
+def _written(group: Group) -> list[Buffer]:
+    return [buffer for step in group.steps for buffer in written(step)]
+
+
 def _contexts(groups: Sequence[Group], graph: Graph, nests: Nests) -> Iterator[Context]:
     last_reader: dict[Buffer, Group] = {}
     for group in groups:
-        own = set(map(written, group.steps))
+        own = _written(group)
         reads = (buffer for step in group.steps for buffer in sources(step))
         last_reader |= dict.fromkeys((buffer for buffer in reads if buffer not in own), group)
     outputs = {buffer.name for buffer in (*graph.results, *graph.outputs.values())}
     described: set[str] = set()
+    lasting = {*nests.memories, *graph.inputs.values()}
     for group in groups:
-        own = set(map(written, group.steps))
-        kept = (buffer for buffer in own if buffer in last_reader or buffer.name in outputs)
+        own = _written(group)
+        kept = (b for b in own if b in last_reader or b.name in outputs or b in lasting)
         reads = (b for step in group.steps for b in sources(step) if b.role == "temporary")
-        dying = (b for b in reads if last_reader.get(b) is group and b.name not in outputs)
-        names = dict.fromkeys(written(step).owner for step in group.steps)
+        dying = [b for b in reads if last_reader.get(b) is group and b.name not in outputs]
+        dying = [b for b in dying if b not in lasting and lasting.isdisjoint(own)]
+        names = dict.fromkeys(buffer.owner for buffer in own)
         # The pieces of a value are many kernels, and the first stands for them all.
         tensors = [
             x for name in names if name not in described for x in nests.computed.get(name, ())
         ]
         described.update(names if group.is_piece else ())
-        yield Context(frozenset(kept), frozenset(dying), tuple(x.summary for x in tensors))
+        overwrites = tuple((b, nests.overwrites[b]) for b in own if b in nests.overwrites)
+        updated = [nests.memories[new] for new, _ in overwrites]
+        loaded = (b for step in group.steps for b in sources(step))
+        aliases = frozenset(b for b in loaded if nests.memories.get(b) in updated)
+        ops = tuple(x.summary for x in tensors)
+        yield Context(frozenset(kept), frozenset(dying), ops, overwrites, aliases)
 
 
 def lower(
-    roots: Sequence[Tensor], schedule: Schedule | None = None, stored: Collection[Tensor] = ()
+    roots: Sequence[Tensor],
+    schedule: Schedule | None = None,
+    stored: Collection[Tensor] = (),
+    donated: Mapping[int, Tensor] | None = None,
 ) -> Scheduled:
     """Tensors in `stored` reach memory even where they could be fused."""
-    graph, schedule = graph_of(roots), schedule or Schedule()
+    graph, schedule = graph_of(roots, donated), schedule or Schedule()
     graph.require_fit(schedule)
     if forced := {graph.names[x]: Choices("stored") for x in stored if x in graph.names}:
         schedule = replace(schedule, values={**schedule.values, **forced})

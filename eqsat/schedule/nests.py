@@ -8,22 +8,26 @@ from dataclasses import dataclass
 
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box
+from eqsat.ir.control import Output
+from eqsat.ir.graph import postorder
+from eqsat.ir.regions import Closed
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.tensor import Tensor
 from eqsat.loops.buffers import Buffer, buffer
 from eqsat.loops.kernel import HostCall
 from eqsat.loops.nest import Nest
-from eqsat.loops.values import load
+from eqsat.loops.values import Load, load
 from eqsat.schedule.copies import with_copies
 from eqsat.schedule.decisions import Decider, Decisions
 from eqsat.schedule.elements import Element
 from eqsat.schedule.graph import Graph
 from eqsat.schedule.layout import arrange
 from eqsat.schedule.placement import Placement
+from eqsat.schedule.sequence import Sequencer, overlapping_reads
 from eqsat.schedule.split import split_reductions
+from eqsat.schedule.steps import BodyCall, Step, sources, written
 from eqsat.schedule.uses import Use, whole
-
-Step = Nest | HostCall
+from eqsat.schedule.versions import Fresh, Update, taken_operands
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,25 +39,26 @@ class Nests:
     decisions: Decisions
     may_be_local: set[str]
     """The stored values that could be."""
-
-
-def written(step: Step) -> Buffer:
-    return step.result if isinstance(step, HostCall) else step.store.buffer
-
-
-def sources(step: Step) -> list[Buffer]:
-    return list(step.operands) if isinstance(step, HostCall) else [a.buffer for a in step.loads]
+    overwrites: dict[Buffer, Buffer]
+    """For each version of a memory but the first, the one before it."""
+    memories: dict[Buffer, Tensor]
+    """What each version's memory is known by."""
 
 
 def nests_of(graph: Graph, decisions: Decisions) -> Nests:
     builder = _Builder(graph, decisions)
-    steps = [step for x in graph.order for step in builder.steps(x)]
+    made = {x: list(builder.steps(x)) for x in graph.order}
+    steps = [step for own in made.values() for step in own]
+    if graph.memories:
+        steps = Sequencer(builder.placement, made, builder.buffers, builder.copied).steps
     for result in graph.results:
         if result.name not in graph.tensors and result.size != 0:
             source = builder.buffers[result.tensor].at(sizes.positions(result.tensor.shape))
             steps.append(arrange(result, load(source), decisions.about(result.name)))
     kept = {*graph.results, *(builder.buffers[x] for x in graph.outputs)}
-    return Nests(_live(steps, kept), builder.computed(), decisions, builder.placement.may_be_local)
+    live, local = _live(steps, kept, builder.overwrites), builder.placement.may_be_local
+    memories = {builder.buffers[x]: y for x, y in graph.memories.items() if x in builder.buffers}
+    return Nests(live, builder.computed(), decisions, local, builder.overwrites, memories)
 
 
 class _Builder:
@@ -62,13 +67,15 @@ class _Builder:
         self.placement = Placement(graph, decisions)
         self.buffers = dict(graph.inputs)
         self.values: dict[tuple[Tensor, Use], Scalar] = {}
+        self.overwrites: dict[Buffer, Buffer] = {}
 
     def steps(self, x: Tensor) -> Iterator[Step]:
         """What stores `x`, if anything does. Its operands must have been asked for."""
         placement = self.placement
-        if x in placement.stored:
-            own = self.graph.outputs.get(x) or buffer(self.graph.names[x], "temporary", x)
-            self.buffers[x] = own
+        if isinstance(x, Closed):
+            yield self._body_call(x)
+        elif x in placement.stored and not isinstance(x, Output):
+            self.buffers[x] = own = self._buffer(x, self.graph.names[x])
             yield from self._fill(x, own) if own.size != 0 else ()
         for use in placement.uses[x]:
             if x in self.buffers:
@@ -88,9 +95,44 @@ class _Builder:
                 found[names[root if root in placement.stored else owners[root]]].append(x)
         return dict(found)
 
+    def copied(self, source: Buffer, name: str) -> tuple[Nest, Buffer]:
+        copy = buffer(name, "temporary", source.tensor)
+        value = load(source.at(sizes.positions(source.tensor.shape)))
+        return arrange(copy, value, self.decisions.unrecorded(name)), copy
+
+    def _buffer(self, x: Tensor, name: str) -> Buffer:
+        return self.graph.outputs.get(x) or buffer(name, "temporary", x)
+
+    def _body_call(self, x: Closed) -> BodyCall:
+        name, results = self.graph.names[x], []
+        operands: list[Buffer | None] = [self.buffers[y] for y in x.operands]
+        for position, (y, k) in enumerate(zip(x.form.bodies[0], taken_operands(x))):
+            output = Output(x, position, y.type)
+            own = self._buffer(output, self.graph.names.get(output, f"{name}.{position}"))
+            self.buffers[output] = own
+            results.append(own)
+            if k is not None:
+                self.overwrites[own], operands[k] = self.buffers[x.operands[k]], None
+        return BodyCall(x, name, tuple(operands), tuple(results))
+
+    def _update(self, x: Update, own: Buffer) -> Iterator[Step]:
+        """Where it would overwrite what it has yet to read, the new part is computed aside."""
+        self.overwrites[own], memories = self.buffers[x.old], self.graph.memories
+        value, decide = self._element(x, whole(x)), self.decisions.about(own.name)
+        read = {s.buffer for s in scalar.walk([value]) if isinstance(s, Load)}
+        leaves = postorder([x.x], lambda y: () if y in self.buffers else y.operands)
+        versions = (y for y in leaves if memories.get(y) is memories[x] and self.buffers[y] in read)
+        if any(overlapping_reads(self.placement, x, y, x) for y in versions):
+            aside = buffer(f"{own.name}.new", "temporary", Fresh(x.x, -1))
+            yield from self._nests(aside, value, self.decisions.about(aside.name), None)
+            value = load(self.buffers[aside.tensor].at(sizes.positions(x.x.shape)))
+        yield from self._nests(own, value, decide, x.box)
+
     def _fill(self, x: Tensor, own: Buffer) -> Iterator[Step]:
         if self.placement.is_called(x):
             yield HostCall(x, tuple(self.buffers[y] for y in x.operands), own)
+        elif isinstance(x, Update):
+            yield from self._update(x, own)
         elif x in self.placement.pieces:
             for k, (y, box) in enumerate(self.placement.pieces[x]):
                 decide = self.decisions.unrecorded(f"{own.name}.{k}")
@@ -115,11 +157,11 @@ class _Builder:
         return x.element(Element(x, use), *operands)
 
 
-def _live(steps: list[Step], wanted: set[Buffer]) -> list[Step]:
+def _live(steps: list[Step], wanted: set[Buffer], overwrites: dict[Buffer, Buffer]) -> list[Step]:
     """Drop the nests whose only readers turned out to lie wholly in padding."""
     kept = []
     for step in reversed(steps):
-        if written(step) in wanted:
+        if not wanted.isdisjoint(written(step)):
             kept.append(step)
-            wanted.update(sources(step))
+            wanted.update(sources(step), (overwrites.get(b, b) for b in written(step)))
     return kept[::-1]

@@ -14,6 +14,7 @@ from eqsat.schedule.decisions import Decisions, Fault
 from eqsat.schedule.graph import Graph
 from eqsat.schedule.pieces import Piece, many_pieces
 from eqsat.schedule.uses import Use, operand_uses, whole, with_steps
+from eqsat.schedule.versions import Update
 
 # These three keep the size of a nest, and the time to compile it, in step with the program's.
 _MAX_DEPTH = 200
@@ -35,12 +36,13 @@ class Placement:
     def __init__(self, graph: Graph, decisions: Decisions) -> None:
         self.graph, self.decisions = graph, decisions
         self.uses: dict[Tensor, dict[Use, None]] = defaultdict(dict)
-        self.stored: set[Tensor] = set(graph.outputs)
+        self.stored = {*graph.outputs, *(x for x in graph.memories if x not in graph.inputs)}
         self.wanted: dict[Tensor, Wanted] = {}
         """For each tensor that is computed in loops. A stored one has its own use alone."""
         self.pieces: dict[Tensor, list[Piece]] = {}
         self.called = {y for x in graph.order if self.is_called(x) for y in (x, *x.operands)}
-        """The results and operands of the host's functions, which are row-major."""
+        """The results and operands of the host's functions and of bodies, which are row-major."""
+        self.called.update(graph.memories)
         self.may_be_local: set[str] = set()
         self._proposer = _Proposer(graph, decisions.target.launch_ops)
         self._depth: Counter[Tensor] = Counter()
@@ -50,11 +52,15 @@ class Placement:
                 self._place(x)
 
     def is_called(self, x: Tensor) -> bool:
-        return x.lowering == "host" and x not in self.graph.inputs
+        return x.lowering in ("host", None) and x not in self.graph.inputs
 
     def _place(self, x: Tensor) -> None:
         if self.is_called(x):
             self.stored.update(y for y in (x, *x.operands) if y not in self.graph.inputs)
+            return
+        if isinstance(x, Update):
+            use = whole(x.x)._replace(root=x)
+            self.wanted[x], self.uses[x.x][use] = {whole(x): [use, None]}, None
             return
         if pieces := many_pieces(x, self._may_dissolve):
             self.pieces[x] = pieces
@@ -93,6 +99,8 @@ class Placement:
         def fault(place: str) -> Fault:
             if place == "local" and (is_pinned or not x.type.is_static):
                 return f"cannot be local, since {obstacle if is_pinned else 'its size is dynamic'}"
+            if place == "local" and self.graph.memories:
+                return "cannot be local, since what it reads may be updated in place"
             return f"cannot be fused, since {obstacle}" if place == "fused" and obstacle else None
 
         place = decide("place", default, fault, partial(_other_places, x, wanted, fault))
@@ -105,7 +113,11 @@ class Placement:
     def _obstacle(self, x: Tensor, wanted: Wanted) -> Fault:
         """Why `x` cannot be fused."""
         if x in self.stored:
-            return "a function of the host reads it" if x in self.called else "it is a result"
+            return (
+                "a body or a function of the host reads it"
+                if x in self.called
+                else "it is a result"
+            )
         is_deep = self._depth[x] > _MAX_DEPTH and not x.is_view and x.operands
         if is_deep or self._branches[x] > _MAX_BRANCHES:
             return "too many ops after it are fused"

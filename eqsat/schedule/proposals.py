@@ -104,13 +104,15 @@ class Part:
         """The part as a plan of its own."""
         scheduled = self.whole.scheduled
         graph, made, given = scheduled.lowering.graph, scheduled.decisions.made, scheduled.given
+        if any(k.flow for k in self.kernels) or not graph.memories.keys().isdisjoint(self.tensors):
+            return None  # What is updated in place depends on the order of the whole.
         inputs = {x: b for x, b in self.whole.in_memory.items() if b.name not in self.values}
         outputs = {b.tensor: b for b in self.writes if b.name in graph.tensors}
         # With fewer readers a value might be placed otherwise, so its place is given.
         names = [graph.names[x] for x in self.tensors]
         places = [(n, "place", made[n]["place"]) for n in names if "place" in made.get(n, ())]
         own = {n: c for n, c in given.values.items() if n.partition(".")[0] in self.values}
-        lowering = Lowering(replace(graph, inputs=inputs, outputs=outputs, results=()))
+        lowering = Lowering(replace(graph, inputs=inputs, outputs=outputs, results=(), memories={}))
         try:
             return lowering(edited(replace(given, values=own), places))
         except Misfit:

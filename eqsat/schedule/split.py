@@ -11,7 +11,7 @@ from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Symbol
 from eqsat.loops.buffers import temporary
 from eqsat.loops.counting import PAGE_BYTES
-from eqsat.loops.nest import Nest, extent, is_weight, names, points
+from eqsat.loops.nest import Nest, extent, is_bounded, is_weight, names, points
 from eqsat.loops.patterns import product_along
 from eqsat.loops.transforms import reach
 from eqsat.loops.values import Combine, Dot, Fold, Holds, combine, load, loops_of
@@ -121,7 +121,7 @@ def _default_length(nest: Nest, fold: Combine, launch_ops: int) -> int:
     if not fold.loops or _has_rows(nest):
         return 0
     usual, steps = _part_length(nest, fold), points(fold.loops)
-    if nest.points < _FEW and not all(isinstance(loop.extent, int) for loop in fold.loops):
+    if nest.points < _FEW and not all(map(is_bounded, fold.loops)):
         return usual
     if nest.points * steps < 2 * launch_ops:
         return 0

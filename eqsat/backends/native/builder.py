@@ -73,7 +73,7 @@ class Builder:
         self.lines: list[str] = []
         self.known: ChainMap[Any, Value] = ChainMap()
         """Pure values that are in scope, by their text or by any other key."""
-        self._numbers = count()
+        self.numbers = count()
 
     @property
     def body(self) -> str:
@@ -85,7 +85,7 @@ class Builder:
         self.lines.append(text)
 
     def fresh(self, text: str, element: str, lanes: int = 1) -> Value:
-        value = Value(f"%v{next(self._numbers)}", element, lanes)
+        value = Value(f"%v{next(self.numbers)}", element, lanes)
         self.do(f"{value.name} = {text}")
         return value
 
@@ -181,7 +181,7 @@ class Builder:
         return cell
 
     def stack_space(self, like: Value) -> Value:
-        cell = like._replace(name=f"%v{next(self._numbers)}")
+        cell = like._replace(name=f"%v{next(self.numbers)}")
         self.entry.append(f"{cell.name} = alloca {cell.type}")
         return cell
 
@@ -193,7 +193,7 @@ class Builder:
 
     @contextmanager
     def when(self, condition: Value, then: str | None = None) -> Iterator[None]:
-        label = next(self._numbers)
+        label = next(self.numbers)
         self.lines += [f"br {condition}, label %then{label}, label %end{label}", f"then{label}:"]
         self.known = self.known.new_child()
         yield
@@ -202,7 +202,7 @@ class Builder:
 
     @contextmanager
     def loop(self, start: Value, stop: Value, step: int | Value = 1) -> Iterator[Value]:
-        counter, head = self.variable(start), f"loop{next(self._numbers)}"
+        counter, head = self.variable(start), f"loop{next(self.numbers)}"
         self.lines += [f"br label %{head}", f"{head}:"]
         index = self.read(counter)
         with self.when(self.fresh(f"icmp slt {index}, {stop.name}", "i1"), head):

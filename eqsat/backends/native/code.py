@@ -8,7 +8,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from eqsat.backends.native.jit import Library
-from eqsat.backends.native.module import Module, Packed, Slot
+from eqsat.backends.native.module import Module
+from eqsat.backends.native.slots import Packed, Slot
 from eqsat.ir.interpreter import compute
 from eqsat.ir.types import Array
 from eqsat.loops.buffers import Buffer

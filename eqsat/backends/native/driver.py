@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import addressof
 from typing import Any
 
@@ -14,22 +14,22 @@ import numpy as np
 from eqsat.backends.native import workspace
 from eqsat.backends.native.code import Code
 from eqsat.backends.native.host_calls import HOST_FAILED, HostCalls
-from eqsat.backends.native.module import Block, Module, Slot
-from eqsat.backends.native.runtime import runtime
-from eqsat.ir import sizes
+from eqsat.backends.native.module import Module
+from eqsat.backends.native.runtime import HEADER, STEP_WORDS, WORKSPACE, runtime
+from eqsat.backends.native.slots import Block, Launched, Slot
 from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.index_limits import OverflowCheck
 from eqsat.ir.primitives import ProgramError
-from eqsat.ir.sizes import Size, Symbol
+from eqsat.ir.sizes import Symbol
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Sizes, concrete
 from eqsat.ir.types import Array
 from eqsat.loops.buffers import Buffer, buffer
+from eqsat.loops.extents import Extents
 from eqsat.loops.kernel import Kernel, shared_out
 from eqsat.loops.plan import Plan
+from eqsat.support.errors import Error
 
-_WORKSPACE, _HEADER = 1, 2
-_STEP_WORDS = 7
 _LARGEST = 1 << 48
 _REFUSED = -1
 _SHARED_FROM = 1 << 14
@@ -40,9 +40,7 @@ class _Call:
     """What the runtime is told of a call at one set of sizes. Calls that overlap have one each."""
 
     def __init__(self, body: NativeBody, values: Sizes) -> None:
-        def number(size: Size) -> int:
-            return max(0, int(sizes.evaluate(size, values)))
-
+        number = Extents(body.plan.every_kernel, values)
         self.values, memory = values, body.plan.workspace(body.threads, number)
         self.workspace_bytes = size = memory.size
         self.results = [
@@ -51,14 +49,14 @@ class _Call:
         largest = max([size, *(number(b.size) * b.dtype.bytes for b in body.plan.results)])
         if largest > _LARGEST:
             raise MemoryError(f"{largest:,} bytes")
-        body.overflow.check(values)
-        self.frame = (ctypes.c_int64 * (_HEADER + len(body.slots)))()
-        self.offsets, self.workspace_address = {_WORKSPACE: 0}, 0
+        body.overflow.check(number.greatest_values)
+        self.frame = (ctypes.c_int64 * (HEADER + len(body.slots)))()
+        self.offsets, self.workspace_address = {WORKSPACE: 0}, 0
         """For each place in the frame that points into the workspace, how far."""
-        blocks = {k: shared_out(k.cuts, body.threads, number) for k in body.plan.kernels}
+        blocks = {k: shared_out(k.cuts, body.threads, number) for k in body.launched}
         for slot, k in body.slots.items():
             if isinstance(slot, Symbol):
-                self.frame[k] = values[slot.name]
+                self.frame[k] = values.get(slot.name, 0)  # A body sets its own.
             elif isinstance(slot, Block):
                 self.frame[k] = blocks[slot.kernel][slot.number]
             elif slot in body.constants:
@@ -68,13 +66,24 @@ class _Call:
         self.own_memory = workspace.Workspace(size) if size < _SHARED_FROM else None
         if self.own_memory:
             self.move_to(self.own_memory.address)
-        self.host, steps = HostCalls(self.frame, body.slots, values), list[int]()
-        began = [int(body.code.is_trial), 0]
-        for kernel, scratch in zip(body.plan.kernels, memory.scratch):
+        self.host = HostCalls(self.frame, body.slots, values)
+        began, scratch = (
+            [int(body.code.is_trial), 0],
+            dict(zip(body.plan.every_kernel, memory.scratch)),
+        )
+
+        def step(kernel: Kernel) -> list[int]:
             code = (self.host.address(kernel.call), 0) if kernel.call else body.addresses(kernel)
             counts = (-(-number(c.loop.extent) // n) for c, n in zip(kernel.cuts, blocks[kernel]))
-            steps += [*code, math.prod(counts), *scratch, *began]
-        self.steps = _words([*steps, *[0] * (_STEP_WORDS - 2), *began])
+            return [*code, math.prod(counts), *scratch[kernel], *began]
+
+        steps = (word for kernel in body.plan.kernels for word in step(kernel))
+        self.steps = _words([*steps, *[0] * (STEP_WORDS - 2), *began])
+        self.inner_steps = {
+            s: _words(step(s.kernel)) for s in body.slots if isinstance(s, Launched)
+        }
+        for slot, words in self.inner_steps.items():
+            self.frame[body.slots[slot]] = addressof(words)
         parameters = body.computation.parameters
         arrays = [(concrete(x.shape, values), x.dtype.numpy) for x in parameters] + self.results
         self.shapes = [_words(shape) for shape, _ in arrays]
@@ -97,7 +106,7 @@ class _Call:
 
     def kernel_seconds(self) -> list[float]:
         """How long each kernel took in the last run of a trial."""
-        whole, part = np.array(self.steps).reshape(-1, _STEP_WORDS)[:, -2:].T
+        whole, part = np.array(self.steps).reshape(-1, STEP_WORDS)[:, -2:].T
         return [float(seconds) for seconds in np.diff(whole) + np.diff(part) * 1e-9]
 
     def with_integers(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -123,21 +132,29 @@ class NativeBody:
         self.code = code
         self.overflow = OverflowCheck(plan.exact_sizes)
         code.load(plan)
-        launches = {k: code.module.launches[k] for k in plan.kernels if not k.call}
+        module = code.module
+        self.launched = [
+            k for k in dict.fromkeys(plan.every_kernel) if k.call or k in module.launches
+        ]
         self.runtime = runtime()
         self.arrays = [
             plan.inputs.get(x) or buffer("unused", "argument", x) for x in computation.parameters
         ]
         self.arrays += plan.results
         self.slots: dict[Slot, int] = {}
-        called = (b for k in plan.kernels if k.call for b in (*k.call.operands, k.call.result))
-        launched = (slot for launch in launches.values() for slot in launch.slots)
-        for slot in [*self.arrays, *called, *launched]:
-            self.slots.setdefault(slot, _HEADER + len(self.slots))
+        for slot in [*self.arrays, *(s for k in self.launched for s in module.slots_of(k))]:
+            home = plan.homes.get(slot, slot) if isinstance(slot, Buffer) else slot
+            self.slots[slot] = self.slots.setdefault(home, HEADER + len(self.slots))
         self.tables = {
-            kernel: np.array([self.slots[slot] for slot in launch.slots], np.int64)
-            for kernel, launch in launches.items()
+            kernel: np.array([self.slots[slot] for slot in module.slots_of(kernel)], np.int64)
+            for kernel in self.launched
         }
+        self.donated = {
+            k: self.arrays.index(plan.homes[result])
+            for k, result in enumerate(plan.results)
+            if plan.homes.get(result, result).role == "argument"
+        }
+        """For each result that is made in an argument's memory, that argument."""
         self.constants = code.constants(self.slots)
         self.idle: list[_Call] = []
         # The shared memory may have grown for this function alone.
@@ -151,12 +168,33 @@ class NativeBody:
     def __call__(self, values: Sizes, arrays: Sequence[Array]) -> list[Array]:
         plain = (
             np.require(array, requirements=["C", "A", "E"]).view(x.dtype.numpy)
-            for array, x in zip(arrays, self.computation.parameters)
+            for array, x in zip(self._unshared(arrays), self.computation.parameters)
         )
         results = self.run(values, tuple(arrays))
         results = self.run(values, tuple(plain)) if results is None else results
         assert results is not None
         return results
+
+    def _is_overwritable(self, args: Sequence[Any], k: int) -> bool:
+        given, others = args[k], (x for j, x in enumerate(args) if j != k)
+        held = (x for x in (*others, *self.constants.values()) if isinstance(x, np.ndarray))
+        is_writeable = type(given) is np.ndarray and given.flags.writeable
+        return is_writeable and not any(np.may_share_memory(given, x) for x in held)
+
+    def _unshared(self, arrays: Sequence[Array]) -> Iterator[Array]:
+        """A donated argument that is read-only, or that another overlaps, is copied."""
+        for k, array in enumerate(arrays):
+            is_kept = k in self.donated.values() and not self._is_overwritable(arrays, k)
+            yield np.array(array, order="C") if is_kept else array
+
+    def _results_among(self, args: Sequence[Any], call: _Call) -> list[Array]:
+        is_whole = len(args) == len(self.computation.parameters)
+        if not is_whole or not all(self._is_overwritable(args, k) for k in self.donated.values()):
+            return []
+        return [
+            args[self.donated[k]] if k in self.donated else np.empty(shape, dtype)
+            for k, (shape, dtype) in enumerate(call.results)
+        ]
 
     def run(self, values: Sizes | None, args: tuple[Any, ...]) -> list[Array] | None:
         """The results, or None unless each argument is just the plain array that is expected.
@@ -173,7 +211,10 @@ class NativeBody:
             call = _Call(self, values)
         if values is None and call.integers:
             args = call.with_integers(args)
-        results = [np.empty(shape, dtype) for shape, dtype in call.results]
+        if not self.donated:
+            results = [np.empty(shape, dtype) for shape, dtype in call.results]
+        elif not (results := self._results_among(args, call)):
+            return None
         runtime = self.runtime
         memory = None if call.own_memory else workspace.take(call.workspace_bytes)
         if memory and memory.address != call.workspace_address:
@@ -204,7 +245,9 @@ def native_function(
         # call's need no more than the runtime's own check.
         try:
             results = body.run(None, args)
-        except (ProgramError, MemoryError):
+        except (ProgramError, MemoryError) as error:
+            if body.donated and isinstance(error, ProgramError):  # It cannot run a second time.
+                raise Error(f"@{function.name} failed: {error}") from None
             results = None  # The general path says what went wrong.
         if results is None:
             return general(*args)

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from eqsat.backends.native.module import Slot
-from eqsat.ir.tensor import Sizes, concrete
+from eqsat.backends.native.slots import Slot
+from eqsat.ir.tensor import Sizes, Tensor, concrete
 from eqsat.ir.types import Array
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import HostCall
@@ -29,10 +29,17 @@ class HostCalls:
         self._alive: list[object] = []
 
     def address(self, call: HostCall) -> int:
+        # A loop around the call changes some sizes from trip to trip.
+        symbols = {(s, self.slots[s]) for x in (call.op, *call.op.operands) for s in x.symbols}
+
         def kernel(*_: int) -> None:
             try:
-                operands = [self._array(buffer) for buffer in call.operands]
-                self._array(call.result)[...] = call.op.called(self.values, *operands)
+                values = {**self.values, **{s.name: self.frame[k] for s, k in symbols}}
+                operands = [
+                    self._array(buffer, x, values)
+                    for buffer, x in zip(call.operands, call.op.operands)
+                ]
+                self._array(call.result, call.op, values)[...] = call.op.called(values, *operands)
             except BaseException as error:  # It cannot pass through native code.
                 self.raised.append(error)
                 self.frame[0] = HOST_FAILED
@@ -40,8 +47,8 @@ class HostCalls:
         self._alive.append(callback := _KERNEL(kernel))
         return ctypes.cast(callback, ctypes.c_void_p).value or 0
 
-    def _array(self, buffer: Buffer) -> Array:
-        shape = concrete(buffer.tensor.shape, self.values)
+    def _array(self, buffer: Buffer, x: Tensor, values: Sizes) -> Array:
+        shape = concrete(x.shape, values)
         memory = ctypes.c_char * (math.prod(shape) * buffer.dtype.bytes)
         found = memory.from_address(self.frame[self.slots[buffer]])
         return np.ndarray(shape, buffer.dtype.numpy, memoryview(found))

@@ -4,42 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from functools import cache, reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from eqsat.backends.native.builder import Builder, Value, i64
+from eqsat.backends.native.flows import Call, FlowFunction, is_inlined
 from eqsat.backends.native.machine_code import AS_WRITTEN
 from eqsat.backends.native.nests import PANEL, NestFunction
 from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.points import Shared
+from eqsat.backends.native.slots import Block, Packed, Slot
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Empty
 from eqsat.loops.buffers import Buffer, buffer
-from eqsat.loops.kernel import Cut, Kernel, block_start, block_stop
+from eqsat.loops.kernel import Cut, Kernel, block_start, block_stop, flattened
 from eqsat.loops.nest import Nest
 from eqsat.loops.plan import Plan
 
 _PART_CHARACTERS = 100_000
 """LLVM takes about twice as long over this much text as a process takes to start."""
+_INLINED_CHARACTERS = 6000
+"""A longer nest takes far more time than a call to it does."""
 _ENDS = block_start, block_stop
-
-
-class Packed(NamedTuple):
-    """A constant buffer, laid out as these panels."""
-
-    panels: Panels
-    source: Buffer
-
-
-class Block(NamedTuple):
-    """How many steps of a kernel's `number`-th cut a thread takes at once, which varies by call."""
-
-    kernel: Kernel
-    number: int
-
-
-Slot: TypeAlias = "Buffer | Packed | Symbol | Block"
-"""Something that a call's frame holds: an address, or a number."""
 
 
 class Launch(NamedTuple):
@@ -57,6 +43,7 @@ class Module:
         self.check_bounds, self.vector_bits = check_bounds, plan.vector_bits
         self.shared = Shared(plan.vector_bits // 32, check_bounds)
         self.nests: dict[str, str] = {}
+        self.lengths: dict[str, int] = {}
         self.kernels: dict[str, str] = {}
         self.callees: dict[str, list[str]] = {}
         """The nests of each kernel."""
@@ -66,8 +53,18 @@ class Module:
         self.add(plan)
 
     def add(self, plan: Plan) -> None:
-        new = (k for k in plan.kernels if not k.call and k not in self.launches)
-        self.launches |= {kernel: self.launch(kernel) for kernel in new}
+        for kernel in plan.kernels:
+            self._add(kernel)
+
+    def _add(self, kernel: Kernel) -> None:
+        if not kernel.call and kernel not in self.launches:
+            self.launches[kernel] = self.flow(kernel) if kernel.flow else self.launch(kernel)
+
+    def slots_of(self, kernel: Kernel) -> list[Slot]:
+        if not (call := kernel.call):
+            return self.launches[kernel].slots
+        used = {s for x in (call.op, *call.op.operands) for s in x.symbols}
+        return [*call.operands, call.result, *sorted(used, key=str)]
 
     @property
     def text(self) -> str:
@@ -93,7 +90,7 @@ class Module:
     def parts(self, most: int, kernels: Collection[str]) -> list[str]:
         """The kernels dealt into modules of about one size, to be compiled side by side."""
         called = {name for kernel in kernels for name in self.callees[kernel]}
-        size = {name: len(text) for text, name in self.nests.items() if name in called}
+        size = {name: self.lengths[name] for name in called}
         count = max(1, min(most, len(kernels), sum(size.values()) // _PART_CHARACTERS))
         shares: list[list[str]] = [[] for _ in range(count)]
         held, totals = [set[str]() for _ in shares], [0] * count
@@ -123,7 +120,29 @@ class Module:
             return actual.get(argument, argument) if isinstance(argument, Buffer) else argument
 
         name = self.nests.setdefault(function.text, f"nest{len(self.nests)}")
+        self.lengths[name] = len(function.text)
         return name, [slot(argument) for argument in function.arguments]
+
+    def flow(self, kernel: Kernel) -> Launch:
+        direct: dict[Kernel, list[Call]] = {}
+        for inner in (k for k in flattened([kernel]) if not k.flow):
+            if is_inlined(inner) and not self.check_bounds:
+                functions = (self.function(nest, ()) for nest in inner.nests)
+                direct[inner] = [
+                    Call(name, arguments, self.lengths[name] <= _INLINED_CHARACTERS)
+                    for name, arguments in functions
+                ]
+            else:
+                self._add(inner)
+        function = FlowFunction(kernel, direct, self.slots_of, self.shared)
+        callees = [call.name for calls in direct.values() for call in calls]
+        return self._defined(function.b, callees, list(function.slots))
+
+    def _defined(self, b: Builder, callees: list[str], slots: list[Slot]) -> Launch:
+        text = f"(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch) #0 {{\n{b.body}\n}}"
+        name = self.kernels.setdefault(text, f"kernel{len(self.kernels)}")
+        self.callees[name] = callees
+        return Launch(name, slots)
 
     def launch(self, kernel: Kernel) -> Launch:
         b = Builder(self.shared.declarations)
@@ -156,10 +175,7 @@ class Module:
                 with b.when(b.binary("icmp ne", code, i64(0))):
                     b.fresh(f"cmpxchg {frame}, i64 0, {code} monotonic monotonic", "i64")
         b.do("ret void")
-        text = f"(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch) #0 {{\n{b.body}\n}}"
-        name = self.kernels.setdefault(text, f"kernel{len(self.kernels)}")
-        self.callees[name] = [nest for nest, _ in functions]
-        return Launch(name, slots)
+        return self._defined(b, [nest for nest, _ in functions], slots)
 
     def is_checked(self, argument: Slot | str) -> bool:
         return self.check_bounds and not isinstance(argument, Symbol)

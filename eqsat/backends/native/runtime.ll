@@ -10,7 +10,9 @@
 %Step = type { ptr, ptr, i64, i64, i64, [2 x i64] }
 ; kernel, slots, blocks, the offset of its scratch, the size of that for a thread, and when it began,
 ; which is kept up only if it is not zero.
-; A frame starts with the failure code and the address of the workspace.
+%Frame = type { i64, ptr, ptr, ptr, ptr, ptr }
+; How a frame starts: the failure code, the workspace, the pool if this call has it, the caller, and
+; the two functions that a loop's code calls, which are @launch and @poll.
 %Caller = type { ptr, i64 }
 ; Python's thread state, and the tick at which it last handled signals. A worker passes null for it.
 
@@ -258,6 +260,34 @@ done:
   ret void
 }
 
+define internal void @poll(ptr %frame) {
+  %caller.at = getelementptr %Frame, ptr %frame, i32 0, i32 3
+  %caller = load ptr, ptr %caller.at
+  %now = call i64 @tick()
+  call void @handle_signals(ptr %caller, ptr %frame, i64 %now)
+  ret void
+}
+
+define internal void @launch(ptr %frame, ptr %step) {
+  %pool.at = getelementptr %Frame, ptr %frame, i32 0, i32 2
+  %pool = load ptr, ptr %pool.at
+  %caller.at = getelementptr %Frame, ptr %frame, i32 0, i32 3
+  %caller = load ptr, ptr %caller.at
+  %blocks.at = getelementptr %Step, ptr %step, i32 0, i32 2
+  %blocks = load i64, ptr %blocks.at
+  %over.two = sub i64 %blocks, 2
+  %fits = icmp ult i64 %over.two, 2147483646
+  %ours = icmp ne ptr %pool, null
+  %shared = and i1 %ours, %fits
+  br i1 %shared, label %together, label %alone
+together:
+  call void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %blocks, ptr %caller)
+  ret void
+alone:
+  call void @run_blocks(ptr %step, ptr %frame, i64 0, i64 %blocks, i64 0, ptr %caller)
+  ret void
+}
+
 ; Runs the steps, which end with a null kernel, without the GIL, and gives the failure code. A caller
 ; that finds the pool busy with another's call runs alone.
 define internal i64 @run_plan(ptr %pool, ptr %steps, ptr %frame) {
@@ -272,6 +302,15 @@ entry:
   %busy.at = getelementptr %Pool, ptr %pool, i32 0, i32 7
   %was.busy = atomicrmw xchg ptr %busy.at, i64 1 seq_cst
   %ours = icmp eq i64 %was.busy, 0
+  %pool.held = select i1 %ours, ptr %pool, ptr null
+  %pool.at = getelementptr %Frame, ptr %frame, i32 0, i32 2
+  store ptr %pool.held, ptr %pool.at
+  %caller.at = getelementptr %Frame, ptr %frame, i32 0, i32 3
+  store ptr %caller, ptr %caller.at
+  %launch.at = getelementptr %Frame, ptr %frame, i32 0, i32 4
+  store ptr @launch, ptr %launch.at
+  %poll.at = getelementptr %Frame, ptr %frame, i32 0, i32 5
+  store ptr @poll, ptr %poll.at
   br label %check
 check:
   %step = phi ptr [ %steps, %entry ], [ %next, %advance ]
@@ -288,21 +327,9 @@ look:
   %ended = icmp eq ptr %kernel, null
   %failed = icmp ne i64 %failure, 0
   %stop = or i1 %ended, %failed
-  br i1 %stop, label %finish, label %launch
-launch:
-  %blocks.at = getelementptr %Step, ptr %step, i32 0, i32 2
-  %blocks = load i64, ptr %blocks.at
-  %over.two = sub i64 %blocks, 2
-  %fits = icmp ult i64 %over.two, 2147483646
-  %shared = and i1 %ours, %fits
-  br i1 %shared, label %together, label %alone
-together:
-  call void @share_step(ptr %pool, ptr %step, ptr %frame, i64 %blocks, ptr %caller)
-  br label %advance
-alone:
-  call void @run_blocks(ptr %step, ptr %frame, i64 0, i64 %blocks, i64 0, ptr %caller)
-  br label %advance
+  br i1 %stop, label %finish, label %advance
 advance:
+  call void @launch(ptr %frame, ptr %step)
   %next = getelementptr %Step, ptr %step, i64 1
   br label %check
 finish:

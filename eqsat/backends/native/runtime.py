@@ -13,6 +13,9 @@ from eqsat.backends.native.jit import Library
 from eqsat.support.lifetime import Lock, immortal
 
 _POOL_BYTES = 1024
+WORKSPACE, LAUNCHER, POLLER, HEADER = 1, 4, 5, 6
+"""Words of a frame, as `runtime.ll` lays it out."""
+BLOCKS_WORD, STEP_WORDS = 2, 7
 _starting = Lock()
 
 

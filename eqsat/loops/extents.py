@@ -1,0 +1,44 @@
+"""The greatest sizes that a call reaches, where loops and data change them as it runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+
+from eqsat.ir import sizes
+from eqsat.ir.index_limits import interval_given
+from eqsat.ir.primitives import ProgramError
+from eqsat.ir.sizes import Interval, Size, Symbol
+from eqsat.loops.kernel import Kernel
+
+
+class Extents:
+    def __init__(self, kernels: Iterable[Kernel], values: Mapping[str, int]) -> None:
+        """`kernels` are flattened, and `values` has the sizes of the arguments."""
+        self.values = values
+        self.highest: dict[str, float] = {}
+        """For each counter. Loops that are not nested may share one."""
+        for form in (kernel.flow.form for kernel in kernels if kernel.flow):
+            if form.counter:
+                trips = math.inf if form.count is None else self._interval(form.count)[1]
+                self.highest[form.counter] = max(self.highest.get(form.counter, 0), trips - 1)
+
+    def __call__(self, size: Size) -> int:
+        if all(symbol.name in self.values for symbol in sizes.symbols(size)):
+            return max(0, int(sizes.evaluate(size, self.values)))
+        if (most := self._interval(size)[1]) == math.inf:
+            raise ProgramError(f"the size {size} comes from data and has no upper bound")
+        return max(0, int(most))
+
+    @property
+    def greatest_values(self) -> dict[str, int]:
+        return {**self.values, **{k: int(n) for k, n in self.highest.items() if n < math.inf}}
+
+    def _interval(self, size: Size) -> Interval:
+        return interval_given(size, self._range)
+
+    def _range(self, symbol: Symbol) -> Interval:
+        if symbol.name in self.values:
+            return (self.values[symbol.name],) * 2
+        low, high = symbol.interval
+        return low, min(high, self.highest.get(symbol.name, high))
