@@ -13,10 +13,10 @@ import numpy as np
 from jax.experimental import checkify
 
 from eqsat.backends.jax_host_calls import HostCalls
-from eqsat.backends.source.jax_runtime import viewed, with_64_bits
+from eqsat.backends.source.jax_runtime import op_by_op, viewed, with_64_bits
 from eqsat.backends.source.jax_writer import JaxWriter
 from eqsat.backends.source.library import load, with_library
-from eqsat.ir import sizes
+from eqsat.ir import primitives, sizes
 from eqsat.ir.arguments import argument_sizes, as_argument
 from eqsat.ir.calling import Computation
 from eqsat.ir.interpreter import compute
@@ -40,6 +40,9 @@ class JaxFunction:
         self._function = function = computation.function
         self.__name__ = function.name
         self._run, self._may_fail = scope["run"], "checked" in scope
+        self._computation, self._is_staged = computation, writer.sizes.are_staged
+        if not self._is_staged:  # Values are at hand, so a check can raise at once.
+            scope["checked"], self._may_fail = primitives.checked, False
         self._symbols, self._needs_64_bits = writer.symbols, writer.needs_64_bits
         checked = (s.name for check in function.checks for s in sizes.symbols(check.condition))
         self._needed = {*writer.symbols, *checked}
@@ -76,6 +79,7 @@ class JaxFunction:
                 results = self._traced(known, arrays)
             else:
                 results = self._on_data(known, arrays)
+        results = self._computation.trimmed(results)
         outputs = [
             viewed(x, p.numpy) if p.unsigned else x for x, p in zip(results, function.outputs)
         ]
@@ -115,6 +119,10 @@ class JaxFunction:
 
     def _traced(self, known: tuple[int, ...], arrays: list[Any]) -> Any:
         function = self._function
+        if self._computation.trims or not self._is_staged:
+            raise Error(
+                f"JAX cannot transform @{function.name}, since its shapes change as it runs"
+            )
         if self._state:
             raise Error(f"JAX cannot transform @{function.name}, since it has mutable globals")
         if not jax.config.jax_enable_x64 and any(p.type.dtype.bits == 64 for p in function.outputs):
@@ -130,7 +138,11 @@ class JaxFunction:
         run = self._at_sizes(*([host.on_data] if host else []), *known)
         with jax.enable_x64(True), jax.core.eval_context():
             with host.raising() if host else nullcontext():
-                results = jax.jit(self._checked(run) if self._may_fail else run)(*arrays)
+                stage = jax.jit if self._is_staged else op_by_op
+                try:
+                    results = stage(self._checked(run) if self._may_fail else run)(*arrays)
+                except primitives.ProgramError as error:
+                    raise Error(f"@{function.name} failed: {error}") from None
                 if host or self._largest(known) > _AWAITED_BYTES:
                     jax.block_until_ready(results)
             if self._may_fail:

@@ -1,4 +1,4 @@
-"""Which loops each e-class lies in, how often it is computed, and whether it is updated in place."""
+"""For each e-class: its loops, how often it is computed, and whether it is updated in place."""
 
 from __future__ import annotations
 
@@ -51,5 +51,5 @@ class Scopes:
         return self._most(self._names[eclass]) if self.trips else 1
 
     def admits(self, node: ENode) -> bool:
-        """Whether it can be computed wherever its class is used: `p - p` is no 0 outside p's loop."""
+        """Whether it can be computed wherever its class is used. `p - p` is 0 only in p's loop."""
         return not self.trips or self._names_of(node) <= self._names[node.eclass]

@@ -40,3 +40,14 @@ def viewed(x: Any, dtype: Any) -> Any:
 def require(condition: int, message: str) -> None:
     if not condition:
         raise ValueError(message)
+
+
+def loop(count: int | None, carried: Any, body: Any, test: Any = None) -> Any:
+    trip = 0
+    while (count is None or trip < count) and (test is None or test(trip, *carried)[0]):
+        carried, trip = body(trip, *carried), trip + 1
+    return carried
+
+
+def branch(test: Any, then: Any, otherwise: Any) -> Any:
+    return then() if test else otherwise()

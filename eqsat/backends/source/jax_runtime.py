@@ -126,3 +126,110 @@ def with_64_bits(function: Callable[..., Any]) -> Callable[..., Any]:
         return wide(*args)
 
     return call if jax.config.jax_enable_x64 else enter
+
+
+def op_by_op(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function whose shapes change as it runs, and which XLA therefore cannot compile."""
+
+    def call(*args: Any) -> Any:
+        with jax.enable_x64(True):
+            return function(*map(jnp.asarray, args))
+
+    return call
+
+
+def staged_loop(count: Any, carried: Any, body: Any, test: Any = None) -> Any:
+    if test is None:
+        return jax.lax.fori_loop(0, count, lambda i, xs: tuple(body(i, *xs)), carried)
+
+    def goes_on(trip: Any, xs: Any) -> Any:
+        is_due = True if count is None else trip < count
+        return jax.lax.cond(is_due, lambda: test(trip, *xs)[0], lambda: jnp.bool_(False))
+
+    def advance(state: Any) -> Any:
+        trip, xs = state[0] + 1, tuple(body(state[0], *state[1]))
+        return trip, xs, goes_on(trip, xs)
+
+    first = jnp.int64(0)
+    return jax.lax.while_loop(lambda s: s[2], advance, (first, carried, goes_on(first, carried)))[1]
+
+
+def staged_branch(test: Any, then: Any, otherwise: Any) -> Any:
+    return jax.lax.cond(test, then, otherwise)
+
+
+def window_at(x: Any, starts: Any, shape: Any, steps: Any) -> Any:
+    """A slice whose starts are not known while tracing."""
+    spanned = [max(0, (n - 1) * step + 1) for n, step in zip(shape, steps)]
+    if any(n > extent for n, extent in zip(spanned, x.shape)):  # Then no call reaches it.
+        return jnp.zeros(shape, x.dtype)
+    block = jax.lax.dynamic_slice(x, [jnp.int64(start) for start in starts], spanned)
+    return block[tuple(slice(None, None, step) for step in steps)]
+
+
+def inserted_at(dest: Any, starts: Any, steps: Any, x: Any) -> Any:
+    spanned = [max(0, (n - 1) * step + 1) for n, step in zip(x.shape, steps)]
+    if any(n > extent for n, extent in zip(spanned, dest.shape)):
+        return dest
+    if list(x.shape) != spanned:
+        block = window_at(dest, starts, spanned, [1] * x.ndim)
+        x = block.at[tuple(slice(None, None, step) for step in steps)].set(x)
+    return jax.lax.dynamic_update_slice(dest, x, [jnp.int64(start) for start in starts])
+
+
+def scatter_rows(step: Any, axes: tuple[int, ...], dest: Any, indices: Any, updates: Any) -> Any:
+    """`step` names a method of `.at`, or is a function from an update and the old to [new]."""
+    dest, window = jnp.asarray(dest), updates.shape[1:]
+    strides = [math.prod(dest.shape[axis + 1 :]) for axis in range(dest.ndim)]
+    inside, starts = jnp.ones(len(updates), bool), jnp.zeros(len(updates), "int64")
+    for axis, at in zip(axes, indices):
+        inside &= (at >= 0) & (at <= dest.shape[axis] - window[axis])
+        starts += at * strides[axis]
+    if not dest.size or not updates.size:
+        return dest
+    offsets = sum(i * stride for i, stride in zip(jnp.indices(window, sparse=True), strides))
+    places = jnp.where(inside, starts, dest.size)[:, None] + jnp.ravel(offsets + jnp.int64(0))
+    values = jnp.reshape(updates, places.shape)
+    if isinstance(step, str):
+        return getattr(dest.ravel().at[places], step)(values, mode="drop").reshape(dest.shape)
+
+    def write(row: Any, flat: Any) -> Any:
+        def combined() -> Any:
+            return flat.at[places[row]].set(step(values[row], flat[places[row]])[0])
+
+        return jax.lax.cond(inside[row], combined, lambda: flat)
+
+    return jax.lax.fori_loop(0, len(updates), write, dest.ravel()).reshape(dest.shape)
+
+
+def scan_in_order(step: Any, xs: Any, axis: int, accumulators: Any, result: int) -> Any:
+    def advance(values: Any, items: Any) -> Any:
+        new = tuple(jnp.broadcast_to(x, accumulators[0].shape) for x in step(*items, *values))
+        return new, new[result]
+
+    lines = [jnp.moveaxis(x, axis, 0) for x in xs]
+    return jnp.moveaxis(jax.lax.scan(advance, accumulators, lines)[1], 0, axis)
+
+
+def sort_key(x: Any, descending: bool, is_unsigned: bool) -> Any:
+    """Integers in the order wanted. The two zeros are equal, and NaN is the largest float."""
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        bits = jnp.asarray(jax.lax.stop_gradient(x)).view(f"i{x.dtype.itemsize}")
+        size = bits & (largest := jnp.iinfo(bits.dtype).max)
+        x = jnp.where(jnp.isnan(x), largest, jnp.where(bits < 0, -size, size))
+    elif is_unsigned and x.dtype != bool:
+        x = x.view(f"u{x.dtype.itemsize}")
+    return ~x if descending else x
+
+
+def sorted_positions(axis: int, orders: Any, *keys: Any) -> Any:
+    lines = [sort_key(x, *order) for x, order in zip(keys, orders)]
+    return jnp.lexsort(lines[::-1], axis).astype("int64")
+
+
+def ranked_positions(axis: int, order: Any, start: int, count: int, x: Any) -> Any:
+    return jax.lax.slice_in_dim(sorted_positions(axis, [order], x), start, start + count, 1, axis)
+
+
+def ranked_values(axis: int, order: Any, start: int, count: int, x: Any) -> Any:
+    return jnp.take_along_axis(x, ranked_positions(axis, order, start, count, x), axis)

@@ -11,8 +11,12 @@ from eqsat.backends.source.text import tuple_of
 from eqsat.backends.source.writer import Writer
 from eqsat.ir import scalar, sizes
 from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.host import HostOp
 from eqsat.ir.movement import Pad
+from eqsat.ir.regions import Closed
 from eqsat.ir.scalar import Scalar
+from eqsat.ir.scans import Scan, ufunc_of
+from eqsat.ir.scatter import Scatter
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 
@@ -26,6 +30,8 @@ _OWN_OPS = {
     "exp2": "jnp.power(2, {0})",  # jnp.exp2 rounds its argument times ln 2.
     "ctlz": "jax.lax.clz({0})",
 }
+_OWN_ROUTINES = ("sorted_positions", "ranked_positions", "ranked_values")
+_SCATTER_METHODS = {"add": "add", "multiply": "multiply", "maximum": "max", "minimum": "min"}
 
 
 class JaxWriter(Writer):
@@ -39,14 +45,27 @@ class JaxWriter(Writer):
 
     @cached_property
     def needs_64_bits(self) -> bool:
-        bodies = [x.body for x in self.order if isinstance(x, Generic | Reduce)]
+        if any(isinstance(x, Closed | Scatter | HostOp) for x in self.order):
+            return True  # They count and index in 64 bits.
+        bodies = [x.body for x in self.order if isinstance(x, Generic | Reduce | Scan)]
         values = scalar.walk(result for body in bodies for result in body.results)
         types = {x.dtype for x in (*self.order, *self.computation.parameters)}
         return any(dtype.bits == 64 for dtype in types | {value.dtype for value in values})
 
     def call(self, sizes: Sequence[str], arrays: Sequence[str]) -> str:
         run = f"functools.partial(run, {', '.join(sizes)})" if sizes else "run"
+        if not self.sizes.are_staged:
+            return f"op_by_op({run})({', '.join(arrays)})"
         return f"{'with_64_bits' if self.needs_64_bits else 'jax.jit'}({run})({', '.join(arrays)})"
+
+    def routine(self, x: HostOp) -> str | None:
+        name = super().routine(x)
+        return name if name in _OWN_ROUTINES else None
+
+    def step(self, x: Scatter | Scan) -> str:
+        ufunc = ufunc_of(x.body) if isinstance(x, Scatter) and x.dtype is not DType.i1 else None
+        method = ufunc and _SCATTER_METHODS.get(ufunc.__name__)
+        return repr(method) if method else self.define(x.body)
 
     def reads(self, x: Tensor) -> Sequence[Tensor]:
         if isinstance(x, Contract) and (found := find_convolution(x)):

@@ -18,6 +18,8 @@ def with_library(writer: Writer, code: str) -> str:
     """`code`, after the imports and the definitions that it needs."""
     shared = _definitions("eqsat.ir", "primitives") | _definitions(__package__, "common_runtime")
     own = {name: writer.adapted(text) for name, text in shared.items()}
+    for module in ("routines", "linalg_routines"):
+        own |= _definitions("eqsat.ir", module)
     own |= _definitions(__package__, writer.runtime)
     used = postorder(
         (name for name in _names(code) if name in own),

@@ -12,6 +12,8 @@ from eqsat.ir.compute import Contract, Generic
 from eqsat.ir.movement import Concat, Insert, Pad
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import numpy_name
+from eqsat.ir.scans import Scan, ufunc_of
+from eqsat.ir.scatter import Scatter
 from eqsat.ir.sources import Fill
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
@@ -32,6 +34,11 @@ class NumpyWriter(Writer):
     def template(self, step: Scalar) -> str:
         in_f32 = step.dtype is DType.f32 and step.op in _IN_F32
         return _IN_F32[step.op] if in_f32 else super().template(step)
+
+    def step(self, x: Scatter | Scan) -> str:
+        if isinstance(x, Scatter) and x.overwrites:
+            return "None"
+        return f"np.{ufunc.__name__}" if (ufunc := ufunc_of(x.body)) else self.define(x.body)
 
     def result(self, x: Tensor, name: str) -> str:
         is_fresh = isinstance(x, Pad | Insert | Concat | Contract) or (

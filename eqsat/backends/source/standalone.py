@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import count
+
 from eqsat.backends.source import text
 from eqsat.backends.source.library import with_library
 from eqsat.backends.source.writer import Writer
 from eqsat.ir import sizes
+from eqsat.ir.control import Trimmed
 from eqsat.ir.expansion import require_no_calls
 from eqsat.ir.interpreter import compute
 from eqsat.ir.program import Port
@@ -55,6 +58,11 @@ def _main(writer: Writer) -> str:
         for k, (name, _) in enumerate(function.stores, len(function.outputs))
         if name in state
     ]
+    counts = count(len(function.results) + len(function.stores))
+    for k, x in enumerate(function.results):
+        if isinstance(x, Trimmed):
+            stops = "".join(f":int(results[{next(counts)}]), " for _ in x.shape)
+            lines.append(f"results[{k}] = results[{k}][{stops}...]")
     outputs = [
         f"viewed(results[{k}], {_type(port)})" if port.unsigned else f"results[{k}]"
         for k, port in enumerate(function.outputs)

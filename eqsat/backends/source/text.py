@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import base64
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box, Span
@@ -70,11 +71,30 @@ def scalars(
 class SizeNames:
     """Spells sizes, and gives each dynamic one that it meets a variable: `n0`, `n1`…"""
 
-    def __init__(self) -> None:
+    def __init__(self, are_staged: bool = False) -> None:
+        self.are_staged = are_staged
+        """The sizes that bodies bind are JAX's traced values, and not ints."""
+        self._bound: dict[str, str] = {}
         self.variables: dict[str, str] = {}
         self.definitions: list[str] = []
         """Statements that name the long sizes, `s0`, `s1`…, in terms of the variables."""
         self._named: dict[Call, str] = {}
+
+    @contextmanager
+    def binding(self, names: Sequence[str]) -> Iterator[list[str]]:
+        """Inside a body. It gives the variables of the symbols that the body binds."""
+        outer = self._bound
+        depth = len(outer) and 1 + max(int(variable[1:]) for variable in outer.values())
+        own = {name: f"i{depth + k}" for k, name in enumerate(names)}
+        self._bound = outer | own
+        yield list(own.values())
+        self._bound = outer
+
+    def is_bound(self, *found: Size) -> bool:
+        return any(s.name in self._bound for size in found for s in sizes.symbols(size))
+
+    def is_staged(self, *found: Size) -> bool:
+        return self.are_staged and self.is_bound(*found)
 
     def size(self, size: Size) -> str:
         parts = (
@@ -99,11 +119,13 @@ class SizeNames:
         if isinstance(atom, Symbol):
             if atom.stop is not None:
                 return atom.name
-            return self.variables.setdefault(atom.name, f"n{len(self.variables)}")
+            return self._bound.get(atom.name) or self.variables.setdefault(
+                atom.name, f"n{len(self.variables)}"
+            )
         if atom in self._named:
             return self._named[atom]
         text = self._call(atom)
-        if len(text) <= _LONGEST_SIZE or sizes.loops(atom.expr):
+        if len(text) <= _LONGEST_SIZE or sizes.loops(atom.expr) or self.is_bound(atom.expr):
             return text
         name = self._named[atom] = f"s{len(self._named)}"
         self.definitions.append(f"{name} = {text}")
@@ -111,9 +133,10 @@ class SizeNames:
 
     def _call(self, atom: Call) -> str:
         left, right = self.size(atom.left), self.size(atom.right)
+        xp = "jnp" if self.is_staged(atom.expr) else "np" if sizes.loops(atom.expr) else ""
         if atom.kind in ("min", "max"):
-            name = f"np.{atom.kind}imum" if sizes.loops(atom.expr) else atom.kind
+            name = f"{xp}.{atom.kind}imum" if xp else atom.kind
             return f"{name}({left}, {right})"
         if not isinstance(atom.right, int):  # Only the index of an empty tensor is divided by zero.
-            right = f"np.maximum({right}, 1)" if sizes.loops(atom.right) else f"({right} or 1)"
+            right = f"{xp}.maximum({right}, 1)" if xp else f"({right} or 1)"
         return f"(({left}) {'//' if atom.kind == 'floordiv' else '%'} {right})"

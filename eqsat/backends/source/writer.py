@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 
 from eqsat.backends.source import text
+from eqsat.backends.source.flows import changes_shapes, flow
 from eqsat.backends.source.text import tuple_of
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import IndexMap
 from eqsat.ir.calling import Computation
 from eqsat.ir.compute import Contract, Generic, Reduce, combining_body
+from eqsat.ir.control import Output
 from eqsat.ir.expansion import in_core_ops
 from eqsat.ir.graph import postorder
+from eqsat.ir.host import HostOp
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import (
     Broadcast,
@@ -26,13 +30,16 @@ from eqsat.ir.movement import (
     Transpose,
     Window,
 )
+from eqsat.ir.regions import Closed, enclosed
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import OPS, numpy_name
+from eqsat.ir.scans import Scan
+from eqsat.ir.scatter import Scatter
 from eqsat.ir.sizes import Shape
 from eqsat.ir.sources import Empty, Fill, Iota
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array, DType
-from eqsat.schedule.graph import is_known
+from eqsat.schedule.graph import known_among
 
 _REDUCERS = {
     "addf": "float_sum",
@@ -61,19 +68,20 @@ class Writer:
 
     def __init__(self, computation: Computation, *, makes_calls: bool = False) -> None:
         """Without `makes_calls`, an op calls the host only if it has no other lowering."""
-        results = tuple(in_core_ops(computation.results, with_calls=makes_calls))
+        results = tuple(enclosed(in_core_ops(computation.results, with_calls=makes_calls)))
         self.computation = computation = replace(computation, results=results)
-        self.sizes = text.SizeNames()
+        self.sizes = text.SizeNames(self.xp == "jnp" and not changes_shapes(results))
         self._lines: list[str] = []
-        ahead = _known_ahead(computation.results)
+        self._numbers = count()
+        ahead = {x for x in known_among(walk(results)) if x.computes}
         self.order = postorder(computation.results, lambda x: () if x in ahead else self.reads(x))
         fixed = [x for x in self.order if x in ahead]
         self.constants: dict[str, Array] = {f"c{k}": x for k, x in enumerate(compute(fixed))}
         names = {x: f"arg{k}" for k, x in enumerate(computation.parameters)}
         names.update(zip(fixed, self.constants))
         parameters = list(names.values())
-        self.calls = [x for x in self.order if x.lowering == "host" and x not in names]
-        self._write_steps(names)
+        self.calls: list[Tensor] = []
+        self._lines = self._block(results, names, self.result)
         self.symbols = list(self.sizes.variables)
         """The dynamic sizes that `run` takes."""
         first = [*["host"] * bool(self.calls), *self.sizes.variables.values()]
@@ -108,7 +116,8 @@ class Writer:
         if len(set(order)) == len(order):
             pairs = (f"({i}, {tuple(used)})" for i, used in zip(indices, loops))
             return f"take_each({source}, {self.sizes.shape(mapping.shape)}, {', '.join(pairs)})"
-        arrays = (f"np.asarray({i})" for i in indices)
+        xp = self.xp if self.sizes.is_staged(*mapping.index) else "np"
+        arrays = (f"{xp}.asarray({i})" for i in indices)
         return self._spread(f"gather({source}, {', '.join(arrays)})", mapping.shape)
 
     def pad(self, x: Pad, source: str, value: str) -> str:
@@ -117,19 +126,39 @@ class Writer:
     def contraction(self, x: Contract, args: Sequence[str]) -> str:
         raise NotImplementedError
 
-    def _write_steps(self, names: dict[Tensor, str]) -> None:
-        results = self.computation.results
-        steps = {x: self.reads(x) for x in self.order if x not in names}
+    def routine(self, x: HostOp) -> str | None:
+        """The name of the function that computes it, if this array module has one."""
+        return x.routine[0].__name__
+
+    def step(self, x: Scatter | Scan) -> str:
+        """How the runtime's function is told to combine two elements."""
+        raise NotImplementedError
+
+    def _block(
+        self,
+        results: Sequence[Tensor],
+        given: Mapping[Tensor, str],
+        finish: Callable[[Tensor, str], str] = lambda _, name: name,
+    ) -> list[str]:
+        outer, self._lines, names = self._lines, [], dict(given)
+        order = postorder(results, lambda x: () if x in names else self.reads(x))
+        steps = {x: self.reads(x) for x in order if x not in names}
         uses = Counter([*results, *(y for reads in steps.values() for y in reads)])
-        for k, (x, reads) in enumerate(steps.items()):
-            value = self._tensor(x, [names[y] for y in reads])
-            names[x] = f"v{k}"
-            self._lines.append(f"v{k} = {value}  # {x.dtype}{self.sizes.shape(x.shape)}")
+        for x, reads in steps.items():
+            name, args = f"v{next(self._numbers)}", [names[y] for y in reads]
+            if isinstance(x, Closed):
+                definitions, value = flow(x, args, name, self.sizes, self._block)
+                self._lines += [*definitions, f"{name} = {value}"]
+            else:
+                value = self._tensor(x, args)
+                self._lines.append(f"{name} = {value}  # {x.dtype}{self.sizes.shape(x.shape)}")
+            names[x] = name
             uses.subtract(reads)
             done = [names[y] for y in dict.fromkeys(reads) if y in steps and not uses[y]]
             if done and self.xp == "np":  # XLA frees memory by itself.
                 self._lines.append(f"del {', '.join(done)}")
-        self._lines.append(f"return [{', '.join(self.result(x, names[x]) for x in results)}]")
+        lines, self._lines = self._lines, outer
+        return [*lines, f"return [{', '.join(finish(x, names[x]) for x in results)}]"]
 
     def _tensor(self, x: Tensor, args: list[str]) -> str:
         match x:
@@ -138,7 +167,13 @@ class Writer:
             case Empty():
                 return self._spread(text.literal(scalar.const(0, x.dtype)), x.shape)
             case Iota():
-                return self._spread(f"np.int64({self._indices(x.mapping)[0]})", x.shape)
+                xp = self.xp if self.sizes.is_staged(*x.mapping.index) else "np"
+                return self._spread(f"{xp}.int64({self._indices(x.mapping)[0]})", x.shape)
+            case Slice() | Insert() if self.sizes.is_staged(*x.box.starts):
+                starts, shape, steps = map(self.sizes.shape, zip(*x.box))
+                if isinstance(x, Slice):
+                    return f"window_at({args[0]}, {starts}, {shape}, {steps})"
+                return f"inserted_at({args[1]}, {starts}, {steps}, {args[0]})"
             case Slice():
                 return f"{args[0]}[{self.sizes.slices(x.box, x.x.shape)}]"
             case Reshape():
@@ -164,13 +199,31 @@ class Writer:
                 return self.contraction(x, args)
             case Reduce():
                 return self._reduction(x, args[: len(x.xs)], args[len(x.xs) :])
+            case Output():
+                return f"{args[0]}[{x.position}]"
+            case Scatter():
+                rows = f"{args[0]}, {tuple_of(args[1:-1])}, {args[-1]}"
+                return f"scatter_rows({self.step(x)}, {x.axes}, {rows})"
+            case Scan():
+                xs, inits = tuple_of(args[: len(x.xs)]), tuple_of(args[len(x.xs) :])
+                return f"scan_in_order({self.step(x)}, {xs}, {x.axis}, {inits}, {x.result})"
+            case HostOp() if routine := self.routine(x):
+                return f"{routine}({', '.join([*map(self._option, x.routine[1]), *args])})"
+        self.calls.append(x)
         used = {symbol.name: symbol.expr for y in (x, *x.operands) for symbol in y.symbols}
         values = ", ".join(f"{name!r}: {self.sizes.size(used[name])}" for name in sorted(used))
-        return f"host({', '.join([str(self.calls.index(x)), f'{{{values}}}', *args])})"
+        return f"host({', '.join([str(len(self.calls) - 1), f'{{{values}}}', *args])})"
+
+    def _option(self, value: object) -> str:
+        if isinstance(value, tuple):
+            return tuple_of(map(self._option, value))
+        if isinstance(body := getattr(value, "__self__", None), scalar.Body):
+            return self.define(body)
+        return self.sizes.size(value) if isinstance(value, sizes.Expr) else repr(value)
 
     def _reduction(self, x: Reduce, xs: list[str], inits: list[str]) -> str:
         if (accumulation := scalar.accumulation(x.body)) is None:
-            step = self._define(x.body)
+            step = self.define(x.body)
             return (
                 f"reduce_in_order({step}, {tuple_of(xs)}, {x.axes}, {tuple_of(inits)})[{x.result}]"
             )
@@ -201,19 +254,19 @@ class Writer:
 
     def _everywhere(self, value: Scalar, args: Sequence[str], shape: Shape) -> str:
         lines, [last] = text.scalars([value], args, self._spell)
-        steps, count = scalar.walk([value]), sizes.product(shape)
+        steps, size = scalar.walk([value]), sizes.product(shape)
         result = last if any(s.op == "arg" for s in steps) else self._spread(last, shape)
-        if sizes.at_most(1, count) or not any(s.args and OPS[s.op].may_fail for s in steps):
+        if sizes.at_most(1, size) or not any(s.args and OPS[s.op].may_fail for s in steps):
             self._lines += lines
             return result
         # With no elements nothing can fail, not even a division by a literal zero.
         name = f"body{len(self._lines)}"
         _, [zero] = text.scalars([scalar.const(0, value.dtype)], args, self._spell)
-        self._lines += [f"{name} = {self._spread(zero, shape)}", f"if {self.sizes.size(count)}:"]
+        self._lines += [f"{name} = {self._spread(zero, shape)}", f"if {self.sizes.size(size)}:"]
         self._lines += [f"    {line}" for line in [*lines, f"{name} = {result}"]]
         return name
 
-    def _define(self, body: scalar.Body) -> str:
+    def define(self, body: scalar.Body) -> str:
         name, args = f"step{len(self._lines)}", [f"x{k}" for k in range(len(body.inputs))]
         lines, results = text.scalars(body.results, args, self._spell)
         source = text.function(
@@ -221,12 +274,3 @@ class Writer:
         )
         self._lines += source.split("\n")[:-1]
         return name
-
-
-def _known_ahead(results: Sequence[Tensor]) -> set[Tensor]:
-    """The tensors that are worth computing once, before any call."""
-    known: set[Tensor] = set()
-    for x in walk(results):
-        if is_known(x, known.issuperset(x.operands)):
-            known.add(x)
-    return {x for x in known if x.computes}

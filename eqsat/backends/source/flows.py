@@ -1,0 +1,55 @@
+"""Loops, branches and sizes from data, as nested functions that a runtime function calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from eqsat.backends.source import text
+from eqsat.backends.source.text import tuple_of
+from eqsat.ir import sizes
+from eqsat.ir.regions import Closed, walk_within
+from eqsat.ir.tensor import Tensor
+
+Block = Callable[[Sequence[Tensor], Mapping[Tensor, str]], list[str]]
+"""From results and the names of what is given, to the statements that return those results."""
+
+
+def changes_shapes(roots: Sequence[Tensor]) -> bool:
+    """Whether a shape or a stride depends on a counter or on data, which XLA cannot compile."""
+    order = walk_within(roots)
+    forms = [x.form for x in order if isinstance(x, Closed)]
+    bound = {name for form in forms for name in (form.counter, *(s.name for s in form.names))}
+
+    def fixed_sizes(x: Tensor) -> list[sizes.Size]:
+        if box := getattr(x, "box", None):
+            return [*x.shape, *(span.step for span in box)]
+        return [*x.shape, *(() if hasattr(x, "mapping") else x.mentioned_sizes())]
+
+    return any(s.name in bound for x in order for n in fixed_sizes(x) for s in sizes.symbols(n))
+
+
+def flow(
+    x: Closed, args: Sequence[str], name: str, names: text.SizeNames, block: Block
+) -> tuple[list[str], str]:
+    """The definitions of its bodies, and the expression that runs it."""
+    form, heads = x.form, args[: len(x.heads)]
+    given = dict(zip(form.captured, args[len(heads) :]))
+    count = "None" if form.count is None else names.size(form.count)
+    bound = [form.counter] if form.counter else [symbol.name for symbol in form.names]
+    carried = [f"{name}_{k}" for k in range(len(form.carried))]
+    lines, bodies = [], []
+    with names.binding(bound) as variables:
+        for k, body in enumerate(form.bodies):
+            checks = [
+                f"checked({names.size(c.condition)} != 0, None, {c.message!r})" for c in form.checks
+            ]
+            statements = [*checks, *block(body, given | dict(zip(form.carried, carried)))]
+            bodies.append(f"{name}_body{k}")
+            header = f"{bodies[-1]}({', '.join([*variables, *carried])})"
+            lines += text.function(header, statements).split("\n")[:-1]
+    if form.kind == "Let":
+        values = heads if names.are_staged else [f"int({head})" for head in heads]
+        return lines, f"{bodies[0]}({', '.join(values)})"
+    runner = "staged_" * names.are_staged + form.kind.lower()
+    first = [heads[0]] if form.kind == "Branch" else [count, tuple_of(heads)]
+    return lines, f"{runner}({', '.join([*first, *bodies])})"
