@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from eqsat.support.errors import Error
 
 def as_argument(value: Any, port: Port, label: str) -> Array:
     """`value` as an array of the port's type. Only plain Python numbers are converted."""
+    if type(value).__name__ == "PRNGKeyArray":  # One of JAX's typed random keys
+        value = sys.modules["jax"].random.key_data(value)
     try:
         array = np.asarray(value)
         if type(value) in (int, float, bool) or (port.scalar and array.dtype.kind in "iu"):

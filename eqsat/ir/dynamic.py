@@ -1,4 +1,4 @@
-"""Slices whose offsets come from data, and other checked lookups, spelled as gathers."""
+"""Slices whose offsets come from data, and other checked lookups."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, Padding
 from eqsat.ir.compute import element, generic
-from eqsat.ir.movement import Gather, Pad, place
+from eqsat.ir.movement import Gather, Insert, Pad, Reshape, place
 from eqsat.ir.scalar import Scalar, apply, const
+from eqsat.ir.scatter import Scatter, overwriting
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import Fill, fill, size_tensor
 from eqsat.ir.tensor import Tensor
@@ -30,27 +31,24 @@ def insert_at(x: Tensor, dest: Tensor, offsets: Sequence[Tensor], box: Box) -> T
     """`dest` with `x` written at `box`, moved by rank-0 index tensors."""
     if x.type.size == 0:
         return dest
-    inside, indices = is_nonzero(x.type.size, dest.shape), []
-    for axis, (offset, span, extent) in enumerate(zip(offsets, box, dest.shape)):
-        line = (extent,)
-        start, step = element(place(offset, (), line)), size_element(span.step, line)
-        if span.start != 0:
-            start = apply("addi", start, size_element(span.start, line))
-        fits = apply(
-            "andi",
-            apply("cmpi.sge", start, size_element(0, line)),
-            apply("cmpi.slt", start, size_element(extent - (span.size - 1) * span.step, line)),
+    window = tuple(span.end for span in box)
+    fits = const(1, DType.i1)
+    for offset, n, extent in zip(offsets, window, dest.shape):
+        places = size_element(sizes.maximum(extent - n + 1, 0), ())
+        fits = apply("andi", fits, apply("cmpi.ult", element(offset), places))
+    fits = apply("select", is_nonzero(x.type.size, ()), fits, const(1, DType.i1))
+    first = apply("assert", fits, element(offsets[0]), detail="the slice is out of bounds")
+    offsets = [generic(first, ()), *offsets[1:]]
+    if box != Box.whole(window):  # What lies between the elements is written back as it was.
+        is_used = sizes.minimum(x.type.size, 1)
+        old = slice_at(dest, offsets, Box.whole(n * is_used for n in window))
+        spare = Padding((0,) * x.rank, tuple(n - n * is_used for n in window))
+        x = Insert(x, Pad(old, fill(0, x.dtype), spare), box)
+        offsets[0] = generic(
+            apply("select", is_nonzero(is_used, ()), first, const(-1, first.dtype)), ()
         )
-        start = apply("assert", fits, start, detail="the slice is out of bounds")
-        distance = apply("subi", size_element(sizes.positions(line)[0], line), start)
-        index = distance if span.step == 1 else apply("floordivsi", distance, step)
-        last = size_element(sizes.maximum(span.size - 1, 0), line)
-        index = apply("minsi", apply("maxsi", index, size_element(0, line)), last)
-        hit = generic(apply("cmpi.eq", apply("muli", index, step), distance), line)
-        inside = apply("andi", inside, element(place(hit, [axis], dest.shape)))
-        indices.append(place(generic(index, line), [axis], dest.shape))
-    moved = element(Gather(never_empty(x), tuple(indices)))
-    return generic(apply("select", inside, moved, element(dest)), dest.shape)
+    rows = tuple(Reshape(offset, (1,)) for offset in offsets)
+    return Scatter(overwriting(x.dtype), tuple(range(x.rank)), dest, rows, Reshape(x, (1, *window)))
 
 
 def never_empty(table: Tensor) -> Tensor:

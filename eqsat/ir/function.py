@@ -84,6 +84,8 @@ class Function:
     attributes: str = ""
     lines: Mapping[Tensor, int] = field(default_factory=dict, repr=False)
     """The source line that first made each tensor."""
+    mappings: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The device mapping that MLIR gave each parallel loop, by the loop's name."""
     verbatim: str = field(default="", repr=False)
     """Its whole text, where it has branches and is written back as it was."""
 

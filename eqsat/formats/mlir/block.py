@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from eqsat.formats.mlir import syntax
 from eqsat.ir import scalar, sizes
+from eqsat.ir.program import Check
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.sizes import Call, Size, Symbol
@@ -76,6 +77,10 @@ class Block:
             for atoms, c in sizes.terms(size)
         ]
         return self._chain("addi", parts)
+
+    def check(self, check: Check) -> None:
+        holds = self.emit(f"arith.cmpi sgt, {self.size(check.condition)}, {self.size(0)} : index")
+        self.lines.append(f"cf.assert {holds}, {syntax.quoted(check.message)}")
 
     def mixed(self, items: Sequence[Size]) -> str:
         return syntax.listed(n if isinstance(n, int) else self.size(n) for n in items)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from iree.compiler.tools.binaries import find_tool
 
 from eqsat.formats.mlir import bindings, passes, stablehlo_repairs
+from eqsat.formats.mlir.stablehlo_hiding import Hidden, hide
 from eqsat.support.errors import Error
 
 _TORCH = "torch-backend-to-linalg-on-tensors-backend-pipeline"
@@ -23,23 +24,27 @@ _PIPELINES = {
 }
 
 
-def lower(
-    modules: Sequence[Any], op_names: Counter[str], source: str
-) -> tuple[Any, dict[str, Any]]:
-    """The outermost of these nested modules, with the innermost lowered.
+class Lowered(NamedTuple):
+    module: Any
+    former_types: dict[str, Any]
+    """The type that each function had, since the pipelines drop the signedness of integers."""
+    hidden: Hidden
 
-    The pipelines drop the signedness of integers, so this also gives each function's former type.
-    """
+
+def lower(modules: Sequence[Any], op_names: Counter[str], source: str, *, hides: bool) -> Lowered:
+    """The outermost of these nested modules, with the innermost lowered."""
     dialects = {name.partition(".")[0] for name in op_names}
     pipelines = {_PIPELINES[d]: d for d in _PIPELINES if d in dialects}
     if not pipelines:
-        return modules[0], {}
+        return Lowered(modules[0], {}, {})
     signatures = {
         op.attributes["sym_name"].value: op.attributes["function_type"].value
         for op in modules[-1].regions[0].blocks[0].operations
         if op.operation.name == "func.func"
     }
-    if "stablehlo" in dialects:
+    hidden: Hidden = {}
+    if _STABLEHLO in pipelines:
+        hidden = hide(modules[-1]) if hides else {}
         stablehlo_repairs.repair(modules[-1])
     nested = "builtin.module(" * len(modules) + ",".join(pipelines) + ")" * len(modules)
     try:
@@ -52,7 +57,7 @@ def lower(
             problems += f", on one of: {', '.join(_lowered_ops(modules[-1]))}"
         names = " and ".join(pipelines.values())
         raise Error(f"{problems}\n(while lowering {names} to linalg)") from None
-    return bindings.parse_module(lowered, source), signatures
+    return Lowered(bindings.parse_module(lowered, source), signatures, hidden)
 
 
 def _lowered_ops(module: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,18 +12,21 @@ from eqsat.formats.mlir import bindings, read_opaque
 from eqsat.formats.mlir.abi import Signature, read_signature
 from eqsat.formats.mlir.bindings import Unsupported
 from eqsat.formats.mlir.constants import Constants
+from eqsat.formats.mlir.read_control import CONTROL_OPS, ControlReader
 from eqsat.formats.mlir.read_extensions import EXTENSION_OPS
 from eqsat.formats.mlir.read_flow import FLOW_OPS
 from eqsat.formats.mlir.read_linalg import read_softmax, read_structured
 from eqsat.formats.mlir.read_scalars import ScalarReader, scalar_op
 from eqsat.formats.mlir.read_tensor import TENSOR_OPS, conform
 from eqsat.formats.mlir.scope import Scope
+from eqsat.formats.mlir.stablehlo_hiding import Hidden
 from eqsat.ir import scalar, sizes
-from eqsat.ir.compute import Generic, Reduce, element, generic
+from eqsat.ir.compute import element, generic
 from eqsat.ir.graph import postorder
 from eqsat.ir.movement import Gather, place
-from eqsat.ir.opaque import Form, Opaque, OpaqueResult, argument_name
+from eqsat.ir.opaque import Form, Opaque, OpaqueResult
 from eqsat.ir.program import Check, Function, Port
+from eqsat.ir.scalar import Body
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Fill, Global, Parameter, size_tensor
 from eqsat.ir.tensor import Tensor
@@ -55,12 +59,13 @@ class FunctionReader:
         constants: Constants,
         callees: Mapping[str, Any],
         loads: Mapping[str, Tensor],
+        hidden: Hidden,
         *,
         pinned: bool,
     ) -> None:
         self.op, self.source, self.constants = op, source, constants
         self.callees, self.loads, self.pinned = callees, loads, pinned
-        self.name = name
+        self.name, self.hidden = name, hidden
         self.calling = [self.name]
 
     def read(self, former_type: Any = None) -> Function:
@@ -80,30 +85,46 @@ class FunctionReader:
         if not is_straight(op):
             return self.verbatim(header, names)
         signature = read_signature(block, names)
+        try:
+            function = self.read_body(header, signature, names, sizes_from_data=True)
+        except Unsupported:
+            function = self.read_body(header, signature, names, sizes_from_data=False)
+        inputs, outputs = signature.inputs, signature.outputs
+        return replace(
+            function,
+            inputs=_annotated(inputs, op, "arg_attrs", former_type and former_type.inputs),
+            outputs=_annotated(outputs, op, "res_attrs", former_type and former_type.results),
+        )
+
+    def read_body(
+        self, header: Function, signature: Signature, names: list[str], *, sizes_from_data: bool
+    ) -> Function:
         known: dict[Symbol, Size] = {}
         checks: dict[tuple[Size, bool], Check] = {}
         while True:
             self.scope = scope = Scope(
                 self.source, self.name, self.constants, dict(self.loads), checks=checks
             )
+            scope.sizes_from_data = sizes_from_data
             parameters = self.declare(signature, names, known)
-            self.read_ops(block, signature.wrappers)
+            self.read_ops(self.op.regions[0].blocks[0], signature.wrappers)
             if not scope.equalities:
                 break
             known = {s: sizes.substitute(n, scope.equalities) for s, n in known.items()}
             known |= scope.equalities
-        inputs, outputs = signature.inputs, signature.outputs
-        return replace(
+        function = replace(
             header,
-            inputs=_annotated(inputs, op, "arg_attrs", former_type and former_type.inputs),
-            outputs=_annotated(outputs, op, "res_attrs", former_type and former_type.results),
             parameters=parameters,
             results=tuple(scope.tensors[value] for value in signature.results),
             checks=tuple(checks.values()),
             effects=tuple(scope.effects),
             stores=tuple(scope.stores.items()),
             lines=scope.lines,
+            mappings=scope.mappings,
         )
+        if scope.guards.steps and any(isinstance(x, Opaque) for x in scope.effects):
+            raise Unsupported("")
+        return function.with_roots(scope.guards.around_function(function.roots, self.name))
 
     def verbatim(self, header: Function, names: list[str]) -> Function:
         """A function with branches, which is written back as it is."""
@@ -152,9 +173,13 @@ class FunctionReader:
             try:
                 self.read_or_keep(op)
             except IllTyped as error:
-                raise Error(f"{where}: {error}") from None
+                # A body that never runs may well be out of bounds.
+                raise (Unsupported if scope.depth else Error)(f"{where}: {error}") from None
             line = (bindings.position(op.location) or (0,))[0]
-            scope.lines.update(dict.fromkeys(self.new_tensors(op.results), line))
+            new = self.new_tensors(op.results)
+            if scope.unbounded and not all(_is_bounded(x, scope.unbounded) for x in new):
+                raise Unsupported("a shape in it grows with a count that depends on data")
+            scope.lines.update(dict.fromkeys(new, line))
         return terminator
 
     def new_tensors(self, values: Sequence[Any]) -> list[Tensor]:
@@ -164,9 +189,9 @@ class FunctionReader:
 
     def read_or_keep(self, op: Any) -> None:
         scope, name = self.scope, op.name
-        if name in ("scf.for", "scf.forall"):
-            if not self.unrolls(op):
-                self.read_loop(op)
+        if name in CONTROL_OPS:
+            if not self.flattens(op):
+                self.read_control(op)
         elif name in CALLS and (callee := op.attributes["callee"].value) in self.callees:
             self.inline(op, callee)
         elif name in ("flow.dispatch.region", "scf.execute_region") and is_straight(op):
@@ -183,6 +208,8 @@ class FunctionReader:
     def read_known(self, op: Any) -> None:
         scope = self.scope
         bindings.require_known_types(op)
+        for value in op.results:  # A body may be read more than once.
+            scope.sizes.pop(value, None)
         for value, x in zip(op.results, self.read_op(op)):
             scope.tensors[value] = conform(scope, x, value.type)
         if scope.may_be_skipped and _may_fail(op, self.new_tensors(op.results), scope):
@@ -190,6 +217,8 @@ class FunctionReader:
 
     def read_op(self, op: Any) -> list[Tensor]:
         scope, name = self.scope, op.name
+        if name in CALLS and (hidden := self.hidden.get(op.attributes["callee"].value)):
+            return list(hidden(scope, [scope.tensors[value] for value in op.operands]))
         if name in TENSOR_OPS:
             return [TENSOR_OPS[name](scope, op)]
         if read := EXTENSION_OPS.get(name) or FLOW_OPS.get(name):
@@ -231,10 +260,12 @@ class FunctionReader:
         if not isinstance(declared, Global):
             raise Unsupported(f"@{name} has no static tensor type")
         may_change = declared.mutable or self.op.name == "util.initializer"
-        if may_change and (self.pinned or scope.in_loop):
+        if may_change and (self.pinned or scope.in_opaque_loop):
             raise Unsupported(f"another op that cannot run may use @{name}")
         if op.name in _LOADS:
             return [scope.globals[name]]
+        if scope.depth:
+            raise Unsupported(f"it stores to @{name} in its body")
         scope.globals[name] = scope.stores[name] = scope.tensors[op.operands[0]]
         return []
 
@@ -249,13 +280,17 @@ class FunctionReader:
         outer = scope.sizes
         scope.sizes = {a: outer[a] for a in block.arguments if a in outer}
         self.calling.append(name)
-        scope.alias(op.results, self.read_ops(block).operands)
-        self.calling.pop()
-        outer.update({value: scope.sizes[value] for value in op.results if value in scope.sizes})
-        scope.sizes = outer
+        try:
+            scope.alias(op.results, self.read_ops(block).operands)
+            for value in op.results:
+                outer.pop(value, None)
+            outer.update({v: scope.sizes[v] for v in op.results if v in scope.sizes})
+        finally:
+            self.calling.pop()
+            scope.sizes = outer
 
-    def unrolls(self, op: Any) -> bool:
-        """Read a short loop on scalars as it is read in a body, if it is one."""
+    def flattens(self, op: Any) -> bool:
+        """Read a branch or a short loop on scalars as it is read in a linalg body, if it is one."""
         if not op.results or not all(bindings.any_port(v.type).scalar for v in op.results):
             return False
         try:
@@ -264,27 +299,17 @@ class FunctionReader:
             return False
         return True
 
-    def read_loop(self, op: Any) -> None:
-        scope, block, key = self.scope, op.regions[0].blocks[0], self.scope.new_key()
-        bounds = _bounds(scope, op)
-        ports = []
-        for k, argument in enumerate(block.arguments):
-            name = argument_name(key, k)
-            ports.append(port := bindings.any_port(argument.type, name))
-            start = bounds[k][0] if k < len(bounds) else None
-            signed = start is None or not sizes.at_most(0, start)
-            read_opaque.define(
-                scope, argument, port, Parameter(name, port.type), name, signed=signed
-            )
-        runs = all(a is not None and b is not None and sizes.at_most(a + 1, b) for a, b in bounds)
-        outer = scope.effects, scope.in_loop, scope.may_be_skipped
-        scope.effects, scope.in_loop = [], True
-        scope.may_be_skipped |= not runs
-        read_opaque.keep(scope, self.read_ops(block))
-        body = scope.effects
-        scope.effects, scope.in_loop, scope.may_be_skipped = outer
-        text = read_opaque.template(op, with_regions=False)
-        read_opaque.add_opaque(scope, op, key, "", text, list(op.operands), tuple(ports), body)
+    def read_control(self, op: Any) -> None:
+        scope, reason, effect_count = self.scope, "", len(self.scope.effects)
+        if not scope.in_opaque_loop:
+            try:
+                return ControlReader(scope, self.read_ops).read(op)
+            except Unsupported as error:
+                reason = str(error)
+                del scope.effects[effect_count:]
+        if op.name in ("scf.for", "scf.forall"):
+            return read_opaque.keep_loop(scope, op, reason, self.read_ops)
+        return read_opaque.keep(scope, op, reason)
 
 
 def is_straight(op: Any) -> bool:
@@ -295,21 +320,15 @@ def is_straight(op: Any) -> bool:
     )
 
 
-def _bounds(scope: Scope, op: Any) -> list[tuple[Size | None, Size | None]]:
-    """The start and stop of each of a loop's induction variables, where they are sizes."""
-    values = (scope.sizes.get(value) for value in op.operands)
-    if op.name == "scf.for":
-        return [(None, None) if "unsignedCmp" in op.attributes else (next(values), next(values))]
-    starts, stops = (
-        [next(values) if n == bindings.DYNAMIC else n for n in op.attributes[f"static{end}Bound"]]
-        for end in ("Lower", "Upper")
-    )
-    return list(zip(starts, stops))
+def _is_bounded(x: Tensor, unbounded: set[Symbol]) -> bool:
+    growing = (n for n in x.shape if not unbounded.isdisjoint(sizes.symbols(n)))
+    return all(sizes.interval(n)[1] < math.inf for n in growing)
 
 
 def _may_fail(op: Any, new: list[Tensor], scope: Scope) -> bool:
     return any(
-        isinstance(x, Gather) or (isinstance(x, Generic | Reduce) and x.body.may_fail) for x in new
+        isinstance(x, Gather) or any(isinstance(b, Body) and b.may_fail for b in x.attributes)
+        for x in new
     ) and not all(value in scope.sizes for value in op.results)
 
 
@@ -318,7 +337,7 @@ def _read_assert(scope: Scope, op: Any) -> None:
     if value in scope.sizes and scope.holds_on_entry(scope.sizes[value]):
         scope.require(scope.sizes[value], message, explicit=True)
     elif not isinstance(x := scope.tensors[value], Fill) or not x.value.detail:
-        if scope.in_loop:
+        if scope.in_opaque_loop:
             raise Unsupported("")
         true = scalar.const(1, DType.i1)
         scope.effects.append(generic(scalar.apply("assert", element(x), true, detail=message), ()))

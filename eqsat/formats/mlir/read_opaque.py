@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from eqsat.formats.mlir import bindings
+from eqsat.formats.mlir.bindings import Unsupported
 from eqsat.formats.mlir.scope import Scope
 from eqsat.ir import sizes
-from eqsat.ir.opaque import Form, Opaque, OpaqueResult, result_name
+from eqsat.ir.opaque import Form, Opaque, OpaqueResult, argument_name, result_name
 from eqsat.ir.program import Port
-from eqsat.ir.sources import size_tensor
+from eqsat.ir.sizes import Size
+from eqsat.ir.sources import Parameter, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 
@@ -57,6 +59,41 @@ def keep(scope: Scope, op: Any, reason: str = "") -> None:
     add_opaque(scope, op, scope.new_key(), reason, template(op), _outside_values(op))
 
 
+def keep_loop(scope: Scope, op: Any, reason: str, read_ops: Callable[[Any], Any]) -> None:
+    """Add an `scf.for` or `scf.forall` that cannot run, with a body that is read."""
+    if scope.depth:
+        raise Unsupported(reason)
+    block, key, bounds = op.regions[0].blocks[0], scope.new_key(), _bounds(scope, op)
+    ports = []
+    for k, argument in enumerate(block.arguments):
+        name = argument_name(key, k)
+        ports.append(port := bindings.any_port(argument.type, name))
+        start = bounds[k][0] if k < len(bounds) else None
+        signed = start is None or not sizes.at_most(0, start)
+        define(scope, argument, port, Parameter(name, port.type), name, signed=signed)
+    runs = all(a is not None and b is not None and sizes.at_most(a + 1, b) for a, b in bounds)
+    outer = scope.effects, scope.in_opaque_loop, scope.may_be_skipped
+    scope.effects, scope.in_opaque_loop = [], True
+    scope.may_be_skipped |= not runs
+    keep(scope, read_ops(block))
+    body = scope.effects
+    scope.effects, scope.in_opaque_loop, scope.may_be_skipped = outer
+    text = template(op, with_regions=False)
+    add_opaque(scope, op, key, reason, text, list(op.operands), tuple(ports), body)
+
+
+def _bounds(scope: Scope, op: Any) -> list[tuple[Size | None, Size | None]]:
+    """The start and stop of each of a loop's induction variables, where they are sizes."""
+    values = (scope.sizes.get(value) for value in op.operands)
+    if op.name == "scf.for":
+        return [(None, None) if "unsignedCmp" in op.attributes else (next(values), next(values))]
+    starts, stops = (
+        [next(values) if n == bindings.DYNAMIC else n for n in op.attributes[f"static{end}Bound"]]
+        for end in ("Lower", "Upper")
+    )
+    return list(zip(starts, stops))
+
+
 def add_opaque(
     scope: Scope,
     op: Any,
@@ -67,6 +104,8 @@ def add_opaque(
     arguments: tuple[Port, ...] | None = None,
     body: Sequence[Tensor] = (),
 ) -> None:
+    if scope.depth:
+        raise Unsupported(reason or f"it has {op.name} in its body")
     inputs = tuple(bindings.any_port(value.type) for value in values)
     names = [result_name(key, k) for k in range(len(op.results))]
     outputs = tuple(bindings.any_port(v.type, name) for v, name in zip(op.results, names))
@@ -83,6 +122,7 @@ def define(
 ) -> None:
     """Give a value that only the running program knows. An index is a symbol as well."""
     scope.tensors[value] = x
+    scope.sizes.pop(value, None)
     scope.late_symbols.update(s for n in port.type.shape for s in sizes.symbols(n))
     if port.scalar and port.type.dtype is DType.index:
         symbol = sizes.symbol(name, signed=signed)

@@ -160,10 +160,15 @@ class ScalarReader:
         values = scalar_op(op, args)
         for result, value in zip(op.results, values):
             self._define(result, value)
-        is_wide = len(values) == 1 and values[0].op != "const" and values[0].dtype.bits in (1, 64)
-        if is_wide and all(x in self.sizes for x in operands):
-            size = op_as_size(op, values[0].dtype, [self.sizes[x] for x in operands])
-            if size is not None and sizes.fits_in_64_bits(size):
+        if len(values) == 1 and values[0].op != "const" and all(x in self.sizes for x in operands):
+            dtype = values[0].dtype
+            if (size := op_as_size(op, dtype, [self.sizes[x] for x in operands])) is None:
+                return
+            if dtype.bits in (1, 64):
+                fits = sizes.fits_in_64_bits(size)
+            else:  # Such as the arithmetic on a loop's counter.
+                fits = not self.shape and max(map(abs, sizes.interval(size))) < 1 << dtype.bits - 1
+            if fits and not dtype.is_float:
                 self.sizes[op.result] = size
 
     @property

@@ -118,13 +118,14 @@ def _concat(scope: Scope, op: Any) -> Tensor:
     return concatenated([scope.coerce(x, replaced(shape, axis, x.shape[axis])) for x in xs], axis)
 
 
-def _box(scope: Scope, op: Any, first: int) -> tuple[Box, list[Tensor] | None]:
+def _box(scope: Scope, op: Any, first: int, whole: Shape) -> tuple[Box, list[Tensor] | None]:
     """A slice's box. If an offset depends on data, the box starts at 0 and the offsets follow."""
     values = iter(list(op.operands)[first:])
     offsets = [next(values) if n == DYNAMIC else n for n in op.attributes["static_offsets"]]
-    shape, steps = (scope.mixed(op.attributes[f"static_{x}"], values) for x in ("sizes", "strides"))
-    if all(isinstance(n, int) or n in scope.sizes for n in offsets):
-        starts = [n if isinstance(n, int) else scope.sizes[n] for n in offsets]
+    shape = scope.mixed(op.attributes["static_sizes"], values, whole)
+    steps = scope.mixed(op.attributes["static_strides"], values)
+    starts = [start for n in offsets if (start := scope.known_size(n)) is not None]
+    if len(starts) == len(offsets):
         return Box(map(Span, starts, shape, steps)), None
     scope.require_nonnegative(shape)
     tensors = [size_tensor(n, ()) if isinstance(n, int) else scope.tensors[n] for n in offsets]
@@ -156,7 +157,8 @@ def _reversed(x: Tensor, axes: list[int]) -> Tensor:
 
 
 def _extract_slice(scope: Scope, op: Any) -> Tensor:
-    x, (box, offsets) = _source(scope, op), _box(scope, op, 1)
+    x = _source(scope, op)
+    box, offsets = _box(scope, op, 1, x.shape)
     forward, backward_axes = _forward(box)
     if offsets is not None:
         part = dynamic.slice_at(x, offsets, box)
@@ -167,8 +169,8 @@ def _extract_slice(scope: Scope, op: Any) -> Tensor:
     return Reshape(part, pick(box.shape, kept))
 
 
-def _insert_slice(scope: Scope, op: Any) -> Tensor:
-    dest, (box, offsets) = scope.tensors[op.operands[1]], _box(scope, op, 2)
+def insert_slice(scope: Scope, op: Any, dest: Tensor) -> Tensor:
+    box, offsets = _box(scope, op, 2, dest.shape)
     kept = kept_axes(list(op.attributes["static_sizes"]), op.operands[0].type.shape)
     box, backward_axes = _forward(box)
     x = scope.coerce(_source(scope, op), pick(box.shape, kept))
@@ -202,7 +204,7 @@ TENSOR_OPS: dict[str, Callable[[Scope, Any], Tensor]] = {
     "tensor.from_elements": _from_elements,
     "tensor.generate": lambda scope, op: _region(scope, op, result_shape(scope, op, op.operands)),
     "tensor.insert": _insert,
-    "tensor.insert_slice": _insert_slice,
+    "tensor.insert_slice": lambda scope, op: insert_slice(scope, op, scope.tensors[op.operands[1]]),
     "tensor.pad": _pad,
     "tensor.reshape": _reshape,
     "tensor.splat": _splat,

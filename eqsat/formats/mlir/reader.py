@@ -11,8 +11,9 @@ from eqsat.formats.mlir import bindings, bytecode, limits, syntax
 from eqsat.formats.mlir.bindings import symbol_name
 from eqsat.formats.mlir.constants import Constants
 from eqsat.formats.mlir.fragments import is_fragment, parse_fragment
-from eqsat.formats.mlir.lowering import lower
+from eqsat.formats.mlir.lowering import Lowered, lower
 from eqsat.formats.mlir.read_function import CALLS, FunctionReader, is_straight
+from eqsat.formats.mlir.stablehlo_hiding import PREFIX
 from eqsat.formats.mlir.text import prepare
 from eqsat.ir.opaque import Opaque
 from eqsat.ir.program import Function, GlobalVariable, Program
@@ -45,9 +46,16 @@ def read(module: Any, source: str, function: str | None = None) -> Program:
             f"{source}: this dump is past dispatch formation (it has {late}). Dump an earlier "
             "phase, with iree-compile --compile-to=global-optimization"
         )
-    root, former_types = lower(_nested_modules(module.operation), names, source)
-    reader = _ModuleReader(_nested_modules(root.operation), source, Constants(root), former_types)
-    return reader.read(function)
+    if any(name.startswith(("stablehlo.", "chlo.")) for name in names):
+        copy = module.operation.clone(ip=False).operation
+        program = _ModuleReader(
+            lower(_nested_modules(copy), names, source, hides=True), source
+        ).read(function)
+        # What stays a call was more than we could read, so IREE gets its turn.
+        if not any(PREFIX in text for f in program.functions for text in _kept_text(f)):
+            return program
+    lowered = lower(_nested_modules(module.operation), names, source, hides=False)
+    return _ModuleReader(lowered, source).read(function)
 
 
 def _op_names(root: Any, source: str) -> Counter[str]:
@@ -80,12 +88,10 @@ def _path_to_functions(module: Any) -> list[Any]:
 
 
 class _ModuleReader:
-    def __init__(
-        self, modules: list[Any], source: str, constants: Constants, former_types: dict[str, Any]
-    ) -> None:
-        self.modules, self.source = modules, source
-        self.constants, self.former_types = constants, former_types
-        ops = _children(modules[-1])
+    def __init__(self, lowered: Lowered, source: str) -> None:
+        self.modules, self.source = _nested_modules(lowered.module.operation), source
+        self.constants, self.lowered = Constants(lowered.module), lowered
+        ops = _children(self.modules[-1])
         self.functions = list(filter(_has_body, ops))
         self.globals = list(filter(_is_tensor_global, ops))
         self.callees = {symbol_name(op): op for op in self.functions if is_straight(op)}
@@ -117,7 +123,7 @@ class _ModuleReader:
                 if len(op.results):
                     where = bindings.place(op.location, self.source)
                     raise Error(f"{where}: {op.name} stands outside every function")
-                if op not in understood:
+                if op not in understood and symbol_name(op) not in self.lowered.hidden:
                     lines.append(bindings.text_of(op))
         return "\n".join(lines)
 
@@ -161,8 +167,9 @@ class _ModuleReader:
                 self.constants,
                 self.callees,
                 loads,
+                self.lowered.hidden,
                 pinned=k in pinned,
-            ).read(self.former_types.get(symbol_name(op)))
+            ).read(self.lowered.former_types.get(symbol_name(op)))
             for k, op in enumerate(self.functions)
         )
 

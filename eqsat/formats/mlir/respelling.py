@@ -7,9 +7,15 @@ import re
 _TOSA_WITH_DICTIONARY = re.compile(rb"= (tosa\.\w+) ((?:%[\w#.]+,? )* ?)(\{[^\n]*\}) : \(")
 _TOSA_ENUM = re.compile(rb'\b(nan_mode|rounding_mode|mode) = "?([A-Z_]+)"?')
 _SCATTER = re.compile(rb"tm_tensor\.scatter \{dimension_map = array<i64: ([\d, ]+)>\}")
+_MESH = re.compile(rb"^[ \t]*sdy\.mesh @[^\n]*", re.MULTILINE)
+_SHARDING = re.compile(
+    rb"= sdy\.(?:sharding_constraint|reshard) (%[\w#.]+) <@[^\n]*?> (?:\{.*\} )?:"
+)
 
 
 def respell(text: bytes) -> bytes:
+    if b"sdy." in text:  # IREE lacks the dialect, and on one device a sharding changes nothing.
+        text = _SHARDING.sub(rb"= stablehlo.optimization_barrier \1 :", _MESH.sub(b"", text))
     text = _TOSA_WITH_DICTIONARY.sub(_generic_tosa, text)
     return _SCATTER.sub(rb"tm_tensor.scatter <dimension_map = [\1]>", text)
 

@@ -23,6 +23,15 @@ def listed(items: Iterable[object]) -> str:
     return f"[{', '.join(map(str, items))}]"
 
 
+def typed(values: Sequence[tuple[str, str]]) -> str:
+    """Names, and then their types."""
+    return " : ".join(", ".join(column) for column in zip(*values))
+
+
+def operands(keyword: str, values: Sequence[tuple[str, str]]) -> str:
+    return f"{keyword}({typed(values)})" if values else ""
+
+
 def quoted(text: str) -> str:
     safe = (
         chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in text.encode()

@@ -129,7 +129,7 @@ class LinalgWriter:
             f"{name}:{len(outs)} = linalg.generic {{"
             f"indexing_maps = {syntax.listed(syntax.affine_map(len(loops), m) for m in maps)}, "
             f"iterator_types = {syntax.listed(kinds)}}} "
-            f"{_group('ins', [value for value, _ in self.ins])} {_group('outs', outs)} {{\n"
+            f"{self.operands(outs)} {{\n"
             f"^bb0({', '.join(map(str, [*self.ins.values(), *accumulators]))}):\n{self.body}\n"
             f"linalg.yield {', '.join(yielded)} : {', '.join(a.type for a in accumulators)}\n"
             f"}} -> ({', '.join(out.type for out in outs)})"
@@ -143,8 +143,12 @@ class LinalgWriter:
             return None
         if not name or self.body.lines or [index for _, index in self.ins] != plain:
             return None
-        operands = f"{_group('ins', [value for value, _ in self.ins])} {_group('outs', [out])}"
+        operands = self.operands([out])
         return Value(self.outer.emit(f"linalg.{name} {operands} -> {out.type}"), out.type)
+
+    def operands(self, outs: Sequence[Value]) -> str:
+        ins = [value for value, _ in self.ins]
+        return f"{syntax.operands('ins', ins)} {syntax.operands('outs', outs)}"
 
     def call(self, body: Body, args: Sequence[str]) -> list[str]:
         leaves = {scalar.arg(k, t): name for k, (t, name) in enumerate(zip(body.inputs, args))}
@@ -193,8 +197,3 @@ class LinalgWriter:
 
     def extract(self, table: Value, index: Sequence[str]) -> str:
         return self.body.emit(f"tensor.extract {table.name}{syntax.listed(index)} : {table.type}")
-
-
-def _group(keyword: str, values: Sequence[Value]) -> str:
-    names, types = ", ".join(v.name for v in values), ", ".join(v.type for v in values)
-    return f"{keyword}({names} : {types})" if values else ""

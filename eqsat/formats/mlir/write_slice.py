@@ -21,6 +21,11 @@ def insert_slice(block: Block, source: Value, dest: Value, box: Box, shape: Shap
     return block.typed(f"tensor.insert_slice {text}", dest.type)
 
 
+def parallel_insert_slice(block: Block, source: Value, dest: Value, box: Box, shape: Shape) -> str:
+    text = f"{source.name} into {dest.name}{_spelled(block, box, shape)} : {source.type} into"
+    return f"tensor.parallel_insert_slice {text} {dest.type}"
+
+
 def _spelled(block: Block, box: Box, shape: Shape) -> str:
     starts = syntax.listed(_start(block, span, extent) for span, extent in zip(box, shape))
     return f"{starts} {block.mixed(box.shape)} {block.mixed([span.step for span in box])}"

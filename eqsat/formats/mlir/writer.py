@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from eqsat.formats.mlir import bindings, syntax
+from eqsat.formats.mlir.write_extensions import in_extensions
 from eqsat.formats.mlir.write_function import FunctionWriter
 from eqsat.ir.expansion import in_core_ops, require_lowerings, require_no_calls
 from eqsat.ir.program import GlobalVariable, Program
@@ -14,7 +15,7 @@ from eqsat.ir.tensor import walk
 
 def write(program: Program) -> str:
     require_lowerings(program.roots)
-    program = program.with_roots(in_core_ops(program.roots))
+    program = program.with_roots(in_extensions(in_core_ops(program.roots)))
     require_no_calls(program.roots, "MLIR")
     variables = {v.name: v for v in program.globals}
     for x in walk(program.roots):
