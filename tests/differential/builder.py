@@ -34,7 +34,7 @@ class Profile:
     is_odd: bool = False
     """Dynamic sizes, zero extents and special values are common."""
     first_step: str = ""
-    """A step of `chains` that each program starts with."""
+    """A step of `chains`, or `imperative`, that each program starts with."""
 
 
 PROFILES = {
@@ -68,6 +68,9 @@ PROFILES = {
         1,
         0,
         first_step="chain",
+    ),
+    "flows": Profile(
+        (1, 2, 3, 4, 5, 7, 9, 17, 40, 300), (2,), 90_000, 200_000, 2, 1, first_step="imperative"
     ),
     "sums": Profile((1, 2, 3, 7, 16), (1, 2), 1_000_000, 2_000_000, 1, 0, first_step="long_sum"),
 }

@@ -13,6 +13,7 @@ import eqsat
 from eqsat.checking.compare import as_tuple
 from eqsat.ir.arguments import argument_sizes
 from eqsat.ir.calling import reference
+from eqsat.ir.control import Control
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Insert, Slice
 from eqsat.ir.sources import Global, Parameter
@@ -90,7 +91,7 @@ def check(case, random, jax=False, iree=False, share=0.3):
     """
     with stage("reference"):
         program = eqsat.parse(case.text)
-        kept = marks(case.text)
+        kept = kept_marks(program, case)
         assert_runs(reference(eqsat.parse(flattened(case.text)) if kept else program), case)
     every = [rule.name for rule in select_rules("default")]
     bits = random.getrandbits(len(every))
@@ -105,8 +106,16 @@ def check(case, random, jax=False, iree=False, share=0.3):
     return check_extraction(program, egraph, case, random, jax, iree, share)
 
 
+def kept_marks(program, case):
+    """Those of the ops that cannot run. A loop or branch is one only for what its body holds."""
+    kept = marks(program.to_mlir()) if marks(case.text) else []
+    unknown = (line for line in case.text.splitlines() if '"acme.same"' in line)
+    assert set(marks("\n".join(unknown))) <= set(kept), "an unknown op is lost"
+    return kept
+
+
 def check_extraction(program, egraph, case, random, jax=False, iree=False, share=0.3):
-    kept = marks(case.text)
+    kept = kept_marks(program, case)
     extractor, cost = random.choice(EXTRACTORS), random.choice(COSTS)
     width = random.choice([128, 256, 256, 512, 512])
     with stage(f"extraction by {extractor} under {cost}"), vectors_of(width):
@@ -138,6 +147,15 @@ def check_back_ends(program, result, case, random, jax, share):
             run = result.compile("native", threads=threads, check_bounds=check_bounds)
             for at_end, call in [(True, case), (False, case.second_call)]:
                 assert_agrees(run(*(fenced(x, at_end) for x in case.arguments)), call)
+    if random.random() < share / 2:
+        donated = [k for k in range(len(case.arguments)) if random.random() < 0.7]
+        with stage(f"native with {donated} donated"):
+            run = result.compile(threads=threads, donate=donated)
+            given = [
+                np.array(x) if k in donated else fenced(x, True)
+                for k, x in enumerate(case.arguments)
+            ]
+            assert_agrees(run(*given), case)
     if case.is_real and random.random() < share:
         with stage("fast numerics"):
             fast = eqsat.optimize(program, numerics="fast", **LIMITS)
@@ -213,7 +231,7 @@ def node_evaluator(egraph, arguments):
         if node.head in given:
             return given[node.head]
         operands = [values[k] for k in node.children]
-        is_a_callees = isinstance(node.head, Parameter) or not is_sized(node.head, sizes)
+        is_a_callees = isinstance(node.head, Parameter | Control) or not is_sized(node.head, sizes)
         if is_a_callees or any(x is None for x in operands):
             return None
         if math.prod(concrete(node.head.shape, sizes)) > LARGEST_NODE:

@@ -7,9 +7,10 @@ import numpy as np
 from . import chains
 from .builder import Builder, Retry
 from .extensions import EXTENSIONS
+from .flows import imperative
 from .named import NAMED_HEAVY, NAMED_LIGHT
 from .steps import HEAVY, LIGHT
-from .structure import OPAQUE, STRUCTURE, signedness
+from .structure import FLOWS, OPAQUE, STRUCTURE, signedness
 
 
 def build(random, profile):
@@ -18,6 +19,7 @@ def build(random, profile):
     steps = LIGHT + NAMED_LIGHT + EXTENSIONS + STRUCTURE + (HEAVY + NAMED_HEAVY) * profile.heavy
     # An opaque op keeps the whole program from every back end, so few programs have any.
     opaque_share = 0.4 if b.chance(0.12) else 0
+    steps += [imperative, imperative, *FLOWS]
     made = []
     with np.errstate(all="ignore"):
         b.argument(b.shape(), b.dtype())
@@ -25,7 +27,7 @@ def build(random, profile):
             if b.chance(0.25):
                 signedness(b)
             with suppress(Retry):
-                getattr(chains, profile.first_step)(b)
+                {**vars(chains), "imperative": imperative}[profile.first_step](b)
                 made.append(b.values[-1])
         for _ in range(b.between(0 if profile.first_step else 1, profile.steps)):
             step = b.choice(OPAQUE if b.chance(opaque_share) else steps)

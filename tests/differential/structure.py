@@ -229,4 +229,5 @@ def tiled_loop(b):
 
 STRUCTURE = [signedness, scalar_result, assertion, clone, store_and_load, running_total]
 STRUCTURE += [region, call]
-OPAQUE = [unknown_op, tensor_branch, loop_around, tiled_loop, tiled_loop]
+FLOWS = [tensor_branch, loop_around, tiled_loop]
+OPAQUE = [unknown_op, unknown_op, *FLOWS]
