@@ -30,8 +30,10 @@ from eqsat.ir.compute import (
     reduce,
     reduction,
 )
+from eqsat.ir.control import Branch, Output
 from eqsat.ir.elements import Loops, Read
 from eqsat.ir.interpreter import compute
+from eqsat.ir.linalg import Inverse, Solve
 from eqsat.ir.masks import Band, Mask
 from eqsat.ir.movement import (
     Broadcast,
@@ -51,8 +53,10 @@ from eqsat.ir.primitives import ProgramError
 from eqsat.ir.products import Factor, Indexing, Product, SumOfProducts
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import neutral
-from eqsat.ir.scans import scan
+from eqsat.ir.scans import Scan, scan
+from eqsat.ir.scatter import Scatter
 from eqsat.ir.sizes import Shape, Size
+from eqsat.ir.sorting import Argsort, Order, Sort, TopK
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter, constant, fill, iota
 from eqsat.ir.tensor import Sizes, Tensor
 from eqsat.ir.types import Array, DType, TensorType
@@ -66,12 +70,14 @@ from eqsat.rewrite.rule import Options, Rule, hunch, raw_rule, require, retired,
 __all__ = [
     "ANY",
     "Analysis",
+    "Argsort",
     "Array",
     "Assumption",
     "Axes",
     "Band",
     "Body",
     "Box",
+    "Branch",
     "Broadcast",
     "Concat",
     "Constant",
@@ -87,10 +93,13 @@ __all__ = [
     "IndexMap",
     "Indexing",
     "Insert",
+    "Inverse",
     "Iota",
     "Loops",
     "Mask",
     "Options",
+    "Order",
+    "Output",
     "Pad",
     "Padding",
     "Parameter",
@@ -102,15 +111,20 @@ __all__ = [
     "Reshape",
     "Rule",
     "Scalar",
+    "Scan",
+    "Scatter",
     "Shape",
     "Size",
     "Sizes",
     "Slice",
+    "Solve",
+    "Sort",
     "Span",
     "Spread",
     "SumOfProducts",
     "Tensor",
     "TensorType",
+    "TopK",
     "Transpose",
     "View",
     "Window",

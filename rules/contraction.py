@@ -117,3 +117,17 @@ reassociate_projection, scale_into_weights, literal_into_weights = (
     retired(name, _ORDERED, *LAWS, distribute)
     for name in ("reassociate_projection", "scale_into_weights", "literal_into_weights")
 )
+
+
+@rule(either_factor(Inverse(x, False)), numerics="fast")
+def inverse_as_solve(it: Contract, factor: Inverse, x: Tensor) -> Tensor:
+    """`inv(a) @ b` is a solve, which fails for the same matrices."""
+    einsum, other = (it.einsum, it.rhs) if it.lhs is factor else (it.einsum.swapped, it.lhs)
+    *batch, row, column = einsum.lhs
+    require(einsum.summed == (column,), "it does not sum over the inverse's columns alone")
+    require(set(einsum.lhs) - set(einsum.rhs) == {row}, "the other factor has another batch")
+    rest = [label for label in einsum.rhs if label not in einsum.lhs]
+    sides = Transpose(other, tuple(map(einsum.rhs.index, [*batch, column, *rest])))
+    count = sizes.product(sides.shape[x.rank - 1 :])
+    solved = Reshape(Solve(x, Reshape(sides, (*x.shape[:-1], count))), sides.shape)
+    return it.init + Transpose(solved, inverse([*batch, row, *rest]))

@@ -154,3 +154,9 @@ def _(x: Tensor, a: Tensor, b: Tensor, spread: Spread) -> Tensor:
 @terms_meet.also((x + var("a", Constant)) + var("b", Constant))
 def _(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return x + (a + b)
+
+
+@rule(Output(named("op", Branch(var("test", Fill), ANY, ANY)), ANY, ANY), tidies=True)
+def fold_branch(it: Output, op: Branch, test: Fill) -> Tensor:
+    """A branch on a constant is the arm that it takes."""
+    return (op.thens if test.value.value else op.elses)[it.position]

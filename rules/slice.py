@@ -5,6 +5,7 @@ from eqsat.dsl import *
 # Indexing maps, `linalg.index` and fills are spelled with these, so a slice must cross them too.
 from .broadcast import slice_of_broadcast, view_of_fill, view_of_iota  # noqa: F401
 from .demand import is_needed_whole
+from .sorts import slice_of_scan, slice_of_scatter, slice_of_sort  # noqa: F401
 from .unit_dims import reshape_of_reshape  # noqa: F401
 from .variables import box, dest, inner_box, mapping, order, x
 

@@ -40,8 +40,6 @@ _BLOCKS = 8
 _LEAST_ROWS = 4
 _MOST_KEPT = 0.8
 """Blocks that keep more of the work than this would be cut again and again."""
-_SHORT_SCAN = 8
-"""A scan is made of masked sums of this length."""
 
 
 @identity(step_of("cmpi", operands=some(having(position))))
@@ -243,7 +241,6 @@ def band_in_blocks(it: Contract | Reduce) -> Tensor:
 def running(op: str, x: Tensor, axis: int, blank: Band, count: Size) -> Tensor:
     """For each of `count` rows, `x` combined over the steps of `axis` that the triangle keeps."""
     length, (*_, low, high) = x.shape[axis], blank
-    require(isinstance(length, int) and length > _SHORT_SCAN, "it is short, or its size is dynamic")
     require(
         not x.dtype.is_float or x.dtype.bits >= 32, "partial sums would round to a narrow float"
     )
@@ -252,10 +249,9 @@ def running(op: str, x: Tensor, axis: int, blank: Band, count: Size) -> Tensor:
         at = sizes.positions(shape := replaced(source.shape, axis, size))
         return Window(source, IndexMap(shape, replaced(at, axis, index(at[axis]))))
 
-    if high is None:
-        totals = scan(op, along(x, length, lambda k: length - 1 - k), axis)
-    else:
-        totals = scan(op, x, axis)
+    terms = along(x, length, lambda k: length - 1 - k) if high is None else x
+    wide = DType.f64 if op == "addf" else x.dtype  # One long chain would lose what a sum keeps.
+    totals = cast(scan(op, cast(terms, wide), axis), x.dtype)
 
     def last(row: Size) -> Size:
         return row + high if high is not None else length - 1 - row - (low or 0)

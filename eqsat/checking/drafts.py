@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from eqsat.checking import draft_compute, draft_movement, draft_sources, draft_views
+from eqsat.checking import draft_compute, draft_movement, draft_ordered, draft_sources, draft_views
 from eqsat.checking.drafter import Drafter
 from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.control import Branch, Output
+from eqsat.ir.linalg import Inverse, Solve
 from eqsat.ir.masks import Mask
 from eqsat.ir.movement import (
     Broadcast,
@@ -20,6 +22,9 @@ from eqsat.ir.movement import (
     Window,
 )
 from eqsat.ir.products import SumOfProducts
+from eqsat.ir.scans import Scan
+from eqsat.ir.scatter import Scatter
+from eqsat.ir.sorting import Argsort, Sort, TopK
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter
 from eqsat.ir.tensor import Tensor
 
@@ -37,6 +42,15 @@ DRAFTS: dict[type[Tensor], Callable[[Drafter], Tensor]] = {
     Reduce: draft_compute.draft_reduce,
     Contract: draft_compute.draft_contract,
     SumOfProducts: draft_compute.draft_sum_of_products,
+    Scan: draft_ordered.draft_scan,
+    Scatter: draft_ordered.draft_scatter,
+    Sort: draft_ordered.draft_sort,
+    Argsort: draft_ordered.draft_argsort,
+    TopK: draft_ordered.draft_top_k,
+    Inverse: draft_ordered.draft_inverse,
+    Solve: draft_ordered.draft_solve,
+    Output: draft_ordered.draft_output,
+    Branch: draft_ordered.draft_branch,
     Mask: draft_sources.draft_mask,
     Fill: draft_sources.draft_fill,
     Iota: draft_sources.draft_iota,

@@ -144,8 +144,21 @@ def halved_index():
     return generic(halves, (3, 8)), rows(indices((8,), lambda k: k // 2), 3)
 
 
+def scattered(dest, width):
+    body = Body((f32, f32), (scalar.arg(0, f32),))
+    updates = cut(given("updates", 3, 1, 6), (0, 3), (0, 1), (0, width))
+    return Scatter(body, (0,), dest, (given("at", 3, dtype=index),), updates)
+
+
 # fmt: off
 GOALS = {
+    "fold_branch": (Output(Branch(fill(0, DType.i1), (c, x), (-c, y)), 1, x.type), y),
+    "slice_of_sort": (cut(Sort(x, 1), (0, 4), (4, 2)), TopK(x, 1, Order(), 2, 4)),
+    "slice_of_scan": (
+        cut(scan("add", x, 1), (0, 4), (0, 3)), scan("add", cut(x, (0, 4), (0, 3)), 1)),
+    "slice_of_scatter": (
+        cut(scattered(x, 6), (0, 4), (0, 2)), scattered(cut(x, (0, 4), (0, 2)), 2)),
+    "inverse_as_solve": (matmul(Inverse(square), w), zeros(6, 3) + Solve(square, w)),
     "reshape_of_reshape": (Reshape(Reshape(x, (24,)), (2, 12)), Reshape(x, (2, 12))),
     "unit_dims_of_generic": (unit + unit2, Reshape(flat(unit) + flat(unit2), (4, 1, 6))),
     "unit_dims_of_reduction": (total(unit, (1, 2), c), total(flat(unit), (1,), c)),
