@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from eqsat.ir import sizes
 from eqsat.ir.attributes import pick
 from eqsat.ir.function import Check
@@ -231,7 +233,7 @@ class Trimmed(Tensor, core=True):
         return TensorType(tuple(shape), self.x.dtype)
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
-        return operands[0][(*(slice(int(count)) for count in operands[1:]), ...)]
+        return np.asarray(operands[0][tuple(slice(int(count)) for count in operands[1:])])
 
 
 def counter(name: str, count: Size | None) -> Symbol:

@@ -104,7 +104,7 @@ def label(x: Tensor) -> str:
 
 def graph_of(given: Sequence[Tensor], donated: Mapping[int, Tensor] | None = None) -> Graph:
     """`donated` has, by the position of a result, the argument in whose memory it is made."""
-    order, roots, memories = walk(given), list(given), {}
+    order, roots, memories = walk(given), list(given), dict[Tensor, Tensor]()
     ops = len(order)
     if any(x.lowering == "ops" for x in order):
         ahead = {x for x in known_among(order) if x.is_core}  # These need no loops.

@@ -59,8 +59,8 @@ class Placement:
             self.stored.update(y for y in (x, *x.operands) if y not in self.graph.inputs)
             return
         if isinstance(x, Update):
-            use = whole(x.x)._replace(root=x)
-            self.wanted[x], self.uses[x.x][use] = {whole(x): [use, None]}, None
+            part = whole(x.x)._replace(root=x)
+            self.wanted[x], self.uses[x.x][part] = {whole(x): [part, None]}, None
             return
         if pieces := many_pieces(x, self._may_dissolve):
             self.pieces[x] = pieces
