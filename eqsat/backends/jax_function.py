@@ -13,7 +13,7 @@ import numpy as np
 from jax.experimental import checkify
 
 from eqsat.backends.jax_host_calls import HostCalls
-from eqsat.backends.source.jax_runtime import op_by_op, viewed, with_64_bits
+from eqsat.backends.source.jax_runtime import op_by_op, with_64_bits
 from eqsat.backends.source.jax_writer import JaxWriter
 from eqsat.backends.source.library import load, with_library
 from eqsat.ir import primitives, sizes
@@ -80,9 +80,10 @@ class JaxFunction:
             else:
                 results = self._on_data(known, arrays)
         results = self._computation.trimmed(results)
-        outputs = [
-            viewed(x, p.numpy) if p.unsigned else x for x, p in zip(results, function.outputs)
-        ]
+        with jax.enable_x64(True):
+            outputs = [
+                p.outward(x) if p.is_viewed else x for x, p in zip(results, function.outputs)
+            ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @contextmanager
@@ -115,7 +116,7 @@ class JaxFunction:
             raise Error(f"{label} sets a size, so JAX cannot trace it. Name it in static_argnums")
         values |= found
         with jax.enable_x64(True):
-            return x.astype(port.numpy).view(port.type.dtype.numpy)
+            return port.inward(x.astype(port.numpy))
 
     def _traced(self, known: tuple[int, ...], arrays: list[Any]) -> Any:
         function = self._function

@@ -81,10 +81,9 @@ class WeightedSum(CostModel):
 
 def kernel_cost(model: CostModel, kernel: Kernel) -> float:
     """A kernel with bodies costs what theirs do, as often as they run."""
-    if not (flow := kernel.flow):
+    if not kernel.flow:
         return model.cost(kernel.work)
-    each = sum(kernel_cost(model, inner) for body in flow.bodies for inner in body)
-    return model.cost(Work(launches=1)) + flow.repeats * each
+    return model.cost(Work(launches=1)) + sum(n * model.cost(w) for w, n in kernel.flow.works())
 
 
 def patience_of(model: CostModel) -> float:

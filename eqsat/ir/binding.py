@@ -91,7 +91,8 @@ def false_assumption(function: Function, args: Sequence[Any]) -> str | None:
     """What is assumed of these arguments and is not so, if anything is."""
     for k, (port, x, value) in enumerate(zip(function.inputs, function.parameters, args)):
         if isinstance(x, Parameter) and x.assumed:
-            array = as_argument(value, port, f"argument {k} of @{function.name}").view(port.numpy)
+            array = as_argument(value, port, f"argument {k} of @{function.name}")
+            array = array.view(port.numpy) if port.unsigned else array
             if fault := x.assumed.broken_by(array, x.dtype):
                 return f"argument {k} {fault}"
     return None

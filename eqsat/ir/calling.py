@@ -114,11 +114,11 @@ class Executable:
         # An argument that matches its entry here needs no closer look.
         self._plain = [
             (p.type.shape if p.type.is_static and not p.scalar else None, p.type.dtype.numpy)
-            if not p.unsigned
+            if not p.is_viewed
             else (None, None)
             for p in function.inputs
         ]
-        self._unsigned = any(port.unsigned for port in function.outputs)
+        self._is_viewed = any(port.is_viewed for port in function.outputs)
 
     def __call__(self, *args: Any) -> Any:
         function = self._function
@@ -149,8 +149,8 @@ class Executable:
                 self._state[name] = value
         if self._trimmed:
             results = self._trimmed(results)
-        if self._unsigned:
-            results = [x.view(port.numpy) for x, port in zip(results, function.outputs)]
+        if self._is_viewed:
+            results = [port.outward(x) for x, port in zip(results, function.outputs)]
         return results[0] if count == 1 else tuple(results[:count])
 
 

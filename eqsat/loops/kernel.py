@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
@@ -61,10 +61,14 @@ class Flow(NamedTuple):
     results: tuple[Buffer, ...]
     bodies: tuple[tuple[Kernel, ...], ...]
 
-    @property
-    def repeats(self) -> float:
-        """How often each body usually runs."""
-        return 0.5 if self.form.kind == "Branch" else self.form.trips
+    def works(self) -> Iterator[tuple[Work, float]]:
+        """That of each kernel inside it, however deep, and how often it usually runs."""
+        repeats = 0.5 if self.form.kind == "Branch" else self.form.trips
+        for kernel in (kernel for body in self.bodies for kernel in body):
+            if kernel.flow:
+                yield from ((work, repeats * times) for work, times in kernel.flow.works())
+            else:
+                yield replace(kernel.work, launches=int(not kernel.is_small)), repeats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,6 +146,12 @@ class Kernel:
             lines = sizes.ceildiv(size * buffer.dtype.bytes, ALIGNMENT)
             offsets.append(offsets[-1] + lines * ALIGNMENT)
         return tuple(offsets)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it needs no threads and no scratch, so that in a body it takes no launch."""
+        needs = self.call, self.flow, self.cuts, self.bands, self.scratch, self.panels
+        return not any(needs)
 
     @property
     def kind(self) -> str:

@@ -24,7 +24,7 @@ def flow_kernel(
     heads = tests or tuple(filter(None, call.operands[: len(call.op.heads)]))
     bodies = tuple(plan.kernels for plan in plans)
     flow = Flow(form, heads, tuple(sources(call)), call.results, bodies)
-    each = (kernel.work.times(flow.repeats) for body in bodies for kernel in body)
+    each = (work.times(count) for work, count in flow.works())
     work = replace(sum(each, Work(launches=1)), cells=0, block_bytes=0)
     return Kernel(call.name, work, overwrites=overwrites, flow=flow)
 

@@ -237,7 +237,7 @@ def native_function(
     body = NativeBody(computation, plan, threads, Code(Module(plan, check_bounds)))
     general, function = Executable(computation, body), computation.function
     ports, count = function.inputs + function.outputs, len(function.outputs)
-    if computation.state or computation.trims or any(port.unsigned for port in ports):
+    if computation.state or computation.trims or any(port.is_viewed for port in ports):
         return general
 
     def call(*args: Any) -> Any:

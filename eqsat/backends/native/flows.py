@@ -33,10 +33,6 @@ class Call(NamedTuple):
     is_short: bool
 
 
-def is_inlined(kernel: Kernel) -> bool:
-    return not (kernel.call or kernel.cuts or kernel.bands or kernel.scratch or kernel.panels)
-
-
 class FlowFunction:
     """`direct` has the calls of each inlined kernel, and `slots_of` what each other one takes."""
 

@@ -7,7 +7,7 @@ from functools import cache, reduce
 from typing import NamedTuple
 
 from eqsat.backends.native.builder import Builder, Value, i64
-from eqsat.backends.native.flows import Call, FlowFunction, is_inlined
+from eqsat.backends.native.flows import Call, FlowFunction
 from eqsat.backends.native.machine_code import AS_WRITTEN
 from eqsat.backends.native.nests import PANEL, NestFunction
 from eqsat.backends.native.panels import Panels
@@ -126,7 +126,7 @@ class Module:
     def flow(self, kernel: Kernel) -> Launch:
         direct: dict[Kernel, list[Call]] = {}
         for inner in (k for k in flattened([kernel]) if not k.flow):
-            if is_inlined(inner) and not self.check_bounds:
+            if inner.is_small and not self.check_bounds:
                 functions = (self.function(nest, ()) for nest in inner.nests)
                 direct[inner] = [
                     Call(name, arguments, self.lengths[name] <= _INLINED_CHARACTERS)

@@ -40,9 +40,10 @@ def _main(writer: Writer) -> str:
     ]
     lines, found = [], {}
     for name, port, parameter in zip(args, function.inputs, function.parameters):
-        shape = tuple(n if isinstance(n, int) else None for n in port.type.shape)
+        shape = tuple(n if isinstance(n, int) else None for n in port.shape)
         lines.append(f"{name} = argument({name}, {_type(port)}, {shape}, {name!r})")
-        lines += [f"{name} = viewed({name}, {numpy_name(port.type.dtype)})"] * port.unsigned
+        parts = name + "[..., None]" * port.complex
+        lines += [f"{name} = viewed({parts}, {numpy_name(port.type.dtype)})"] * port.is_viewed
         for axis, n in enumerate(port.type.shape):
             found.update({symbol.name: f"{name}.shape[{axis}]" for symbol in sizes.symbols(n)})
         if isinstance(parameter, Parameter):
@@ -64,7 +65,9 @@ def _main(writer: Writer) -> str:
             stops = "".join(f":int(results[{next(counts)}]), " for _ in x.shape)
             lines.append(f"results[{k}] = results[{k}][{stops}...]")
     outputs = [
-        f"viewed(results[{k}], {_type(port)})" if port.unsigned else f"results[{k}]"
+        f"viewed(results[{k}], {_type(port)})" + "[..., 0]" * port.complex
+        if port.is_viewed
+        else f"results[{k}]"
         for k, port in enumerate(function.outputs)
     ]
     lines.append(f"return {outputs[0] if len(outputs) == 1 else text.tuple_of(outputs)}")
@@ -72,4 +75,4 @@ def _main(writer: Writer) -> str:
 
 
 def _type(port: Port) -> str:
-    return f"np.{port.numpy.name}" if port.unsigned else numpy_name(port.type.dtype)
+    return f"np.{port.numpy.name}" if port.is_viewed else numpy_name(port.type.dtype)
