@@ -138,7 +138,7 @@ class Factors(HostOp, core=True):
             case "cholesky":
                 return [(n, n, *parts)]
             case "det" | "slogdet":
-                return [parts, ()][: 1 + (self.kind == "slogdet")]
+                return [parts] if self.kind == "det" else [parts, ()]
             case "eigvalsh" | "eigh":
                 return [(n,), (n, n, *parts)][: 1 + (self.kind == "eigh")]
             case "qr":

@@ -56,7 +56,7 @@ def solved_triangular(lower: bool, unit_diagonal: bool, is_complex: bool, a: Any
     if not unit_diagonal and not np.diagonal(a, 0, -2, -1).all():
         raise ProgramError("solve_triangular: Singular matrix")
     try:
-        from scipy.linalg import solve_triangular
+        from scipy.linalg import solve_triangular  # type: ignore[import-untyped, import-not-found, unused-ignore]
     except ImportError:
         flip = np.s_[::-1] if lower else np.s_[:]
         upper = np.triu(a[..., flip, flip])

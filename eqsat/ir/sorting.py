@@ -134,7 +134,7 @@ def take_along(x: Tensor, positions: Tensor, axis: int) -> Tensor:
 def sort_by(less: Body, xs: Sequence[Tensor], axis: int) -> list[Tensor]:
     """`xs` sorted together by a comparator, which is as that of `ArgsortBy`."""
     if (found := _keys(less.results[0])) is None:
-        positions = ArgsortBy(less, tuple(xs), axis)
+        positions: Tensor = ArgsortBy(less, tuple(xs), axis)
         return [take_along(x, positions, axis) for x in xs]
     values = scalar.replace_leaves([key for key, _ in found], lambda a: element(xs[a.detail // 2]))
     keys, orders = tuple(generic(v, xs[0].shape) for v in values), tuple(o for _, o in found)
