@@ -24,7 +24,8 @@ from eqsat.arrays.complexes import (
 )
 from eqsat.arrays.dispatch import TRACERS, StandIn, call_tracer, leaves, signature_of
 from eqsat.arrays.operands import is_weak, lift
-from eqsat.arrays.refusals import PLAIN_WRITE, Refused
+from eqsat.arrays.refusals import Refused
+from eqsat.arrays.tables import refuse_write
 
 _function: Any
 
@@ -146,9 +147,12 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
 
 
 def _own_parts(z: Any) -> list[Any]:
+    if not isinstance(z, StandIn):
+        refuse_write(z)
     if type(z) is not Complex:
-        problem = "a complex value cannot be an index, or be written to an array of real numbers"
-        raise Refused(problem if isinstance(z, StandIn) else PLAIN_WRITE)
+        raise Refused(
+            "a complex value cannot be an index, or be written to an array of real numbers"
+        )
     return z.parts()
 
 

@@ -76,7 +76,7 @@ class StandIn(NDArrayOperatorsMixin):
             name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
             result = call_tracer(getattr(np.ufunc, method), name, (ufunc, *inputs), options, out)
         if is_call and isinstance(out, StandIn) and out.has_shape and not ufunc.signature:
-            result = np.broadcast_to(result, np.broadcast_shapes(result.shape, out.shape))
+            result = np.broadcast_to(result, out.shape)
         return _deliver(result, out, options.get("casting", "same_kind"), mask)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:

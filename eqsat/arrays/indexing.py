@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from eqsat.arrays.composite import checked
-from eqsat.arrays.dispatch import traces
+from eqsat.arrays.dispatch import StandIn, traces
 from eqsat.arrays.numbers import Number, number
 from eqsat.arrays.operands import BOOL, INT64, broadcast, lift, mutable, position, tensor_of
 from eqsat.arrays.ragged import RAGGED, Ragged, aligned
@@ -28,6 +28,7 @@ from eqsat.arrays.slicing import (
     sliced,
     spelled_out,
 )
+from eqsat.arrays.tables import refuse_write
 from eqsat.arrays.traced import Traced
 from eqsat.arrays.ufuncs import where
 from eqsat.ir.attributes import omit, pick, replaced
@@ -70,6 +71,8 @@ def setitem(x: Traced, key: Any, value: Any) -> None:
 @traces(np.ufunc.at)
 @RAGGED.traces(np.ufunc.at)
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
+    if not isinstance(a, StandIn):
+        refuse_write(a)
     if not isinstance(a, Traced) or ufunc.nout != 1 or (b is None) != (ufunc.nin == 1):
         raise Refused(f"np.{ufunc.__name__}.at takes a traced array, indices, and its operand")
     items, value = items_of(indices), b if type(b) is Ragged else lift(False if b is None else b)
@@ -89,6 +92,8 @@ def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise")
 
 @traces(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    if not isinstance(a, StandIn):
+        refuse_write(a)
     flat, values = a.flatten(), Traced(tensor_of(v, a.dtype), a.dtype).reshape(-1)
     at = lift(_by_mode(ind, a.size, mode)).reshape(-1)
     if values.size:
@@ -218,7 +223,8 @@ def _inside(index: Any, extent: Size) -> Any:
         if ((known >= -extent) & (known < extent)).all():
             return known + extent * (known < 0)
     at: Any = Traced(cast(from_the_start(lift(index), number(extent)), DType.i64), INT64)
-    return checked((at >= 0) & (at < number(extent)), at, "index out of bounds")
+    # All are checked before any is used, so that a failure writes nothing.
+    return checked(((at >= 0) & (at < number(extent))).all(), at, "index out of bounds")
 
 
 def _has_one_mask(items: tuple[Any, ...]) -> bool:

@@ -17,7 +17,7 @@ class ProgramError(Exception):
 def checked(ok: Any, value: Any, message: str) -> Any:
     if not np.all(ok):
         raise ProgramError(message)
-    return value
+    return np.broadcast_to(value, np.shape(ok)) if np.ndim(ok) > np.ndim(value) else value
 
 
 def nonzero(x: Any) -> Any:

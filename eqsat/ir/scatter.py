@@ -8,8 +8,9 @@ import numpy as np
 
 from eqsat.ir import control, routines, scalar, sizes
 from eqsat.ir.attributes import Axes, Box, Span
-from eqsat.ir.compute import element, generic
-from eqsat.ir.movement import Insert, Slice
+from eqsat.ir.compute import Generic, element, generic
+from eqsat.ir.graph import postorder
+from eqsat.ir.movement import Broadcast, Insert, Slice
 from eqsat.ir.scalar import Body, apply
 from eqsat.ir.scans import name_for, part_at, ufunc_of
 from eqsat.ir.sizes import Shape, Size
@@ -17,6 +18,9 @@ from eqsat.ir.sources import size_tensor
 from eqsat.ir.tensor import Sizes, Tensor
 from eqsat.ir.types import Array, DType, TensorType
 from eqsat.ir.work import Work
+
+_FREE_STEPS = 8
+"""A row waits for memory at least as long as this many integer ops take."""
 
 
 class Scatter(Tensor, core=True):
@@ -74,7 +78,7 @@ class Scatter(Tensor, core=True):
         return tuple(self.shape[axis] - self.window[axis] + 1 for axis in self.axes)
 
     def _with_row(self, dest: Tensor, row: Size) -> Tensor:
-        values, box = [part_at(x, (row,)) for x in self.indices], Box.whole(self.window)
+        values, box = [_index_at(x, row) for x in self.indices], Box.whole(self.window)
         symbols, tests = [], []
         for axis, value, count in zip(self.axes, values, self._starts):
             symbols.append(control.counter(f"{name_for(self)}.at{axis}", count))
@@ -95,6 +99,26 @@ class Scatter(Tensor, core=True):
 
     def scalar_ops(self) -> tuple[str, ...]:
         return tuple(step.op for step in self.body.steps)
+
+
+def _index_at(column: Tensor, row: Size) -> Tensor:
+    """An index that takes few steps is computed for each row, which spares storing them all."""
+    order = postorder([column], lambda x: x.operands if _is_light(x) else ())
+    if sum(x.body.work for x in order if isinstance(x, Generic) and _is_light(x)) > _FREE_STEPS:
+        return part_at(column, (row,))
+    parts: dict[Tensor, Tensor] = {}
+    for x in order:
+        if _is_light(x):
+            parts[x] = x.with_operands(map(parts.__getitem__, x.operands))
+        elif isinstance(x, Broadcast):
+            parts[x] = x.x
+        else:
+            parts[x] = part_at(x, (row,))
+    return parts[column]
+
+
+def _is_light(x: Tensor) -> bool:
+    return isinstance(x, Generic) and not any(y.dtype.is_float for y in x.operands)
 
 
 def overwriting(dtype: DType) -> Body:
