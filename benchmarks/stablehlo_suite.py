@@ -22,8 +22,10 @@ import numpy as np
 from iree.compiler import ir
 
 import eqsat
+from eqsat.checking.compare import compare
 
-OUTCOMES = ("run", "refused", "wrong", "crashed")
+OUTCOMES = ("run", "rounded", "refused", "wrong", "crashed")
+"""`rounded` misses the file's own check, but is within the tolerance of `eqsat run --check`."""
 CLOSE_ULPS, ALMOST = 3, 1e-3
 """What `check.expect_close` and `check.expect_almost_eq` allow."""
 BATCH = 20
@@ -107,13 +109,15 @@ def ulps(a, b):
     return abs(rank(a) - rank(b))
 
 
+def reals(x):
+    return x.flatten().view(x.real.dtype) if x.dtype.kind == "c" else x.flatten()
+
+
 def fault(check, actual, expected):
     """What is wrong with a result, or nothing."""
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"{actual.dtype}{actual.shape} is not {expected.dtype}{expected.shape}"
-    actual, expected = actual.flatten(), expected.flatten()
-    if actual.dtype.kind == "c":
-        actual, expected = actual.view(actual.real.dtype), expected.view(actual.real.dtype)
+    actual, expected = reals(actual), reals(expected)
     is_right = actual == expected
     if actual.dtype.kind not in "biu":
         a, b = actual.astype(float), expected.astype(float)
@@ -141,7 +145,10 @@ def outcome(path):
     results = results if isinstance(results, tuple) else [results]
     with np.errstate(all="ignore"):
         faults = [fault(c, np.asarray(x), y) for (c, y), x in zip(checks, results, strict=True)]
-    return ("wrong", max(faults)) if any(faults) else ("run", "")
+    if not any(faults):
+        return "run", ""
+    is_near = all(compare(reals(x), reals(y)).agrees for (_, y), x in zip(checks, results))
+    return "rounded" if is_near else "wrong", max(faults)
 
 
 def outcomes(paths, jobs):
@@ -180,7 +187,7 @@ def main():
             counts["complex" if "complex<" in path.read_text() else "real"][result] += 1
             if result != "run":
                 print(f"{result:8}{path.stem}: {detail[-400:]}", flush=True)
-    print("\n| Types | Files |", " | ".join(OUTCOMES), "| Share run |\n" + "|---" * 7 + "|")
+    print("\n| Types | Files |", " | ".join(OUTCOMES), "| Share run |\n" + "|---" * 8 + "|")
     for kind, count in counts.items():
         if count:
             cells = [kind, count.total(), *(count[name] for name in OUTCOMES)]

@@ -102,7 +102,7 @@ def draw_inputs(function: Function) -> list[Array]:
     rng, values, drawn = np.random.default_rng(0), _workable_sizes(function), []
     for port, parameter in zip(function.inputs, function.parameters):
         assert isinstance(parameter, Parameter)
-        shape = [sizes.evaluate(n, values) for n in port.type.shape]
+        shape = [sizes.evaluate(n, values) for n in port.shape]
         if 8 * math.prod(shape) > sys.maxsize:
             raise Error(f"an argument of type {port} needs more memory than there is")
         if parameter.name in values:
@@ -111,6 +111,7 @@ def draw_inputs(function: Function) -> list[Array]:
             value = (
                 rng.normal(size=shape) if port.type.dtype.is_float else rng.integers(0, 2, shape)
             )
+            value = value + 1j * rng.normal(size=shape) if port.complex else value
             array, assumed = np.asarray(value).astype(port.numpy), parameter.assumed
             drawn.append(assumed.fitted(array, parameter.dtype) if assumed else array)
     return drawn

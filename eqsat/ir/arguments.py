@@ -21,21 +21,23 @@ def as_argument(value: Any, port: Port, label: str) -> Array:
         value = sys.modules["jax"].random.key_data(value)
     try:
         array = np.asarray(value)
-        if type(value) in (int, float, bool) or (port.scalar and array.dtype.kind in "iu"):
+        if type(value) is complex and port.complex:
+            array = array.astype(port.numpy)
+        elif type(value) in (int, float, bool) or (port.scalar and array.dtype.kind in "iu"):
             lossless = port.type.dtype.is_float or array.dtype.kind != "f"
             array = np.asarray(array.item(), port.numpy) if lossless and not array.ndim else array
     except (ValueError, TypeError, OverflowError) as error:
         raise Error(f"{label} must be {port}: {error}") from None
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    fits = array.ndim == len(port.type.shape) and all(
-        n == given or not isinstance(n, int) for n, given in zip(port.type.shape, array.shape)
+    fits = array.ndim == len(port.shape) and all(
+        n == given or not isinstance(n, int) for n, given in zip(port.shape, array.shape)
     )
     if array.dtype != port.numpy or not fits:
         raise Error(
             f"{label} must be {port}, but it has shape {array.shape} and dtype {array.dtype}"
         )
-    return array.view(port.type.dtype.numpy)
+    return port.inward(array)
 
 
 def argument_sizes(port: Port, parameter: Tensor, array: Array) -> dict[str, int]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.ir import sizes
-from eqsat.ir.sizes import Size
+from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.tensor import Tensor, listing
 from eqsat.ir.types import TensorType
 from eqsat.support.errors import Error
@@ -33,6 +33,25 @@ class Port:
     """The type as MLIR spells it, where it is none of ours."""
     wrapper: tuple[str, ...] = ()
     """The op that imports or exports it as a buffer view, cut at each of its operands."""
+    complex: bool = False
+    """The last axis of `type` is the real and the imaginary part of what is declared."""
+
+    @property
+    def shape(self) -> Shape:
+        """As it is declared."""
+        return self.type.shape[:-1] if self.complex else self.type.shape
+
+    @property
+    def is_viewed(self) -> bool:
+        """Whether the caller's arrays have another dtype than the program's."""
+        return self.unsigned or self.complex
+
+    def outward(self, x: Any) -> Any:
+        """The program's array as the caller's."""
+        return x.view(self.numpy)[..., 0] if self.complex else x.view(self.numpy)
+
+    def inward(self, x: Any) -> Any:
+        return (x[..., None] if self.complex else x).view(self.type.dtype.numpy)
 
     @property
     def is_integer(self) -> bool:
@@ -42,13 +61,16 @@ class Port:
     @property
     def numpy(self) -> np.dtype[Any]:
         dtype = self.type.dtype
+        if self.complex:
+            return np.dtype(f"c{2 * dtype.bytes}")
         return np.dtype(f"u{dtype.bytes}") if self.unsigned else dtype.numpy
 
     def __str__(self) -> str:
         if self.foreign:
             return self.foreign
         element = "u" * self.unsigned + "s" * self.signed + self.type.dtype.name
-        dims = "".join(f"{n if isinstance(n, int) else '?'}x" for n in self.type.shape)
+        element = f"complex<{element}>" if self.complex else element
+        dims = "".join(f"{n if isinstance(n, int) else '?'}x" for n in self.shape)
         return element if self.scalar else f"tensor<{dims}{element}>"
 
 

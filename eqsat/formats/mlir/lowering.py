@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from iree.compiler.tools.binaries import find_tool
 
-from eqsat.formats.mlir import bindings, passes, stablehlo_repairs
+from eqsat.formats.mlir import bindings, complex_parts, passes, stablehlo_repairs
 from eqsat.formats.mlir.stablehlo_hiding import Hidden, hide
 from eqsat.support.errors import Error
 
@@ -29,12 +29,36 @@ class Lowered(NamedTuple):
     former_types: dict[str, Any]
     """The type that each function had, since the pipelines drop the signedness of integers."""
     hidden: Hidden
+    is_to_be_split: bool = False
 
 
-def lower(modules: Sequence[Any], op_names: Counter[str], source: str, *, hides: bool) -> Lowered:
-    """The outermost of these nested modules, with the innermost lowered."""
+def may_prepare(root: Any, op_names: Counter[str]) -> bool:
+    """Whether `lower` would do anything else with `prepares`."""
+    return any(name.startswith(("stablehlo.", "chlo.")) for name in op_names) or _has_complex(root)
+
+
+def _has_complex(root: Any) -> bool:
+    def types(op: Any) -> Iterator[Any]:
+        yield from (x.type for x in op.results)
+        if op.name == "func.func":
+            yield op.attributes["function_type"]
+
+    found = {of for op in bindings.descendants(root) for of in types(op)}
+    return any(map(complex_parts.is_complex, found))
+
+
+def lower(
+    modules: Sequence[Any], op_names: Counter[str], source: str, *, prepares: bool
+) -> Lowered:
+    """The outermost of these nested modules, with the innermost lowered.
+
+    `prepares` hides the ops that we read ourselves, and splits complex numbers. Such a module
+    cannot be written back, so all of it must then be understood.
+    """
     dialects = {name.partition(".")[0] for name in op_names}
     pipelines = {_PIPELINES[d]: d for d in _PIPELINES if d in dialects}
+    if splits := prepares and _has_complex(modules[-1]):
+        pipelines["inline,convert-complex-to-standard"] = "complex"
     if not pipelines:
         return Lowered(modules[0], {}, {})
     signatures = {
@@ -44,7 +68,7 @@ def lower(modules: Sequence[Any], op_names: Counter[str], source: str, *, hides:
     }
     hidden: Hidden = {}
     if _STABLEHLO in pipelines:
-        hidden = hide(modules[-1]) if hides else {}
+        hidden = hide(modules[-1]) if prepares else {}
         stablehlo_repairs.repair(modules[-1])
     nested = "builtin.module(" * len(modules) + ",".join(pipelines) + ")" * len(modules)
     try:
@@ -57,7 +81,8 @@ def lower(modules: Sequence[Any], op_names: Counter[str], source: str, *, hides:
             problems += f", on one of: {', '.join(_lowered_ops(modules[-1]))}"
         names = " and ".join(pipelines.values())
         raise Error(f"{problems}\n(while lowering {names} to linalg)") from None
-    return Lowered(bindings.parse_module(lowered, source), signatures, hidden)
+    module = bindings.parse_module(lowered, source)
+    return Lowered(module, signatures, hidden, splits)
 
 
 def _lowered_ops(module: Any) -> list[str]:

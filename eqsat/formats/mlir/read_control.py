@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
@@ -211,8 +212,14 @@ class ControlReader:
         ):
             start = step = None
         if start is None or stop is None or step is None:
-            around.bind(trips := sizes.symbol(f"{name}.trips"), self._trips(steps))
-            scope.unbounded.add(trips)
+            last = scope.upper_bound(self._index(steps.stop, steps.is_unsigned))
+            span = math.inf if start is None or last is None else sizes.interval(last - start)[1]
+            trips = sizes.symbol(
+                f"{name}.trips", most=max(0, int(span)) if span < 1 << 62 else None
+            )
+            around.bind(trips, self._trips(steps))
+            if trips.most is None:
+                scope.unbounded.add(trips)
             count: Size = trips.expr
         else:
             is_sound = sizes.maximum(sizes.truth_at_most(1, step), sizes.truth_at_most(stop, start))

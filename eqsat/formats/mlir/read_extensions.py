@@ -95,7 +95,7 @@ def _scan(scope: Scope, op: Any) -> list[Tensor]:
 
 
 def _sort(scope: Scope, op: Any) -> list[Tensor]:
-    xs = _tensors(scope, op)
+    xs = _tensors(scope, op)[: len(op.results)]
     xs = [scope.coerce(x, xs[0].shape) for x in xs]
     return sort_by(bodies.strict(_body(scope, op)), xs, op.attributes["dimension"].value)
 

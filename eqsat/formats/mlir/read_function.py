@@ -11,6 +11,7 @@ from typing import Any
 from eqsat.formats.mlir import bindings, read_opaque
 from eqsat.formats.mlir.abi import Signature, read_signature
 from eqsat.formats.mlir.bindings import Unsupported
+from eqsat.formats.mlir.complex_parts import is_complex
 from eqsat.formats.mlir.constants import Constants
 from eqsat.formats.mlir.read_control import CONTROL_OPS, ControlReader
 from eqsat.formats.mlir.read_extensions import EXTENSION_OPS
@@ -352,5 +353,7 @@ def _annotated(ports: list[Port], op: Any, key: str, former: Any) -> tuple[Port,
         kept = [a for a in named if not (former and a.name == "iree.abi.encoding")]
         if former and not port.foreign and re.search(r"ui\d+>$", str(former[k])):
             port = replace(port, unsigned=True)
+        if former and not port.foreign and is_complex(former[k]):
+            port = replace(port, complex=True)
         annotated.append(replace(port, attributes=f"{{{bindings.spell(kept)}}}" if kept else ""))
     return tuple(annotated)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import reduce
 from typing import Any
 
 from eqsat.formats.mlir.bindings import Unsupported
 from eqsat.ir import sizes
-from eqsat.ir.compute import Generic, Reduce, element, generic
+from eqsat.ir.compute import Generic
 from eqsat.ir.movement import Concat, View
-from eqsat.ir.scalar import Body, Scalar
+from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import INTEGER_PREDICATES
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import Constant, Fill, Iota
@@ -129,38 +127,6 @@ class SizeTracer:
                     values[step] = self._apply(step, [value(a) for a in step.args])
                 return value(x.body.results[0])
         raise Unsupported(_FROM_DATA)
-
-    def upper_bound(self, x: Tensor) -> Size | None:
-        """A limit on integers that are known only from data: a minimum's, or that of a count."""
-        if x.dtype is DType.i1:
-            return 1
-        if isinstance(x, View):
-            return self.upper_bound(x.x)
-        if isinstance(x, Reduce) and (found := x.body.combiner) and found[0] == "addi":
-            term = Body(x.body.inputs, (found[1],))(*map(element, x.operands))[0]
-            while (
-                isinstance(inner := generic(term, x.xs[0].shape), Generic) and term.op == "element"
-            ):
-                term = inner.expression
-            counts = term.op in ("extui", "index_castui") and term.args[0].dtype is DType.i1
-            starts_at_zero = isinstance(x.inits[0], Fill) and not x.inits[0].value.detail
-            return sizes.product(x.fold_shape) if counts and starts_at_zero else None
-        if isinstance(x, Generic):
-            step = x.expression
-            if step.op in ("index_cast", "extsi", "minsi", "maxsi"):
-                bounds = [self._at_most(generic(a, x.shape)) for a in step.args]
-                known = [n for n in bounds if n is not None]
-                narrows = step.dtype.bits < step.args[0].dtype.bits
-                if known and not narrows and (step.op == "minsi" or known == bounds):
-                    return reduce(sizes.minimum if step.op == "minsi" else sizes.maximum, known)
-        return None
-
-    def _at_most(self, x: Tensor) -> Size | None:
-        with suppress(Unsupported):
-            size = None if x.rank else self.element(x, ())
-            if size is not None and all(n == 1 for n in self.assumptions):
-                return size
-        return self.upper_bound(x)
 
     def _assume(self, low: Size, high: Size) -> None:
         self.assumptions.append(sizes.truth_at_most(low, high))

@@ -150,7 +150,7 @@ def _forward(box: Box) -> tuple[Box, list[int]]:
     return box, axes
 
 
-def _reversed(x: Tensor, axes: list[int]) -> Tensor:
+def reversed_along(x: Tensor, axes: list[int]) -> Tensor:
     position = enumerate(sizes.positions(x.shape))
     index = tuple(x.shape[axis] - 1 - i if axis in axes else i for axis, i in position)
     return Window(x, IndexMap(x.shape, index))
@@ -164,7 +164,7 @@ def _extract_slice(scope: Scope, op: Any) -> Tensor:
         part = dynamic.slice_at(x, offsets, box)
     else:
         scope.require_inside(forward, x.shape)
-        part = _reversed(Slice(x, forward), backward_axes)
+        part = reversed_along(Slice(x, forward), backward_axes)
     kept = kept_axes(list(op.attributes["static_sizes"]), op.result.type.shape)
     return Reshape(part, pick(box.shape, kept))
 
@@ -174,7 +174,7 @@ def insert_slice(scope: Scope, op: Any, dest: Tensor) -> Tensor:
     kept = kept_axes(list(op.attributes["static_sizes"]), op.operands[0].type.shape)
     box, backward_axes = _forward(box)
     x = scope.coerce(_source(scope, op), pick(box.shape, kept))
-    x = _reversed(Reshape(x, box.shape), backward_axes)
+    x = reversed_along(Reshape(x, box.shape), backward_axes)
     if offsets is not None:
         scope.require_rising(box)
         return dynamic.insert_at(x, dest, offsets, box)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
-from eqsat.formats.mlir import bindings, bytecode, limits, syntax
-from eqsat.formats.mlir.bindings import symbol_name
+from eqsat.formats.mlir import bindings, bytecode, complex_parts, limits, syntax
+from eqsat.formats.mlir.bindings import Unsupported, symbol_name
 from eqsat.formats.mlir.constants import Constants
 from eqsat.formats.mlir.fragments import is_fragment, parse_fragment
-from eqsat.formats.mlir.lowering import Lowered, lower
+from eqsat.formats.mlir.lowering import Lowered, lower, may_prepare
 from eqsat.formats.mlir.read_function import CALLS, FunctionReader, is_straight
 from eqsat.formats.mlir.stablehlo_hiding import PREFIX
 from eqsat.formats.mlir.text import prepare
@@ -46,15 +47,15 @@ def read(module: Any, source: str, function: str | None = None) -> Program:
             f"{source}: this dump is past dispatch formation (it has {late}). Dump an earlier "
             "phase, with iree-compile --compile-to=global-optimization"
         )
-    if any(name.startswith(("stablehlo.", "chlo.")) for name in names):
+    if may_prepare(module.operation, names):
         copy = module.operation.clone(ip=False).operation
-        program = _ModuleReader(
-            lower(_nested_modules(copy), names, source, hides=True), source
-        ).read(function)
-        # What stays a call was more than we could read, so IREE gets its turn.
-        if not any(PREFIX in text for f in program.functions for text in _kept_text(f)):
-            return program
-    lowered = lower(_nested_modules(module.operation), names, source, hides=False)
+        lowered = lower(_nested_modules(copy), names, source, prepares=True)
+        with suppress(Unsupported):
+            program = _ModuleReader(lowered, source).read(function)
+            kept = [text for f in program.functions for text in _kept_text(f) if text]
+            if not any(lowered.is_to_be_split or PREFIX in text for text in kept):
+                return program
+    lowered = lower(_nested_modules(module.operation), names, source, prepares=False)
     return _ModuleReader(lowered, source).read(function)
 
 
@@ -91,6 +92,8 @@ class _ModuleReader:
     def __init__(self, lowered: Lowered, source: str) -> None:
         self.modules, self.source = _nested_modules(lowered.module.operation), source
         self.constants, self.lowered = Constants(lowered.module), lowered
+        if lowered.is_to_be_split:
+            complex_parts.split(self.modules[-1], lowered.hidden)
         ops = _children(self.modules[-1])
         self.functions = list(filter(_has_body, ops))
         self.globals = list(filter(_is_tensor_global, ops))

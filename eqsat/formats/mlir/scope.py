@@ -8,6 +8,7 @@ from typing import Any
 
 from eqsat.formats.mlir.bindings import DYNAMIC, Unsupported
 from eqsat.formats.mlir.constants import Constants
+from eqsat.formats.mlir.data_bounds import upper_bound
 from eqsat.formats.mlir.guards import Guards
 from eqsat.formats.mlir.read_sizes import SizeTracer
 from eqsat.ir import dynamic, sizes
@@ -89,26 +90,35 @@ class Scope:
         """An integer or a literal as a size, where it is one with no further check."""
         if isinstance(value, int) or value in self.sizes:
             return value if isinstance(value, int) else self.sizes[value]
+        return self._exact(self.tensors[value])
+
+    def upper_bound(self, x: Tensor) -> Size | None:
+        return upper_bound(x, self._exact)
+
+    def _exact(self, x: Tensor) -> Size | None:
         tracer = SizeTracer(self.size_scalars)
         try:
-            size = tracer.element(self.tensors[value], ())
+            size = tracer.element(x, ())
         except Unsupported:
             return None
         return size if all(map(self.guards.proves, tracer.assumptions)) else None
 
     def size(self, value: Any, most: Size | None = None) -> Size:
         """`most` is a limit that the op being read sets on it."""
-        if value in self.sizes:
-            return self.sizes[value]
+        x = self.tensors[value]
         try:
-            return self.size_in(self.tensors[value], ())
+            size = self.sizes[value] if value in self.sizes else self.size_in(x, ())
         except Unsupported:
             if not self.sizes_from_data or self.in_opaque_loop:
                 raise
-        return self._from_data(self.tensors[value], most)
+            return self._from_data(x, most)
+        if most is None or self.unbounded.isdisjoint(sizes.symbols(size)):
+            return size
+        self.require_nonnegative([most - size], "the slice is out of bounds")
+        return sizes.minimum(size, most)
 
     def _from_data(self, x: Tensor, most: Size | None) -> Size:
-        stated = SizeTracer(self.size_scalars).upper_bound(x)
+        stated = self.upper_bound(x)
         if (most := stated if most is None else most) is None:
             raise Unsupported("a size that depends on data and has no upper bound is not supported")
         most = sizes.maximum(most if stated is None else sizes.minimum(most, stated), 0)

@@ -14,6 +14,7 @@ from iree.compiler import ir
 
 from eqsat.formats.mlir import bindings
 from eqsat.formats.mlir.bindings import Unsupported
+from eqsat.formats.mlir.complex_parts import part_types
 from eqsat.formats.mlir.scope import Scope
 from eqsat.formats.mlir.stablehlo_ops import Reading, reading_of
 from eqsat.ir import scalar
@@ -57,7 +58,7 @@ def hide(module: Any) -> Hidden:
         with op.location, ir.InsertionPoint(op):
             for block in (region.blocks[0] for region in op.regions):
                 types = [argument.type for argument in block.arguments]
-                made = [bindings.port(of).type for of in types]
+                made = [bindings.port(of).type for of in part_types(types)]
                 arguments = call([], types, partial(_arguments, f"{PREFIX}{len(hidden)}", made))
                 for old, new in zip(block.arguments, arguments):
                     old.replace_all_uses_with(new)
@@ -65,12 +66,17 @@ def hide(module: Any) -> Hidden:
                 for step in inner:
                     step.move_before(op)
                 operands += [*arguments, *terminator.operands]
-                counts.append((len(arguments), len(terminator.operands)))
-            read = partial(_read, reading, len(op.operands), counts)
+                counts.append((len(made), _count(terminator.operands)))
+            read = partial(_read, reading, _count(op.operands), counts)
             for old, new in zip(op.results, call(operands, [x.type for x in op.results], read)):
                 old.replace_all_uses_with(new)
         op.erase()
     return hidden
+
+
+def _count(values: Sequence[Any]) -> int:
+    """How many tensors they will be when they are read."""
+    return len(part_types(x.type for x in values))
 
 
 def _is_plain(op: Any) -> bool:

@@ -10,17 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsat.formats.mlir import bindings, bodies
-from eqsat.formats.mlir.bindings import Unsupported
+from eqsat.formats.mlir.complex_parts import is_complex, part_type, part_types
+from eqsat.formats.mlir.read_tensor import reversed_along
 from eqsat.formats.mlir.scope import Scope
+from eqsat.formats.mlir.stablehlo_linalg import LINALG_READINGS
 from eqsat.formats.mlir.stablehlo_windows import reduce_window, select_and_scatter, windows_of
-from eqsat.ir import scalar, sizes
+from eqsat.ir import control, dynamic, scalar, sizes
 from eqsat.ir.attributes import Box, Span, omit, pick
-from eqsat.ir.compute import cast, element, generic
+from eqsat.ir.compute import cast, element, elementwise, generic
 from eqsat.ir.movement import Reshape, Slice, Transpose
 from eqsat.ir.scalar import Body
-from eqsat.ir.scatter import Scatter
+from eqsat.ir.scans import part_at
+from eqsat.ir.scatter import Scatter, overwriting
 from eqsat.ir.sorting import Argsort, Order, Sort, TopK, sort_by, take_along
-from eqsat.ir.sources import iota
+from eqsat.ir.sources import iota, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 
@@ -38,7 +41,10 @@ def reading_of(op: Any) -> Reading | None:
     if name not in _READINGS:
         return None
     arguments = (x for region in op.regions for x in region.blocks[0].arguments)
-    if any(bindings.any_port(x.type).foreign for x in (*op.operands, *op.results, *arguments)):
+    if any(
+        bindings.any_port(part_type(x.type)).foreign
+        for x in (*op.operands, *op.results, *arguments)
+    ):
         return None
     return _READINGS[name](op)
 
@@ -57,7 +63,7 @@ def _scatter_of(op: Any) -> Reading:
     stated = dict(re.findall(r"(\w+) = (\[.*?\]|\d+)", text))
     lists = (re.findall(r"\d+", stated.get(name, "")) for name in _Dimensions._fields)
     dims = _Dimensions(*([int(n) for n in found] for found in lists))
-    unsigned = [bindings.port(x.type).unsigned for x in op.operands]
+    unsigned = [bindings.port(of).unsigned for of in part_types(x.type for x in op.operands)]
     return partial(_scatter, dims, unsigned)
 
 
@@ -85,44 +91,67 @@ def _scatter(
         starts[axis] = iota(batch, along - (along > vector_axis))
     axes = tuple(sorted(starts))
     columns = tuple(Reshape(starts[axis], (rows,)) for axis in axes)
-    results = []
-    for k, (dest, updates) in enumerate(zip(xs[:count], xs[count + 1 :])):
-        inner = dims.update_window_dims
-        extents, units = (
-            pick(updates.shape, inner),
-            dims.inserted_window_dims + dims.input_batching_dims,
-        )
-        spans = dict(zip(omit(range(dest.rank), units), extents))
-        window = tuple(spans.get(axis, 1) for axis in range(dest.rank))
-        for axis in omit(range(dest.rank), axes):
-            scope.require_nonnegative(
-                [dest.shape[axis] - window[axis]], "the updates are too large"
-            )
-        updates = Transpose(updates, (*omit(range(updates.rank), inner), *inner))
-        updates = Reshape(scope.coerce(updates, (*batch, *extents)), (rows, *window))
-        results.append(Scatter(_own_part(body, k), axes, dest, columns, updates))
-    return results
+    inner, dests = dims.update_window_dims, [scope.coerce(x, xs[0].shape) for x in xs[:count]]
+    extents, whole_shape = pick(xs[-1].shape, inner), dests[0].shape
+    units = dims.inserted_window_dims + dims.input_batching_dims
+    spans = dict(zip(omit(range(len(whole_shape)), units), extents))
+    window = tuple(spans.get(axis, 1) for axis in range(len(whole_shape)))
+    spare = omit((n - size for n, size in zip(whole_shape, window)), axes)
+    scope.require_nonnegative(spare, "the updates are too large")
+    moved = (Transpose(x, (*omit(range(x.rank), inner), *inner)) for x in xs[count + 1 :])
+    updates = [Reshape(scope.coerce(x, (*batch, *extents)), (rows, *window)) for x in moved]
+    steps = [step for k in range(count) if (step := _own_part(body, k))]
+    if len(steps) < count:
+        return _scatter_together(scope.new_key(), body, dict(zip(axes, columns)), dests, updates)
+    return [Scatter(step, axes, x, columns, y) for step, x, y in zip(steps, dests, updates)]
 
 
-def _own_part(body: Body, k: int) -> Body:
-    """The step of one of a scatter's results, from its update and its old element."""
+def _own_part(body: Body, k: int) -> Body | None:
+    """The step of one of a scatter's results, if it needs only its own update and old element."""
     count, dtype = len(body.results), body.results[k].dtype
     new = {count + k: scalar.arg(0, dtype), k: scalar.arg(1, dtype)}
     if any(s.op == "arg" and s.detail not in new for s in scalar.walk([body.results[k]])):
-        raise Unsupported("its results depend on one another")
+        return None
     results = scalar.replace_leaves([body.results[k]], lambda leaf: new[leaf.detail])
     return Body((dtype, dtype), tuple(results))
+
+
+def _scatter_together(
+    name: str, body: Body, columns: dict[int, Tensor], dests: list[Tensor], updates: list[Tensor]
+) -> list[Tensor]:
+    """A loop over the rows, for results that depend on one another."""
+    (rows, *window), carried = updates[0].shape, control.carried(name, dests)
+    row = (control.counter(name, rows).expr,)
+    if 0 in updates[0].shape:
+        return dests
+    starts = {axis: part_at(column, row) for axis, column in columns.items()}
+    # A row that is outside is not written, so it may read anywhere.
+    offsets = [
+        elementwise("minui", starts.get(axis, size_tensor(0, ())), size_tensor(n - size, ()))
+        for axis, (n, size) in enumerate(zip(dests[0].shape, window))
+    ]
+    old = [dynamic.slice_at(x, offsets, Box.whole(window)) if window else x for x in carried]
+    new = body(*map(element, old), *(element(part_at(x, row)) for x in updates))
+    at = tuple(Reshape(start, (1,)) for start in starts.values())
+    parts = (Reshape(generic(value, tuple(window)), (1, *window)) for value in new)
+    nexts = [Scatter(overwriting(x.dtype), tuple(starts), x, at, y) for x, y in zip(carried, parts)]
+    return list(control.loop(name, rows, dests, nexts))
 
 
 def _sort_of(op: Any) -> Reading:
     axis = op.attributes["dimension"].value if "dimension" in op.attributes else -1
     axis %= op.results[0].type.rank
     is_numpys = _ranks_as_numpy(op.regions[0].blocks[0])
+    order: list[int] = []  # The parts of two complex elements come one element after the other.
+    for x in op.operands:
+        order += [len(order) + k for k in ((0, 2, 1, 3) if is_complex(x.type) else (0, 1))]
 
     def sort(scope: Scope, xs: list[Tensor], regions: list[Body]) -> Sequence[Tensor]:
         xs = [scope.coerce(x, xs[0].shape) for x in xs]
         if not is_numpys:
-            return sort_by(bodies.strict(regions[0]), xs, axis)
+            args = map(scalar.arg, order, regions[0].inputs)
+            less = Body(regions[0].inputs, tuple(regions[0](*args)))
+            return sort_by(bodies.strict(less), xs, axis)
         positions = Argsort((xs[0],), axis)
         return [Sort(xs[0], axis), *(take_along(x, positions, axis) for x in xs[1:])]
 
@@ -149,7 +178,7 @@ def _ranks_as_numpy(block: Any) -> bool:
 
 
 def _top_k_of(op: Any) -> Reading | None:
-    if len(op.operands) != 1 or len(op.results) != 2:
+    if len(op.operands) != 1 or len(op.results) != 2 or is_complex(op.operands[0].type):
         return None
     x, values, places = (bindings.port(v.type) for v in (*op.operands, *op.results))
     if not x.type.shape or not isinstance(count := values.type.shape[-1], int):
@@ -167,15 +196,24 @@ def _top_k_of(op: Any) -> Reading | None:
     return top_k
 
 
+def _reverse_of(op: Any) -> Reading | None:
+    axes = list(op.attributes["dimensions"])
+    if not bindings.any_port(op.result.type).unsigned:  # IREE fails only on those.
+        return None
+    return lambda scope, xs, regions: [reversed_along(xs[0], axes)]
+
+
 def _windowed(read: Callable[..., Sequence[Tensor]], op: Any) -> Reading | None:
     windows = windows_of(op)
     return windows and partial(read, windows)
 
 
 _READINGS: dict[str, Callable[[Any], Reading | None]] = {
+    **LINALG_READINGS,
     "chlo.top_k": _top_k_of,
     "mhlo.topk": _top_k_of,
     "stablehlo.reduce_window": partial(_windowed, reduce_window),
+    "stablehlo.reverse": _reverse_of,
     "stablehlo.scatter": _scatter_of,
     "stablehlo.select_and_scatter": partial(_windowed, select_and_scatter),
     "stablehlo.sort": _sort_of,

@@ -9,12 +9,14 @@ import numpy as np
 
 from eqsat.formats.mlir import bindings, bodies
 from eqsat.formats.mlir.bindings import Unsupported
+from eqsat.formats.mlir.complex_parts import part_type
 from eqsat.formats.mlir.read_scalars import read_through
+from eqsat.formats.mlir.read_tensor import reversed_along
 from eqsat.formats.mlir.scope import Scope
 from eqsat.ir import scalar, sizes
-from eqsat.ir.attributes import Box, IndexMap, Padding, Span, omit, replaced
+from eqsat.ir.attributes import Box, Padding, Span, omit
 from eqsat.ir.compute import element, reduction
-from eqsat.ir.movement import Insert, Pad, Reshape, Window, place
+from eqsat.ir.movement import Insert, Pad, Reshape, place
 from eqsat.ir.scalar import Body, apply, const
 from eqsat.ir.scans import Scan
 from eqsat.ir.scatter import Scatter
@@ -38,7 +40,7 @@ class Axis(NamedTuple):
 
 def windows_of(op: Any) -> list[Axis] | None:
     """None where a size is dynamic, or the region is wider than the elements."""
-    types = [bindings.port(x.type).type for x in (*op.operands, *op.results)]
+    types = [bindings.port(part_type(x.type)).type for x in (*op.operands, *op.results)]
     if not all(of.is_static for of in types) or types[0].dtype is not types[-len(op.results)].dtype:
         return None
     rank, stated = len(types[0].shape), op.attributes
@@ -77,14 +79,13 @@ def _as_scans(axes: list[Axis], body: Body, xs: list[Tensor], inits: list[Tensor
     if len(moving) != 1 or len(values) < len(inits) or body(*values, *values) != values:
         return []
     [k], shape = moving, xs[0].shape
-    n, position = axes[k].size, sizes.positions(shape)
+    n = axes[k].size
     if shape[k] != n or axes[k] not in (Axis(n, low=n - 1), Axis(n, high=n - 1)):
         return []
-    order = IndexMap(
-        shape, replaced(position, k, n - 1 - position[k]) if axes[k].high else position
-    )
-    terms, starts = tuple(Window(x, order) for x in xs), [Fill(v, omit(shape, [k])) for v in values]
-    return [Window(Scan(body, k, terms, tuple(starts), r), order) for r in range(len(xs))]
+    backward = [k] * bool(axes[k].high)
+    terms = tuple(reversed_along(x, backward) for x in xs)
+    starts = tuple(Fill(value, omit(shape, [k])) for value in values)
+    return [reversed_along(Scan(body, k, terms, starts, r), backward) for r in range(len(xs))]
 
 
 def _windows(axes: list[Axis], x: Tensor, border: Tensor) -> Tensor:
@@ -111,9 +112,10 @@ def _windows(axes: list[Axis], x: Tensor, border: Tensor) -> Tensor:
 def select_and_scatter(
     axes: list[Axis], scope: Scope, operands: list[Tensor], regions: list[Body]
 ) -> Sequence[Tensor]:
-    (x, source, init), (keeps, combine) = operands, regions
-    if combine.inputs != (x.dtype,) * 2:
-        raise Unsupported("its body is wider than its elements")
+    keeps, combine = regions
+    if combine.inputs != (operands[0].dtype,) * 2:
+        raise Unsupported("it is complex, or its body is wider than its elements")
+    x, source, init = operands
     values = _windows(axes, x, fill(0, x.dtype))
     flat = size_tensor(sizes.linearize(sizes.positions(x.shape), x.shape), x.shape)
     nowhere, shape = const(-1, DType.index), values.shape

@@ -13,7 +13,7 @@ from eqsat.ir.control import Let, Output
 from eqsat.ir.movement import Insert
 from eqsat.ir.regions import Closed, Form, enclosed, walk_within
 from eqsat.ir.tensor import Tensor, rewrite
-from eqsat.ir.types import DType
+from eqsat.ir.types import STAND_IN, DType
 
 if TYPE_CHECKING:
     from eqsat.formats.mlir.write_values import ValueWriter
@@ -64,7 +64,7 @@ def _types(x: Closed) -> str:
 
 
 def _passed(writer: ValueWriter, xs: Sequence[Tensor]) -> list[Value]:
-    writer.prepare(xs)
+    writer.prepare(sorted(xs, key=lambda x: x.type != STAND_IN))  # The asserts go first.
     return [
         Value(writer.scalar(x), "index") if _type(x) == "index" else writer.value(x) for x in xs
     ]

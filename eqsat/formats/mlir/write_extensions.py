@@ -9,7 +9,7 @@ from eqsat.formats.mlir.block import Block, Value
 from eqsat.ir import dynamic, scalar, sizes
 from eqsat.ir.attributes import Box, Span, inverse, omit, pick, replaced
 from eqsat.ir.compute import cast, element, generic
-from eqsat.ir.movement import Concat, Reshape, Slice, Transpose, place
+from eqsat.ir.movement import Concat, Insert, Pad, Reshape, Slice, Transpose, place
 from eqsat.ir.scalar import Body, Scalar, apply, const
 from eqsat.ir.scans import Scan
 from eqsat.ir.scatter import Scatter
@@ -56,6 +56,9 @@ def _spelled(x: Tensor) -> Tensor:
     if isinstance(x, Scatter | Scan | Sort | Argsort | ArgsortBy | TopK) and 0 in x.shape:
         return Empty(x.type)
     match x:
+        case Concat() | Insert() | Pad() if x.dtype is DType.index:
+            # IREE cannot pass a tensor of indices from one kernel to another.
+            return cast(x.with_operands(cast(y, DType.i64) for y in x.operands), DType.index)
         case Scatter():
             return _scatter(x)
         case Scan():
@@ -141,6 +144,7 @@ def _positions(less: Body, xs: Sequence[Tensor], axis: int) -> Tensor:
 
 def _sorted_iota(less: Scalar, xs: Sequence[Tensor], axis: int) -> Tensor:
     """IREE's sort is not stable, so `less` takes the positions too, to break ties."""
-    outs = (*xs, cast(iota(xs[0].shape, axis), DType.i64))
-    body = Body(tuple(x.dtype for x in outs for _ in "ab"), (less,))
-    return cast(Extension(f"sort dimension({axis})", body, (), outs, len(xs)), DType.index)
+    ins = (*xs, cast(iota(xs[0].shape, axis), DType.i64))
+    body = Body(tuple(x.dtype for x in ins for _ in "ab"), (less,))
+    outs = tuple(Empty(x.type) for x in ins)
+    return cast(Extension(f"sort dimension({axis})", body, ins, outs, len(xs)), DType.index)

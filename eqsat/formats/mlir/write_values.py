@@ -10,6 +10,7 @@ from itertools import accumulate
 
 from eqsat.formats.mlir import syntax
 from eqsat.formats.mlir.block import Block, Value
+from eqsat.formats.mlir.write_complex import convert_complex
 from eqsat.formats.mlir.write_control import write_control
 from eqsat.formats.mlir.write_extensions import Extension, write_extension
 from eqsat.formats.mlir.write_linalg import LinalgWriter, operands_written_apart
@@ -164,7 +165,7 @@ class ValueWriter:
         if x.rank == 0 and isinstance(x, Iota):
             return self.block.size(x.mapping.index[0])
         of_scalars = all(y in self.scalars or isinstance(y, Fill) for y in x.operands)
-        if x.rank == 0 and isinstance(x, Generic) and (of_scalars or _is_index_arithmetic(x)):
+        if x.rank == 0 and isinstance(x, Generic) and (of_scalars or _is_for_the_host(x)):
             leaves = {scalar.arg(k, y.dtype): self.scalar(y) for k, y in enumerate(x.xs)}
             return self.block.scalars(x.body.results, leaves)[0]
         return None
@@ -187,7 +188,7 @@ class ValueWriter:
         return self.uses[x] == 1
 
     def dependencies(self, x: Tensor) -> Sequence[Tensor]:
-        if isinstance(x, _LINALG) and not _is_index_arithmetic(x):
+        if isinstance(x, _LINALG) and not _is_for_the_host(x):
             return operands_written_apart(x, self.single_use)
         if isinstance(x, Concat):
             return self.joined_by(x)
@@ -251,6 +252,8 @@ class ValueWriter:
         """An integer value with the signedness of `port`."""
         if value.type == str(port):
             return value
+        if "complex" in value.type + str(port):
+            return convert_complex(self.block, value, port)
         op = "builtin.unrealized_conversion_cast" if port.scalar else "tensor.bitcast"
         return self.block.typed(f"{op} {value} to", str(port))
 
@@ -332,13 +335,16 @@ class ValueWriter:
         return linalg.write(x)
 
 
-def _is_index_arithmetic(x: Tensor) -> bool:
-    is_scalar = isinstance(x, Generic) and x.rank == 0
-    return is_scalar and any(y.dtype is DType.index for y in (x, *x.operands))
+def _is_for_the_host(x: Tensor) -> bool:
+    """Whether it is an assert that stands alone, or arithmetic on single indices."""
+    if not isinstance(x, Generic) or x.rank:
+        return False
+    is_assert = x.dtype is DType.i1 and x.body.results[0].op == "assert"
+    return is_assert or any(y.dtype is DType.index for y in (x, *x.operands))
 
 
 def signless(port: Port) -> Port:
-    return replace(port, unsigned=False, signed=False)
+    return replace(port, unsigned=False, signed=False, complex=False)
 
 
 def filled(text: Sequence[str], parts: Sequence[str]) -> str:
