@@ -83,7 +83,7 @@ def kernel_cost(model: CostModel, kernel: Kernel) -> float:
     """A kernel with bodies costs what theirs do, as often as they run."""
     if not kernel.flow:
         return model.cost(kernel.work)
-    return model.cost(Work(launches=1)) + sum(n * model.cost(w) for w, n in kernel.flow.works())
+    return model.cost(Work(launches=1)) + sum(n * model.cost(w) for w, n in kernel.inner_works())
 
 
 def patience_of(model: CostModel) -> float:

@@ -52,9 +52,13 @@ class Form:
         return self.kind
 
     @property
+    def has_test(self) -> bool:
+        return self.kind == "Loop" and len(self.bodies) > 1
+
+    @property
     def trips(self) -> int:
         """How often a body usually runs."""
-        return usual_trips(self.count, len(self.bodies) > 1) if self.kind == "Loop" else 1
+        return usual_trips(self.count, self.has_test) if self.kind == "Loop" else 1
 
 
 def usual_trips(count: Size | None, has_test: bool) -> int:

@@ -54,9 +54,10 @@ def lifetimes(kernels: Sequence[Kernel]) -> tuple[dict[Buffer, range], dict[Buff
     life: dict[Buffer, range] = {}
     home: dict[Buffer, Buffer] = {}
     shared = homes(kernels)
+    private = {buffer for kernel in kernels if kernel.flow for buffer in kernel.scratch}
     for step, kernel in enumerate(kernels):
         for buffer in (*kernel.writes, *kernel.reads):
-            if (first := shared.get(buffer, buffer)).role == "temporary":
+            if (first := shared.get(buffer, buffer)).role == "temporary" and first not in private:
                 home[buffer] = first
                 life[first] = range(life[first].start if first in life else step, step + 1)
     return life, home
@@ -73,7 +74,7 @@ def place_temporaries(kernels: Sequence[Kernel], number: Number) -> Arena:
 def workspace(kernels: Sequence[Kernel], number: Number, threads: int, shares: bool) -> Workspace:
     """Scratch follows the arena, or if it `shares` takes the gaps that each kernel leaves there."""
     each = [thread_bytes(kernel, number) for kernel in kernels]
-    if not shares:
+    if not shares or any(kernel.flow for kernel in kernels):
         arena, most = place_temporaries(kernels, number), max(each, default=0)
         scratch = [(arena.size, most)] * len(kernels)
         return Workspace(arena.size + threads * most, arena.offsets, scratch)

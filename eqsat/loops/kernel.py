@@ -60,15 +60,8 @@ class Flow(NamedTuple):
     operands: tuple[Buffer, ...]
     results: tuple[Buffer, ...]
     bodies: tuple[tuple[Kernel, ...], ...]
-
-    def works(self) -> Iterator[tuple[Work, float]]:
-        """That of each kernel inside it, however deep, and how often it usually runs."""
-        repeats = 0.5 if self.form.kind == "Branch" else self.form.trips
-        for kernel in (kernel for body in self.bodies for kernel in body):
-            if kernel.flow:
-                yield from ((work, repeats * times) for work, times in kernel.flow.works())
-            else:
-                yield replace(kernel.work, launches=int(not kernel.is_small)), repeats
+    inlined: frozenset[Kernel]
+    """Those of them that its own thread runs, with no launch."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,6 +126,9 @@ class Kernel:
     @cached_property
     def panels(self) -> tuple[Size, ...]:
         """The bytes of each panel that a thread packs. They take turns in one place."""
+        if self.flow:  # So do the scratch and the panels of the kernels that it inlines.
+            inlined = (kernel for kernel, is_inlined, _ in self.inner() if is_inlined)
+            return tuple(k.scratch_offsets[-1] + n for k in inlined for n in (0, *k.panels))
         tiles = (nest.tile for nest in self.nests)
         return tuple(
             t.panel_size * t.packed.dtype.bytes for t in tiles if t.packed and not t.packs_ahead
@@ -147,11 +143,31 @@ class Kernel:
             offsets.append(offsets[-1] + lines * ALIGNMENT)
         return tuple(offsets)
 
-    @property
-    def is_small(self) -> bool:
-        """Whether it needs no threads and no scratch, so that in a body it takes no launch."""
-        needs = self.call, self.flow, self.cuts, self.bands, self.scratch, self.panels
-        return not any(needs)
+    def inner(self, is_shared: bool = False) -> Iterator[tuple[Kernel, bool, float]]:
+        """What its bodies launch or inline, however deep: which of the two, and how often.
+
+        A loop whose trips are shared among threads inlines everything.
+        """
+        if flow := self.flow:
+            repeats = 0.5 if flow.form.kind == "Branch" else flow.form.trips
+            is_shared = is_shared or bool(self.cuts)
+            for kernel in (kernel for body in flow.bodies for kernel in body):
+                is_inlined = is_shared or kernel in flow.inlined
+                if kernel.flow and is_inlined:
+                    yield from ((k, own, repeats * n) for k, own, n in kernel.inner(is_shared))
+                else:
+                    yield kernel, is_inlined, repeats
+
+    def inner_works(self) -> Iterator[tuple[Work, float]]:
+        """The work of each kernel with no bodies inside it, and how often that is done."""
+        for kernel, is_inlined, times in self.inner():
+            if kernel.flow:
+                yield Work(launches=1), times
+                yield from ((work, times * n) for work, n in kernel.inner_works())
+            elif is_inlined:
+                yield replace(kernel.work, launches=0, cells=int(not self.cuts)), times
+            else:
+                yield kernel.work, times
 
     @property
     def kind(self) -> str:

@@ -112,7 +112,7 @@ def _built(group: Group, context: Context, decisions: Decisions) -> Kernel:
         return body.plan
 
     if isinstance(group.call, BodyCall):
-        return flow_kernel(group.call, dict(context.overwrites), lower_body)
+        return flow_kernel(group.call, dict(context.overwrites), decisions.target, lower_body)
     return build_kernel(group, context, decisions)
 
 

@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import ml_dtypes
@@ -11,6 +12,7 @@ import numpy as np
 
 import eqsat
 from eqsat.checking.compare import as_tuple
+from eqsat.extraction.candidate import lower_entry
 from eqsat.ir.arguments import argument_sizes
 from eqsat.ir.calling import reference
 from eqsat.ir.control import Control
@@ -147,6 +149,12 @@ def check_back_ends(program, result, case, random, jax, share):
             run = result.compile("native", threads=threads, check_bounds=check_bounds)
             for at_end, call in [(True, case), (False, case.second_call)]:
                 assert_agrees(run(*(fenced(x, at_end) for x in case.arguments)), call)
+    if any(kernel.flow for kernel in result.plan.kernels) and random.random() < share:
+        with stage("native, where a launch is cheap"):  # So that small bodies use threads too.
+            target = replace(result.schedule.target, launch_ops=random.choice([1, 16]))
+            plan = lower_entry(result.program, eqsat.Schedule(target=target)).plan
+            run = replace(result, plan=plan).compile(threads=3, check_bounds=random.random() < 0.5)
+            assert_agrees(run(*(fenced(x, True) for x in case.arguments)), case)
     if random.random() < share / 2:
         donated = [k for k in range(len(case.arguments)) if random.random() < 0.7]
         with stage(f"native with {donated} donated"):

@@ -41,7 +41,9 @@ class _Writer:
     def __init__(self, b, shape, dtype, count):
         self.b, self.shape, self.dtype, self.count = b, shape, dtype, count
         self.type = f"tensor<{shape[0]}x{shape[1]}x{dtype}>"
-        self.lines = []
+        self.lines, self.depth, self.steps = [], 0, 0
+        self.band = None
+        """A counter to whose row most accesses keep, so that the trips may be independent."""
 
     def emit(self, text, results=None):
         name = self.b.fresh()
@@ -82,6 +84,8 @@ class _Writer:
 
     def size(self, extent, counters):
         b, fitting = self.b, [c for c in counters if c.most < extent]
+        if self.band and extent == self.shape[0]:
+            return Index(1)
         if fitting and b.chance(0.2):
             counter = b.choice(fitting)
             return b.choice(
@@ -91,6 +95,8 @@ class _Writer:
 
     def start(self, size, extent, counters):
         b, room = self.b, extent - size.most
+        if self.band and extent == self.shape[0] and self.band.most < room and not size.counter:
+            return Index(int(b.chance(0.08)), 1, self.band)
         if size.counter and b.chance(0.5):
             return Index(extent - size.base, -size.slope, size.counter)
         if (fitting := [c for c in counters if c.most <= room]) and b.chance(0.7):
@@ -200,8 +206,11 @@ class _Writer:
         if counters and b.chance(0.4):
             stop = Index(b.between(0, 1), 1, b.choice(counters))
         data = b.chance(0.15) and self.below(stop.most + 1, counters)
-        counter = Counter(b.fresh(), max(0, stop.most - 1))
-        body = self.block([*counters, counter])
+        is_banded = not self.band and not data and b.chance(0.25)
+        stop = Index(max(0, min(self.shape[0] - 2, 40))) if is_banded else stop
+        counter, outer = Counter(b.fresh(), max(0, stop.most - 1)), self.band
+        self.band = counter if is_banded else outer
+        body, self.band = self.block([*counters, counter]), outer
 
         def write(names):
             inner = [b.fresh() for _ in names]
@@ -265,10 +274,8 @@ class _Writer:
 
         return write, lambda arrays, known: arms[test[1](arrays, known)][1](arrays, known)
 
-    depth = steps = 0
-
     def block(self, counters, fewest=1):
-        kinds = [self.assignment] * 5 + [self.rebinding] * 2
+        kinds = [self.assignment] * 5 + [self.rebinding] * 2 * (not self.band)
         flows = [self.counted_loop] * 3 + [self.while_loop, self.branch]
         kinds = flows if not self.depth else kinds + flows[2:] * (self.depth < 3)
         self.depth += 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from ctypes import addressof
 from typing import Any
 
@@ -122,6 +122,12 @@ class _Call:
         return tuple(plain)
 
 
+def _launched(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
+    for kernel in kernels:
+        yield kernel
+        yield from _launched(inner for inner, is_inlined, _ in kernel.inner() if not is_inlined)
+
+
 def _words(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
     return (ctypes.c_int64 * len(values))(*values)
 
@@ -133,9 +139,7 @@ class NativeBody:
         self.overflow = OverflowCheck(plan.exact_sizes)
         code.load(plan)
         module = code.module
-        self.launched = [
-            k for k in dict.fromkeys(plan.every_kernel) if k.call or k in module.launches
-        ]
+        self.launched = list(dict.fromkeys(_launched(plan.kernels)))
         self.runtime = runtime()
         self.arrays = [
             plan.inputs.get(x) or buffer("unused", "argument", x) for x in computation.parameters

@@ -1,14 +1,14 @@
 """Emits a loop, a branch or a `Let`, with all that is nested in it, as one LLVM function.
 
-A small kernel's nests are inlined. Any other is handed to the runtime, as it would be outside.
+An inlined kernel's nests are called directly. Any other kernel is launched by the runtime.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
-from typing import NamedTuple
+from contextlib import nullcontext
 
+from eqsat.backends.native.blocks import Call, Runner, slots_for
 from eqsat.backends.native.builder import Builder, Value, i64, memory_type
 from eqsat.backends.native.points import Shared
 from eqsat.backends.native.runtime import BLOCKS_WORD, LAUNCHER, POLLER
@@ -19,18 +19,10 @@ from eqsat.loops.arena import homes
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Flow, Kernel, flattened
 
-_TRIPS_A_POLL = 1 << 16
+_TRIPS_A_POLL = 1 << 12
 """Signals are handled this often. A launch handles them too."""
 _FRAME = Value("%frame", "ptr")
 Names = Mapping[str, Value]
-
-
-class Call(NamedTuple):
-    """A nest's function, and what it takes."""
-
-    name: str
-    arguments: Sequence[Slot | str]
-    is_short: bool
 
 
 class FlowFunction:
@@ -48,17 +40,22 @@ class FlowFunction:
         self.slots: dict[Slot, int] = {}
         self.setup: list[str] = []
         self.loaded: dict[Slot, Value] = {}
-        every = list(flattened([kernel]))
-        self.homes = homes(every)
-        launched = (k for k in every if not k.flow and k not in direct)
+        self.kernel, self.check_bounds = kernel, shared.check_bounds
+        self.homes = homes(flattened([kernel]))
+        launched = (k for k, is_inlined, _ in kernel.inner() if not is_inlined)
         self.in_memory = {self.home(x) for k in launched for x in (*k.reads, *k.writes)}
+        *self.private, self.scratch = (
+            b.offset(Value("%scratch", "ptr"), "i8", self.size(offset, {}))
+            for offset in kernel.scratch_offsets
+        )
         self.cells: dict[Buffer, Value] = {}
         """Single elements that only inlined code touches live in registers."""
         self.fuel = b.variable(i64(_TRIPS_A_POLL))
         outer = dict.fromkeys(map(self.home, (*kernel.reads, *kernel.writes)))
         for buffer in filter(self.is_cell, outer):
             b.write(self.pointer_cell(buffer), b.read(self.in_place(buffer)))
-        self.run([kernel], {})
+        assert kernel.flow
+        self.flow(kernel.flow, {})
         for buffer in filter(self.is_cell, dict.fromkeys(map(self.home, kernel.writes))):
             b.write(self.in_place(buffer), b.read(self.pointer_cell(buffer)))
         b.do("ret void")
@@ -103,7 +100,9 @@ class FlowFunction:
             return names.get(slot.name) or self.given(slot)
         if isinstance(slot, Buffer) and self.is_cell(home := self.home(slot)):
             return self.pointer_cell(home)._replace(element="ptr")
-        return self.given(self.home(slot) if isinstance(slot, Buffer) else slot)
+        if isinstance(slot, Buffer) and home in self.kernel.scratch:
+            return self.private[list(self.kernel.scratch).index(home)]
+        return self.given(home if isinstance(slot, Buffer) else slot)
 
     def element(self, buffer: Buffer) -> Value:
         return self.b.read(self.argument(buffer, {})._replace(element=memory_type(buffer.dtype)))
@@ -116,16 +115,30 @@ class FlowFunction:
         return self.b.size(size, {symbol.name: self.argument(symbol, names) for symbol in used})
 
     def run(self, kernels: Iterable[Kernel], names: Names) -> None:
-        b = self.b
         for kernel in kernels:
-            if kernel.flow:
+            if kernel in self.direct:
+                self.inline(kernel, names)
+            elif kernel.flow and (self.kernel.cuts or not kernel.cuts):
                 self.flow(kernel.flow, names)
-            elif kernel not in self.direct:
+            else:
                 self.launch(kernel, names)
-            for call in self.direct.get(kernel, ()):
-                args = ", ".join(str(self.argument(slot, names)) for slot in call.arguments)
-                text = f"call i64 @{call.name}({args})" + " alwaysinline" * call.is_short
-                self.fail_with(b.fresh(text, "i64"))
+
+    def inline(self, kernel: Kernel, names: Names) -> None:
+        b, calls = self.b, self.direct[kernel]
+        given = {s: self.argument(s, names) for s in slots_for(kernel, calls, self.check_bounds)}
+        runner = Runner(b, kernel, given, self.scratch, self.check_bounds)
+        blocks = [i64(cut.block) for cut in kernel.cuts]
+        count = self.block_count(kernel, blocks, names)
+        with b.loop(i64(0), count) if blocks else nullcontext(i64(0)) as number:
+            for call, text in zip(calls, runner.calls_of_block(calls, blocks, number)):
+                self.fail_with(b.fresh(text + " alwaysinline" * call.is_short, "i64"))
+
+    def block_count(self, kernel: Kernel, blocks: Sequence[Value], names: Names) -> Value:
+        b, count = self.b, i64(1)
+        for cut, block in zip(kernel.cuts, blocks):
+            last = b.binary("sub", b.length(i64(0), self.size(cut.loop.extent, names)), i64(1))
+            count = b.binary("mul", count, b.binary("udiv", b.binary("add", last, block), block))
+        return count
 
     def flow(self, flow: Flow, names: Names) -> None:
         b, form = self.b, flow.form
@@ -150,31 +163,40 @@ class FlowFunction:
         b, form = self.b, flow.form
         count = i64((1 << 63) - 1) if form.count is None else self.size(form.count, names)
         after = f"after{next(b.numbers)}"
-        with b.loop(i64(0), count) as trip:
+        first = i64(0)
+        if flow is self.kernel.flow and self.kernel.cuts:
+            block = i64(self.kernel.cuts[0].block)
+            first, stop = (b.binary("mul", Value(n, "i64"), block) for n in ("%first", "%stop"))
+            count = b.intrinsic("smin", count, stop)
+        with b.loop(first, count) as trip:
             names = {**names, form.counter: trip}
             for test, found in zip(flow.bodies[1:], flow.heads):
                 self.run(test, names)
                 with b.when(b.binary("xor", self.is_true(found), Value("true", "i1")), after):
                     pass
             self.run(flow.bodies[0], names)
-            b.write(self.fuel, left := b.binary("sub", b.read(self.fuel), i64(1)))
-            with b.when(self.seldom(b.binary("icmp eq", left, i64(0)))):
-                b.write(self.fuel, i64(_TRIPS_A_POLL))
-                self.call_runtime(POLLER)
+            if not self.kernel.cuts:  # Otherwise the runtime does it, between blocks.
+                self.poll()
         b.lines += [f"br label %{after}", f"{after}:"]
+
+    def poll(self) -> None:
+        b = self.b
+        b.write(self.fuel, left := b.binary("sub", b.read(self.fuel), i64(1)))
+        with b.when(self.seldom(b.binary("icmp eq", left, i64(0)))):
+            b.write(self.fuel, i64(_TRIPS_A_POLL))
+            self.call_runtime(POLLER)
 
     def launch(self, kernel: Kernel, names: Names) -> None:
         b, step = self.b, self.given(Launched(kernel))
         for slot in self.slots_of(kernel):
             if isinstance(slot, Symbol) and slot.name in names:
                 b.do(f"store {names[slot.name]}, ptr {self.place(slot)}")
-        counts = [i64(1)]
-        for k, cut in enumerate(kernel.cuts):
-            block = i64(cut.block) if cut.cell == cut.block else self.given(Block(kernel, k))
-            last = b.binary("sub", b.length(i64(0), self.size(cut.loop.extent, names)), i64(1))
-            counts.append(b.binary("udiv", b.binary("add", last, block), block))
-        blocks = reduce(lambda a, n: b.binary("mul", a, n), counts)
-        b.do(f"store {blocks}, {b.offset(step, 'i64', i64(BLOCKS_WORD))}")
+        blocks = [
+            i64(cut.block) if cut.cell == cut.block else self.given(Block(kernel, k))
+            for k, cut in enumerate(kernel.cuts)
+        ]
+        count = self.block_count(kernel, blocks, names)
+        b.do(f"store {count}, {b.offset(step, 'i64', i64(BLOCKS_WORD))}")
         self.call_runtime(LAUNCHER, step)
 
     def call_runtime(self, word: int, *args: Value) -> None:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cache, reduce
+from functools import cache
 from typing import NamedTuple
 
+from eqsat.backends.native.blocks import Call, Runner, slots_for
 from eqsat.backends.native.builder import Builder, Value, i64
-from eqsat.backends.native.flows import Call, FlowFunction
+from eqsat.backends.native.flows import FlowFunction
 from eqsat.backends.native.machine_code import AS_WRITTEN
-from eqsat.backends.native.nests import PANEL, NestFunction
+from eqsat.backends.native.nests import NestFunction
 from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.points import Shared
 from eqsat.backends.native.slots import Block, Packed, Slot
-from eqsat.ir import sizes
-from eqsat.ir.sizes import Size, Symbol
+from eqsat.ir.sizes import Symbol
 from eqsat.ir.sources import Empty
 from eqsat.loops.buffers import Buffer, buffer
-from eqsat.loops.kernel import Cut, Kernel, block_start, block_stop, flattened
+from eqsat.loops.kernel import Cut, Kernel
 from eqsat.loops.nest import Nest
 from eqsat.loops.plan import Plan
 
@@ -25,7 +25,6 @@ _PART_CHARACTERS = 100_000
 """LLVM takes about twice as long over this much text as a process takes to start."""
 _INLINED_CHARACTERS = 6000
 """A longer nest takes far more time than a call to it does."""
-_ENDS = block_start, block_stop
 
 
 class Launch(NamedTuple):
@@ -125,18 +124,19 @@ class Module:
 
     def flow(self, kernel: Kernel) -> Launch:
         direct: dict[Kernel, list[Call]] = {}
-        for inner in (k for k in flattened([kernel]) if not k.flow):
-            if inner.is_small and not self.check_bounds:
-                functions = (self.function(nest, ()) for nest in inner.nests)
-                direct[inner] = [
-                    Call(name, arguments, self.lengths[name] <= _INLINED_CHARACTERS)
-                    for name, arguments in functions
-                ]
+        for inner, is_inlined, _ in kernel.inner():
+            if is_inlined:
+                direct[inner] = self.calls(inner)
             else:
                 self._add(inner)
         function = FlowFunction(kernel, direct, self.slots_of, self.shared)
         callees = [call.name for calls in direct.values() for call in calls]
         return self._defined(function.b, callees, list(function.slots))
+
+    def calls(self, kernel: Kernel) -> list[Call]:
+        cuts = (*kernel.cuts, *(Cut(band.loop, band.most, 1) for band in kernel.bands))
+        functions = (self.function(nest, cuts) for nest in kernel.nests)
+        return [Call(n, given, self.lengths[n] <= _INLINED_CHARACTERS) for n, given in functions]
 
     def _defined(self, b: Builder, callees: list[str], slots: list[Slot]) -> Launch:
         text = f"(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch) #0 {{\n{b.body}\n}}"
@@ -145,65 +145,20 @@ class Module:
         return Launch(name, slots)
 
     def launch(self, kernel: Kernel) -> Launch:
-        b = Builder(self.shared.declarations)
-        cuts = (*kernel.cuts, *(Cut(band.loop, band.most, 1) for band in kernel.bands))
-        functions = [self.function(nest, cuts) for nest in kernel.nests]
-        frame, scratch = Value("%frame", "ptr"), Value("%scratch", "ptr")
-        wanted = [a for _, arguments in functions for a in arguments]
-        capacities = {a: _bytes(a, kernel) for a in wanted if self.is_checked(a)}
-        own = [*kernel.scratch_offsets, *capacities.values(), *(v.extent for v, *_ in kernel.cuts)]
-        wanted += sorted({s for size in own for s in sizes.symbols(size)}, key=str)
+        b, calls = Builder(self.shared.declarations), self.calls(kernel)
+        frame, loaded = Value("%frame", "ptr"), dict[Slot, Value]()
+        wanted = slots_for(kernel, calls, self.check_bounds)
         wanted += [Block(kernel, k) for k, cut in enumerate(kernel.cuts) if cut.cell != cut.block]
-        slots = [s for s in dict.fromkeys(wanted) if not isinstance(s, str)]
-        slots = [slot for slot in slots if slot not in kernel.scratch]
-        values: dict[Slot | str, Value] = {}
-        for k, slot in enumerate(slots):
+        for k, slot in enumerate(wanted):
             at = b.fresh(f"load i64, {b.offset(Value('%slots', 'ptr'), 'i64', i64(k))}", "i64")
             element = "i64" if isinstance(slot, Symbol | Block) else "ptr"
-            values[slot] = b.fresh(f"load {element}, {b.offset(frame, 'i64', at)}", element)
-        names = {slot.name: values[slot] for slot in slots if isinstance(slot, Symbol)}
-        places: list[Buffer | str] = [*kernel.scratch, PANEL]
-        for place, offset in zip(places, kernel.scratch_offsets):
-            values[place] = b.offset(scratch, "i8", b.size(offset, names))
-        blocks = [values.get(Block(kernel, k), i64(c.block)) for k, c in enumerate(kernel.cuts)]
+            loaded[slot] = b.fresh(f"load {element}, {b.offset(frame, 'i64', at)}", element)
+        blocks = [loaded.get(Block(kernel, k), i64(c.block)) for k, c in enumerate(kernel.cuts)]
+        runner = Runner(b, kernel, loaded, Value("%scratch", "ptr"), self.check_bounds)
         with b.loop(Value("%first", "i64"), Value("%stop", "i64")) as number:
-            ranges = _ranges(b, kernel, blocks, number, names)
-            for name, arguments in functions:
-                limits = (b.size(capacities[a], names) for a in arguments if a in capacities)
-                args = ", ".join(map(str, [*(values[a] for a in arguments), *ranges, *limits]))
-                code = b.fresh(f"call i64 @{name}({args})", "i64")
+            for text in runner.calls_of_block(calls, blocks, number):
+                code = b.fresh(text, "i64")
                 with b.when(b.binary("icmp ne", code, i64(0))):
                     b.fresh(f"cmpxchg {frame}, i64 0, {code} monotonic monotonic", "i64")
         b.do("ret void")
-        return self._defined(b, [nest for nest, _ in functions], slots)
-
-    def is_checked(self, argument: Slot | str) -> bool:
-        return self.check_bounds and not isinstance(argument, Symbol)
-
-
-def _ranges(
-    b: Builder, kernel: Kernel, blocks: list[Value], number: Value, names: dict[str, Value]
-) -> list[Value]:
-    """The start and stop of each cut, and then of each band, in the block of this number."""
-    ranges: list[Value] = []
-    for (loop, *_), block in reversed(list(zip(kernel.cuts, blocks))):
-        rounded = b.binary("add", b.size(loop.extent - 1, names), block)
-        count = b.binary("udiv", rounded, block)
-        start = b.binary("mul", b.binary("urem", number, count), block)
-        number = b.binary("udiv", number, count)
-        ranges[:0] = [start, b.binary("add", start, block)]
-    loops = [*(cut.loop for cut in kernel.cuts), *(band.loop for band in kernel.bands)]
-    edges = [end(v).name for v in loops for end in _ENDS]
-    for band in kernel.bands:
-        known = names | dict(zip(edges, ranges))
-        ranges += [b.size(band.start, known), b.size(band.stop, known)]
-    return ranges
-
-
-def _bytes(pointer: Slot | str, kernel: Kernel) -> Size:
-    """How much memory lies behind an argument of a nest."""
-    if isinstance(pointer, Buffer):
-        return kernel.scratch.get(pointer, pointer.size) * pointer.dtype.bytes
-    if isinstance(pointer, Packed):
-        return pointer.panels.constant_bytes
-    return reduce(sizes.maximum, (0, *kernel.panels))
+        return self._defined(b, [call.name for call in calls], wanted)
