@@ -13,18 +13,29 @@ from eqsat.ir.work import OpSummary, Work
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.counting import Blocks, kernel_work
 from eqsat.loops.kernel import Cut, HostCall, Kernel, shared_out
-from eqsat.loops.nest import Nest, extent
+from eqsat.loops.nest import Nest, extent, points
 from eqsat.loops.transforms import merge_loops, regions
 from eqsat.schedule.bands import Banded, banded_grid, find_bands, within_bands
 from eqsat.schedule.decisions import Decider, Decisions
-from eqsat.schedule.grids import Grid, choose_blocks, choose_grid, in_cells, own_grid, shared_block
+from eqsat.schedule.grids import (
+    Grid,
+    choose_blocks,
+    choose_grid,
+    in_cells,
+    own_grid,
+    shared_block,
+    steps,
+)
 from eqsat.schedule.grouping import Group
 from eqsat.schedule.scratch import in_scratch
 from eqsat.schedule.sharing import reads_own_rows
 from eqsat.schedule.sweep import swept_by_rows
+from eqsat.schedule.target import Target
 from eqsat.schedule.tiles import tiled
 from eqsat.schedule.traffic import with_traffic
 
+_TINY_SHARE = 64
+"""Calling the nests of a block takes about this part of a launch."""
 _COUNTED_THREADS = 2
 """Work is counted for this many on every machine, so that the cores do not sway a choice."""
 
@@ -95,10 +106,10 @@ def _as_run(
     sizes_as_run = shared_out(cuts, _COUNTED_THREADS, sizes.estimate)
     smaller = tuple(cut._replace(block=n) for cut, n in zip(cuts, sizes_as_run))
     local = find_bands(group.local, readers, smaller) if local and smaller != cuts else local
-    steps = {cut.loop.name: cut.block for cut in smaller}
-    steps |= {band.loop.name: band.most for banded in local for band in banded.bands}
+    taken = {cut.loop.name: cut.block for cut in smaller}
+    taken |= {band.loop.name: band.most for banded in local for band in banded.bands}
     cells = math.prod(-(-extent(loop) // cell) for loop, _, cell in cuts)
-    return Blocks(steps, cells, {banded.buffer: banded.repeats for banded in local})
+    return Blocks(taken, cells, {banded.buffer: banded.repeats for banded in local})
 
 
 def _alone(
@@ -137,12 +148,21 @@ def _together(
     least = count
     while is_static and least > 1 and reads_own_rows(members, members, shared[: least - 1]):
         least -= 1
+    while not group.local and count > least and _is_tiny(members, count - 1, decide.target):
+        count -= 1
+        block = shared_block(members, shared[:count], decide.target)
     grid = choose_blocks(shared, count, block, decide, least)
     nests, scratch = in_scratch(members, grid, kept)
     deciders = (decisions.about(member.name) for member in members)
     return _Body(
         grid, [n for m, d in zip(nests, deciders) for n in finished(regions(m), d)], scratch
     )
+
+
+def _is_tiny(members: Sequence[Nest], outer: int, target: Target) -> bool:
+    """Whether one step of the outer loops is too little work to be a block."""
+    work = sum(points(nest.loops[outer:]) * steps(nest) for nest in members)
+    return work * _TINY_SHARE < target.launch_ops
 
 
 def _in_place(

@@ -65,7 +65,7 @@ class FlowFunction:
         return self.homes.get(buffer, buffer)
 
     def is_cell(self, home: Buffer) -> bool:
-        return home.size == 1 and home not in self.in_memory
+        return home.size == 1 and home.role != "constant" and home not in self.in_memory
 
     def pointer_cell(self, home: Buffer) -> Value:
         if home not in self.cells:
