@@ -90,8 +90,8 @@ for _function in [
 
 @RAGGED.traces(np.ufunc.__call__)
 def _call(ufunc: np.ufunc, *inputs: Any, **named: Any) -> Any:
-    if ufunc is np.power and type(n := inputs[1]) is Ragged and n.dtype.kind == "i":
-        inputs = inputs[0], n.like(n.filled(1))  # A negative one may fail.
+    if ufunc is np.power and type(n := inputs[1]) is Ragged and n.dtype.kind in "iu":
+        inputs = inputs[0], n.like(n.filled(1))  # Another may fail.
     return _elementwise(np.ufunc.__call__, ufunc, *inputs, **named)
 
 

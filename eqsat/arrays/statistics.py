@@ -44,13 +44,15 @@ def _totals(bins: Any, weights: Any, count: int) -> Any:
 @RAGGED.traces(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     values, weights, counts = _samples(x, weights)
-    if np.ndim(x) != 1 or not np.can_cast(values.dtype, INT64) or minlength < 0:
+    if np.ndim(x) != 1 or values.dtype.kind == "f" or minlength < 0:
         raise Refused("np.bincount takes a vector of integers, and a minlength from 0 up")
     weights = None if weights is None else weights.astype(np.float64)
     if not holds_traced(x) and type(x) is not Ragged:
         return _totals(values, weights, len(np.bincount(x, minlength=minlength)))
     bins = checked(
-        ~counts | (values >= 0), values.astype(INT64), "np.bincount of a negative number"
+        ~counts | (values.astype(INT64) >= 0),
+        values.astype(INT64),
+        "np.bincount of a negative number",
     )
     bins = np.where(counts, bins, -1)
     length = bins.max(initial=-1) + 1

@@ -19,8 +19,9 @@ from eqsat.ir.types import DType, TensorType
 from eqsat.ir.work import Work
 
 _FLOPS = {"cholesky": 1 / 3, "det": 2 / 3, "slogdet": 2 / 3, "qr": 3, "eigvalsh": 4, "eigh": 9}
-_FLOPS |= {"svd": 21}
+_FLOPS |= {"svd": 21, "getrf": 2 / 3, "geqrf": 4 / 3, "orgqr": 4 / 3}
 """By factorization, its flops for a square matrix as a multiple of n³."""
+_OF_ANY_SHAPE = ("qr", "svd", "getrf", "geqrf", "orgqr")
 
 
 class Fourier(HostOp, core=True):
@@ -111,7 +112,7 @@ class SolveTriangular(HostOp, core=True):
 
 
 class Factors(HostOp, core=True):
-    """For each matrix, one row with all the results of a function of `np.linalg`.
+    """For each matrix, one row with all the results of a factorization.
 
     So it is computed once, however many are used. `factorize` gives them one by one.
     """
@@ -124,7 +125,7 @@ class Factors(HostOp, core=True):
 
     def infer(self) -> TensorType:
         self.require(self.kind in _FLOPS, "there is no such factorization")
-        shape = _matrices(self, self.x, self.is_complex, square=self.kind not in ("qr", "svd"))
+        shape = _matrices(self, self.x, self.is_complex, square=self.kind not in _OF_ANY_SHAPE)
         length = sizes.total(map(sizes.product, self.result_shapes))
         return TensorType((*shape[:-2], length), self.x.dtype)
 
@@ -141,6 +142,10 @@ class Factors(HostOp, core=True):
                 return [parts] if self.kind == "det" else [parts, ()]
             case "eigvalsh" | "eigh":
                 return [(n,), (n, n, *parts)][: 1 + (self.kind == "eigh")]
+            case "getrf" | "geqrf":
+                return [(m, n, *parts), (least,) if self.kind == "getrf" else (least, *parts)]
+            case "orgqr":
+                return [(m - 1, n, *parts)]
             case "qr":
                 inner = m if mode == "complete" else least
                 return [(m, inner, *parts), (inner, n, *parts)][mode == "r" :]
@@ -158,7 +163,12 @@ class Factors(HostOp, core=True):
 
 
 def factorize(kind: str, x: Tensor, *, is_complex: bool = False, **options: Any) -> list[Tensor]:
-    """The results of `np.linalg`'s cholesky, det, slogdet, qr, eigvalsh, eigh or svd."""
+    """The results of `np.linalg`'s cholesky, det, slogdet, qr, eigvalsh, eigh or svd.
+
+    LAPACK's getrf gives its matrix and its pivots, which count from 0 and are floats; a singular
+    matrix is no error. geqrf gives its matrix and the reflectors' scales. orgqr takes the first
+    `reflectors` scales from a row that follows the matrix.
+    """
     rows = Factors(x, kind, tuple(sorted(options.items())), is_complex)
     batch, results = rows.shape[:-1], list[Tensor]()
     start: Size = 0

@@ -1,4 +1,4 @@
-"""Fourier transforms and dense factorizations, as calls to numpy.
+"""Fourier transforms and dense factorizations, as calls to numpy or SciPy.
 
 A complex array is a real one with a last axis of 2. As with `primitives`, generated numpy source
 carries copies of those that it uses.
@@ -46,8 +46,30 @@ def inverted(is_complex: bool, a: Any) -> Any:
 def factors(name: str, options: Any, is_complex: bool, a: Any) -> Any:
     """For each matrix, all the results of a factorization in one row."""
     batch = a.shape[: -2 - is_complex]
-    parts = linear_algebra(name, is_complex, a, **dict(options))
+    if name in ("getrf", "geqrf", "orgqr"):
+        parts = lapack(name, joined_parts(a) if is_complex else a, **dict(options))
+    else:
+        parts = linear_algebra(name, is_complex, a, **dict(options))
     return np.concatenate([y.reshape(*batch, math.prod(y.shape[len(batch) :])) for y in parts], -1)
+
+
+def lapack(name: str, a: Any, reflectors: int = 0) -> list[Any]:
+    """The matrices that a routine leaves, and for each its pivots or its reflectors' scales."""
+    try:
+        from scipy.linalg import get_lapack_funcs  # type: ignore[import-untyped, unused-ignore]
+    except ImportError:
+        raise ProgramError(f"LAPACK's {name} needs SciPy, which is not installed") from None
+    a, scales = (a[..., :-1, :], a[..., -1, :reflectors]) if name == "orgqr" else (a, None)
+    found, batch = np.array(a), a.shape[:-2]
+    extra = np.zeros((*batch, min(a.shape[-2:])), a.real.dtype if name == "getrf" else a.dtype)
+    routine = get_lapack_funcs(name, [a])
+    for at in np.ndindex(batch) if a.size else ():
+        if scales is None:
+            found[at], extra[at] = routine(a[at])[:2]
+        else:
+            found[at] = routine(a[at], scales[at])[0] if reflectors else np.eye(*a.shape[-2:])
+    parts = [found, extra] if scales is None else [found]
+    return [split_parts(y) if np.iscomplexobj(y) else y for y in parts]
 
 
 def solved_triangular(lower: bool, unit_diagonal: bool, is_complex: bool, a: Any, b: Any) -> Any:

@@ -1,12 +1,14 @@
-"""Sorts, scatters and scans against plain Python."""
+"""Sorts, scatters, scans and factorizations against plain Python."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
 
 from eqsat.ir.compute import combining_body
 from eqsat.ir.interpreter import compute
+from eqsat.ir.linalg import SolveTriangular, factorize
 from eqsat.ir.scalar import Body, apply, arg, const
 from eqsat.ir.scans import Scan
 from eqsat.ir.scatter import Scatter, overwriting
@@ -108,3 +110,33 @@ def test_a_scan_gives_the_accumulator_after_each_step(body, step, shape, axis):
         wanted[(slice(None),) * axis + (k,)] = total = step(x.take(k, axis), total)
     for found in values_of(Scan(body, axis, (constant(x),), (constant(init),))):
         np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 3), (3, 3)])
+def test_lapacks_factors_multiply_back(shape):
+    pytest.importorskip("scipy")
+    a = np.random.default_rng(0).normal(size=shape)
+    lu, pivots = compute(factorize("getrf", constant(a)))
+    for matrix, both, swaps in zip(
+        *(x.reshape(-1, *x.shape[a.ndim - 2 :]) for x in (a, lu, pivots))
+    ):
+        swapped = matrix.copy()
+        for row, other in enumerate(swaps.astype(int)):
+            swapped[[row, other]] = swapped[[other, row]]
+        lower = np.tril(both, -1) + np.eye(*both.shape)
+        np.testing.assert_allclose(lower @ np.triu(both)[:3], swapped)
+    h, scales = compute(factorize("geqrf", constant(a)))
+    joined = constant(np.concatenate([h, scales[..., None, :]], -2))
+    [q] = compute(factorize("orgqr", joined, reflectors=3))
+    np.testing.assert_allclose(q @ np.triu(h)[..., :3, :], a)
+
+
+@pytest.mark.parametrize("has_scipy", [False, True])
+@pytest.mark.parametrize(("lower", "unit"), [(False, False), (True, False), (True, True)])
+def test_a_triangular_solve_reads_one_triangle(lower, unit, has_scipy, monkeypatch):
+    if not has_scipy:
+        monkeypatch.setitem(sys.modules, "scipy.linalg", None)
+    a, b = np.random.default_rng(0).normal(size=(2, 2, 4, 4))
+    [x] = compute([SolveTriangular(constant(a), constant(b), lower, unit)])
+    triangle = np.where(unit * np.eye(4), 1, np.tril(a) if lower else np.triu(a))
+    np.testing.assert_allclose(triangle @ x, b)
