@@ -8,8 +8,9 @@ from eqsat.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from eqsat.formats.loading import load, parse
-    from eqsat.frontends.from_jax import from_jax
+    from eqsat.frontends.from_jax import from_jax, jax_jit
     from eqsat.frontends.jit import jit
+    from eqsat.frontends.loops.explicit import cond, fori_loop, while_loop
     from eqsat.ir.program import Program
     from eqsat.optimizer.api import alternatives, evaluate, extract, frontier, optimize, saturate
     from eqsat.optimizer.result import Result
@@ -23,15 +24,19 @@ __all__ = [
     "Result",
     "Schedule",
     "alternatives",
+    "cond",
     "evaluate",
     "extract",
+    "fori_loop",
     "from_jax",
     "frontier",
+    "jax_jit",
     "jit",
     "load",
     "optimize",
     "parse",
     "saturate",
+    "while_loop",
 ]
 
 _HOMES = {
@@ -39,10 +44,14 @@ _HOMES = {
     "Program": "ir.program",
     "Result": "optimizer.result",
     "Schedule": "schedule.schedule",
+    "cond": "frontends.loops.explicit",
+    "fori_loop": "frontends.loops.explicit",
     "from_jax": "frontends.from_jax",
+    "jax_jit": "frontends.from_jax",
     "jit": "frontends.jit",
     "load": "formats.loading",
     "parse": "formats.loading",
+    "while_loop": "frontends.loops.explicit",
 }
 
 

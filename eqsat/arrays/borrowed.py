@@ -12,7 +12,8 @@ import numpy as np
 
 from eqsat.arrays.memory import Memory
 from eqsat.arrays.operands import holds_traced, lift
-from eqsat.arrays.refusals import Refused, is_users
+from eqsat.arrays.refusals import is_users
+from eqsat.arrays.tables import refuse_write
 from eqsat.arrays.traced import Traced
 from eqsat.ir.tensor import Tensor
 
@@ -44,9 +45,10 @@ class _Borrowed(Memory):
         if self._array is None:
             return
         if not self._array.flags.writeable or self._is_in_other_hands():
-            raise Refused(
+            refuse_write(
+                self._array,
                 "this is a view of a plain array that is still in use, which a traced value cannot "
-                "be written into. Make a copy with np.array(a, like=x), and use only that"
+                "be written into. Make a copy with np.array(a, like=x), and use only that",
             )
         self._array = None
 

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.arrays import deciding
 from eqsat.arrays.borrowed import borrow
 from eqsat.arrays.dispatch import TRACERS, traces
+from eqsat.arrays.numbers import number, progression, shape_of
 from eqsat.arrays.operands import (
     common_type,
     holds_traced,
@@ -17,9 +19,11 @@ from eqsat.arrays.operands import (
     lift,
     mutable,
     operand,
+    position,
     tensor_of,
 )
-from eqsat.arrays.refusals import PLAIN_WRITE, Refused
+from eqsat.arrays.refusals import Refused
+from eqsat.arrays.tables import is_unknown, refuse_write
 from eqsat.arrays.traced import Traced
 from eqsat.arrays.ufuncs import where as select
 
@@ -31,7 +35,10 @@ def _full(
     np.empty(0, order=order, device=device)  # numpy checks them.
     dtype = lift(fill_value).dtype if dtype is None else dtype
     value = fill_value if is_weak(fill_value) else lift(fill_value)
-    tensor = tensor_of(value, dtype, np.broadcast_shapes(shape))
+    dims = shape_of(shape)
+    for n in dims:
+        deciding.require(n, "negative dimensions are not allowed")
+    tensor = tensor_of(value, dtype, dims)
     return mutable(Traced(tensor, dtype, contiguous=order == "C"))
 
 
@@ -63,8 +70,27 @@ def _computed_now(function: Any, *args: Any, **options: Any) -> Traced:
     return lift(function(*args, **options))
 
 
-for _function in (np.arange, np.eye, np.identity, np.tri):
-    TRACERS[_function] = partial(_computed_now, _function)
+TRACERS[np.tri] = partial(_computed_now, np.tri)
+
+
+@traces(np.arange)
+def _arange(*bounds: Any, dtype: Any = None, **options: Any) -> Any:
+    is_whole = all(isinstance(n, int) for n in bounds) and not options
+    if not is_whole or not is_unknown(bounds[:2]) or len(bounds) > 3:
+        return lift(np.arange(*bounds, dtype=dtype, **options))
+    start, count, step = progression(*bounds)
+    values = position((deciding.greatest(count, 0),), 0) * step + number(start)
+    return values if dtype is None else values.astype(dtype)
+
+
+@traces(np.eye)
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    shape = _filled(0, (N, N if M is None else M)).dims
+    ones: Any = position(shape, 0) + k == position(shape, 1)
+    return ones.astype(np.dtype(dtype)).copy()
+
+
+TRACERS[np.identity] = lambda n, dtype=None: _eye(n, dtype=dtype)
 
 
 @traces(np.astype)
@@ -78,6 +104,8 @@ def _astype(x: Traced, dtype: Any, *, copy: bool = True) -> Traced:
 
 @traces(np.array)
 def _array(object: Any, dtype: Any = None) -> Traced:
+    if not holds_traced(object) and is_unknown(object):
+        object = _lifted(object)
     if not holds_traced(object):
         return mutable(lift(np.asanyarray(object, dtype)))
     x = lift(object)
@@ -85,11 +113,25 @@ def _array(object: Any, dtype: Any = None) -> Traced:
     return mutable(Traced(tensor_of(object, dtype), dtype, contiguous=x.contiguous))
 
 
+def _lifted(x: Any) -> Any:
+    return [_lifted(item) for item in x] if isinstance(x, list | tuple) else lift(x)
+
+
+@traces(np.ascontiguousarray)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Traced:
+    x = _asarray(a, dtype)
+    if x.contiguous:
+        return x if x.ndim else x[None]
+    result = x.copy()
+    result.memory.may_alias(x.memory)
+    return result
+
+
 @traces(np.asarray, np.asanyarray)
 def _asarray(a: Any, dtype: Any = None) -> Traced:
     if isinstance(a, Traced) and not a.is_scalar:
         return _astype(a, a.dtype if dtype is None else dtype, copy=False)
-    return _array(a, dtype) if holds_traced(a) else borrow(a, dtype)
+    return _array(a, dtype) if is_unknown(a) else borrow(a, dtype)
 
 
 @traces(np.copy)
@@ -100,7 +142,7 @@ def _copy(a: Traced, order: str = "K") -> Traced:
 @traces(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not isinstance(dst, Traced):
-        raise Refused(PLAIN_WRITE)
+        refuse_write(dst)
     if where is not True and lift(where).dtype != bool and np.ndim(where):
         raise Refused(f"where= takes bools, not {lift(where).dtype}")
     src = operand(src)

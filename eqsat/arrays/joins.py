@@ -10,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from eqsat.arrays.dispatch import traces
 from eqsat.arrays.operands import BOOL, common_type, holds_traced, lift, tensor_of
 from eqsat.arrays.refusals import DATA_SHAPE, Refused
+from eqsat.arrays.shapes import respelled
 from eqsat.arrays.traced import Traced
-from eqsat.ir.attributes import Padding, omit, replaced
+from eqsat.ir.attributes import Padding, replaced
 from eqsat.ir.movement import Pad, concatenated
 
 
@@ -25,15 +26,18 @@ def _concatenate(
 ) -> Traced:
     xs = [lift(x).reshape(-1) if axis is None else lift(x) for x in arrays]
     axis = normalize_axis_index(axis or 0, xs[0].ndim)
-    if len({(x.ndim, omit(x.shape, [axis])) for x in xs}) > 1:
-        raise Refused(f"cannot join shapes {[x.shape for x in xs]} along axis {axis}")
+    problem = f"cannot join shapes {[x.dims for x in xs]} along axis {axis}"
+    if any(x.ndim != xs[0].ndim for x in xs):
+        raise Refused(problem)
     if dtype is None:
         dtype = common_type(*xs) if into is None else into
     for x in xs:
         if not np.can_cast(x.dtype, dtype, "same_kind"):
             raise Refused(f"cannot cast {x.dtype} to {np.dtype(dtype)} in a join. Use astype")
-    pieces = [x for x in xs if x.shape[axis]] or xs[:1]
-    return Traced(concatenated([tensor_of(x, dtype) for x in pieces], axis), dtype)
+    shapes = [replaced(xs[0].dims, axis, x.dims[axis]) for x in xs]
+    tensors = [respelled(tensor_of(x, dtype), shape, problem) for x, shape in zip(xs, shapes)]
+    pieces = [x for x in tensors if x.shape[axis] != 0] or tensors[:1]
+    return Traced(concatenated(pieces, axis), dtype)
 
 
 @traces(np.stack)
@@ -74,7 +78,9 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         return _roll(a.reshape(-1), shift, 0).reshape(a.shape).copy("K")
     axes = normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
     for distance, k in np.broadcast(shift, axes):
-        cut = -int(distance) % max(a.shape[k], 1)
+        cut = -int(distance)
+        if not abs(cut) <= a.shape[k]:
+            cut %= max(a.shape[k], 1)
         a = _concatenate([along(a, k, slice(cut, None)), along(a, k, slice(cut))], k)
     return a.copy("K")
 

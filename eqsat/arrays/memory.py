@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from eqsat.arrays.attempts import EARLIER_CALL, active_trace, attempt
 from eqsat.arrays.refusals import Refused
-from eqsat.ir.attributes import Box
+from eqsat.arrays.scopes import Scope
+from eqsat.ir.attributes import Box, Span
 from eqsat.ir.movement import Insert, Slice
+from eqsat.ir.sizes import at_most
 from eqsat.ir.tensor import Tensor
 
-active_trace: ContextVar[object | None] = ContextVar("active_trace", default=None)
 is_tracing_rule = ContextVar("is_tracing_rule", default=False)
 """A rule is traced at many sizes and types, so neither may choose its ops or widen its sums."""
 
@@ -24,15 +26,6 @@ class Lens(NamedTuple):
     """From the new value and the old base to the new base. A read-only view has none."""
 
 
-class Patches(NamedTuple):
-    """`result` is `base`, but for the value at each of some points along `axes`."""
-
-    result: Tensor
-    base: Tensor
-    axes: tuple[int, ...]
-    values: dict[int, Tensor]
-
-
 def read_box(value: Tensor, box: Box) -> Tensor:
     """A box of `value`, from the latest write that reached it.
 
@@ -43,10 +36,8 @@ def read_box(value: Tensor, box: Box) -> Tensor:
     return value.x if isinstance(value, Insert) and value.box == box else Slice(value, box)
 
 
-def _lie_apart(a: Any, b: Any) -> bool:
-    """For two spans of a trace, whose sizes are all numbers."""
-    (start, size, step), (other, other_size, other_step) = a, b
-    return bool(start + (size - 1) * step < other or other + (other_size - 1) * other_step < start)
+def _lie_apart(a: Span, b: Span) -> bool:
+    return at_most(a.at(a.size - 1) + 1, b.start) or at_most(b.at(b.size - 1) + 1, a.start)
 
 
 class Memory:
@@ -54,23 +45,22 @@ class Memory:
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor = tensor
-        self._trace = active_trace.get()
+        self._trace = attempt()
+        self._trace.spend()
+        self.home = self._scope = self._trace.scope
         self._aliases = [self]
-        self._in_doubt = False
-        self.patches: Patches | None = None
-        """What the latest run of writes by known indices did."""
+        self.in_doubt = False
         self.last_write: Tensor | None = None
         """What the latest write left in this memory, or in one that may be the same."""
 
     @property
     def tensor(self) -> Tensor:
         if self._trace is not active_trace.get():
-            raise Refused(
-                "this traced value was kept from an earlier call of a jit function. Return it from "
-                "that function instead of storing it"
-            )
+            raise Refused(EARLIER_CALL)
         self._aliases[0].refresh()
-        if self._in_doubt:
+        if self._scope is not self._trace.scope:
+            self._enter(self._trace.scope)
+        if self.in_doubt:
             raise Refused(
                 "a write may or may not have changed this array: whether reshape and ravel give a "
                 "view depends on the layout in memory. Call .copy() on the array before reshaping "
@@ -78,10 +68,33 @@ class Memory:
             )
         return self._tensor
 
+    def _enter(self, scope: Scope) -> None:
+        """A loop's body sees what an unknown number of trips have left."""
+        if not self._scope.is_open or scope.parent is None:
+            kept = Refused("a value that was made in a loop is kept where the loop cannot carry it")
+            self._trace.need([self._scope.site], kept)
+        if self._scope is not scope.parent:
+            self._enter(scope.parent)
+        scope.outer[self] = self._tensor, self._scope, self.last_write
+        self._tensor, self._scope = scope.entering(self, self._tensor), scope
+        self.last_write = None
+
+    def leave(self) -> Tensor | None:
+        """Be as before the present scope. Gives what that wrote, if anything."""
+        written = self._tensor if self.last_write else None
+        self._tensor, self._scope, self.last_write = self._scope.outer[self]
+        return written
+
+    @property
+    def has_aliases(self) -> bool:
+        return len(self._aliases) > 1
+
     def may_alias(self, other: Memory) -> None:
         """After a write to either, the other can no longer be read."""
-        self._aliases = other._aliases
-        self._aliases.append(self)
+        if self._aliases is not other._aliases:
+            other._aliases += self._aliases
+            for alias in self._aliases:
+                alias._aliases = other._aliases
 
     def read(self, path: Sequence[Lens]) -> list[Tensor]:
         """The whole, and then each view along `path`."""
@@ -97,6 +110,7 @@ class Memory:
             value = lens.write(value, base)
         for alias in self._aliases:
             alias.before_write()
+        self._trace.spend()
         self._replace(value)
 
     def refresh(self) -> None:
@@ -108,4 +122,4 @@ class Memory:
     def _replace(self, value: Tensor) -> None:
         self._tensor = value
         for alias in self._aliases:
-            alias._in_doubt, alias.last_write = alias is not self, value
+            alias.in_doubt, alias.last_write = alias is not self, value

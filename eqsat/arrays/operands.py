@@ -7,7 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.arrays.numbers import Integer, Number, Real, require_within
+from eqsat.arrays.numbers import each as each
 from eqsat.arrays.refusals import Refused
+from eqsat.arrays.shapes import common_shape, respelled, stretches
+from eqsat.arrays.tables import Table
 from eqsat.arrays.traced import Traced
 from eqsat.ir import scalar
 from eqsat.ir.attributes import IndexMap, Spread, pick
@@ -16,7 +20,7 @@ from eqsat.ir.movement import Broadcast, Reshape, Window
 from eqsat.ir.scalar import Scalar, apply, const
 from eqsat.ir.sizes import Shape, positions
 from eqsat.ir.sources import Fill, constant, fill, iota
-from eqsat.ir.tensor import Tensor, concrete
+from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import Array, DType
 
 NumpyType = np.dtype[Any]
@@ -25,7 +29,12 @@ BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 
 def is_weak(x: Any) -> bool:
     """A Python number takes the type of the arrays that it meets."""
-    return type(x) in (int, float)
+    return type(x) in (int, float, Integer, Real)
+
+
+def weak_type(x: Any) -> type:
+    kind: type = x.__class__
+    return kind
 
 
 def holds_traced(x: Any) -> bool:
@@ -34,7 +43,7 @@ def holds_traced(x: Any) -> bool:
 
 def plain(x: Any, dtype: Any = None) -> Array:
     """`x` as a base-class array, unless it is one whose operators mean something else."""
-    if issubclass(type(x), np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+    if issubclass(type(x), np.ndarray) and type(x) not in (np.ndarray, np.memmap, Table):
         raise Refused(f"a {type(x).__name__} cannot be traced. Convert it with np.asarray")
     array = np.asarray(x, dtype)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -44,6 +53,8 @@ def lift(x: Any) -> Traced:
     """`x` as a traced array. A plain one is copied, since the code may go on to change it."""
     if isinstance(x, Traced):
         return x
+    if isinstance(x, Number):
+        return Traced(x.tensor, weak_type(x))
     if holds_traced(x):
         return lift(np.stack([lift(item) for item in x]))
     array = plain(x)
@@ -65,7 +76,8 @@ def operand(x: Any) -> Any:
 
 
 def common_type(*xs: Any) -> NumpyType:
-    return np.result_type(*(x.dtype if isinstance(x, Traced) else x for x in xs))
+    known = (weak_type(x)() if isinstance(x, Number) else x for x in xs)
+    return np.result_type(*(x.dtype if isinstance(x, Traced) else x for x in known))
 
 
 def stand_in(x: Traced) -> Array:
@@ -93,27 +105,35 @@ def tensor_of(x: Any, dtype: Any, shape: Shape | None = None) -> Tensor:
     """`x` cast to `dtype`, and then broadcast to `shape`."""
     if isinstance(x, list | tuple) and holds_traced(x):
         x = [Traced(tensor_of(item, dtype), dtype) for item in x]
+    elif isinstance(x, Number):
+        _require_fit(x, np.dtype(dtype))
     elif is_weak(x) or isinstance(x, list | tuple | range):  # numpy checks that each number fits.
         x = np.asarray(x, dtype)
     x = lift(x)
-    tensor = generic(converted(each(x.tensor), x.dtype, np.dtype(dtype)), x.shape)
+    tensor = generic(converted(each(x.tensor), x.dtype, np.dtype(dtype)), x.dims)
     return tensor if shape is None else broadcast(tensor, shape)
 
 
-def each(x: Tensor) -> Scalar:
-    return x.value if isinstance(x, Fill) else element(x)
+def _require_fit(x: Number, dtype: NumpyType) -> None:
+    """numpy refuses a Python number that an integer type cannot hold."""
+    if dtype.kind in "iu" and not isinstance(x, Integer):
+        float(x)
+    elif dtype.kind in "iu" and dtype != INT64 and isinstance(x, Integer):
+        limits = np.iinfo(dtype)
+        require_within(x.expr, limits.min, limits.max, f"a Python int does not fit {dtype}")
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
-    added = len(shape) - x.rank
-    if added < 0 or any(n not in (1, m) for n, m in zip(x.shape, shape[added:])):
-        raise Refused(f"cannot broadcast shape {x.shape} to {shape}")
-    if isinstance(x, Fill):
-        return Fill(x.value, shape)
     if x.shape == shape:
         return x
-    kept = [axis for axis, n in enumerate(x.shape) if n != 1]
-    return Broadcast(Reshape(x, pick(x.shape, kept)), Spread(shape, tuple(added + k for k in kept)))
+    added, problem = len(shape) - x.rank, f"cannot broadcast shape {x.shape} to {shape}"
+    if added < 0:
+        raise Refused(problem)
+    kept = [axis for axis, n in enumerate(x.shape) if not stretches(n, shape[added + axis])]
+    source = respelled(Reshape(x, pick(x.shape, kept)), pick(shape[added:], kept), problem)
+    if isinstance(x, Fill):
+        return Fill(x.value, shape)
+    return Broadcast(source, Spread(shape, tuple(added + k for k in kept)))
 
 
 def pointwise(
@@ -121,7 +141,7 @@ def pointwise(
 ) -> Traced:
     """`formula` at each position of `xs`, which are cast to `types` and broadcast together."""
     tensors = [tensor_of(x, dtype) for x, dtype in zip(xs, types)]
-    shape = np.broadcast_shapes(*(concrete(x.shape, {}) for x in tensors))
+    shape = common_shape(*(x.shape for x in tensors))
     return Traced(generic(formula(*(each(broadcast(x, shape)) for x in tensors)), shape), result)
 
 

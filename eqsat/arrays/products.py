@@ -17,10 +17,12 @@ from eqsat.arrays.dispatch import traces
 from eqsat.arrays.memory import Lens, is_tracing_rule
 from eqsat.arrays.operands import BOOL, INT64, common_type, lift, tensor_of, window
 from eqsat.arrays.refusals import Refused
+from eqsat.arrays.shapes import require_same, stretches
 from eqsat.arrays.traced import Traced
 from eqsat.ir.attributes import Einsum, omit, pick
 from eqsat.ir.compute import Contract, reduce
-from eqsat.ir.movement import Transpose, place, squeeze
+from eqsat.ir.movement import Reshape, Transpose, place, squeeze
+from eqsat.ir.sizes import Size, estimate
 from eqsat.ir.sources import fill
 from eqsat.ir.tensor import Tensor
 
@@ -40,17 +42,19 @@ def _contract(
     # A product of bools is a count that is not zero, and numpy sums halves in f32.
     is_half = dtype == np.float16 and not is_tracing_rule.get()
     working = INT64 if dtype == BOOL else np.dtype("f4") if is_half else dtype
-    extents: dict[Hashable, int] = {}
-    for label, n in (pair for x, labels in zip(xs, inputs) for pair in zip(labels, x.shape)):
-        if n != 1 and extents.setdefault(label, n) != n:
-            raise Refused(
-                f"the shapes {[x.shape for x in xs]} do not match: {extents[label]} is not {n}"
+    extents: dict[Hashable, Size] = {}
+    for label, n in (pair for x, labels in zip(xs, inputs) for pair in zip(labels, x.dims)):
+        if stretches(known := extents.get(label, 1), n):
+            extents[label] = n
+        elif n != known and not stretches(n, known):
+            require_same(
+                known, n, f"the shapes {[x.dims for x in xs]} do not match: {known} is not {n}"
             )
     factors = [
         _distinct(tensor_of(x.astype(dtype), working), labels, extents)
         for x, labels in zip(xs, inputs)
     ]
-    weights = dict.fromkeys(extents, 2) if is_tracing_rule.get() else extents
+    weights = {k: 2 if is_tracing_rule.get() else estimate(n) for k, n in extents.items() if n != 1}
     while len(factors) > 2:
         pair = min(
             combinations(range(len(factors)), 2),
@@ -69,10 +73,11 @@ def _needed(factors: Sequence[_Factor], pair: Sequence[int], out: Labels) -> Lab
     return tuple(label for label in dict.fromkeys(own) if label in later)
 
 
-def _distinct(x: Tensor, labels: Labels, extents: dict[Hashable, int]) -> _Factor:
+def _distinct(x: Tensor, labels: Labels, extents: dict[Hashable, Size]) -> _Factor:
     """A factor without the axes that broadcast, and with a diagonal for each repeated label."""
-    broadcasts = [k for k, n in enumerate(x.shape) if n != extents.get(labels[k], 1)]
+    broadcasts = [k for k, n in enumerate(x.shape) if n == 1 != extents[labels[k]]]
     x, labels = squeeze(x, broadcasts), omit(labels, broadcasts)
+    x = Reshape(x, tuple(extents[label] for label in labels))
     unique = tuple(dict.fromkeys(labels))
     shape = tuple(extents.get(label, 1) for label in unique)
     return _Factor(window(x, shape, lambda at: pick(at, map(unique.index, labels))), unique)
@@ -118,8 +123,9 @@ def _einsum(
         raise Refused(f"{subscripts!r} has {len(terms)} operands, but {len(xs)} are given")
     inputs = [_labels(term, x.ndim) for term, x in zip(terms, xs)]
     for term, labels, x in zip(terms, inputs, xs):
-        if len(set(zip(labels, x.shape))) != len(set(labels)):
-            raise Refused(f"the subscripts {term!r} repeat over unequal axes of shape {x.shape}")
+        for label, n in zip(labels, x.dims):
+            problem = f"the subscripts {term!r} repeat over unequal axes of shape {x.dims}"
+            require_same(n, x.dims[labels.index(label)], problem)
     uses = Counter(label for labels in inputs for label in labels)
     if not arrow:
         right = "..." + "".join(sorted(k for k in uses if isinstance(k, str) and uses[k] == 1))
@@ -138,7 +144,7 @@ def _einsum(
     # With nothing to sum, numpy gives a view.
     if len(out) == xs[0].ndim:
         return np.transpose(xs[0], tuple(map(inputs[0].index, out)))
-    extents = dict(zip(inputs[0], xs[0].shape))
+    extents = dict(zip(inputs[0], xs[0].dims))
 
     def read(x: Tensor) -> Tensor:
         x, labels = _distinct(x, inputs[0], extents)
@@ -150,8 +156,10 @@ def _einsum(
 @traces(np.matmul)
 def _matmul(a: Any, b: Any, *, dtype: Any = None) -> Any:
     a, b = lift(a), lift(b)
-    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        raise Refused(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+    problem = f"cannot multiply matrices of shapes {a.dims} and {b.dims}"
+    if not a.ndim or not b.ndim:
+        raise Refused(problem)
+    require_same(a.dims[-1], b.dims[-min(b.ndim, 2)], problem)
     rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
     return _einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", a, b, dtype=dtype)
 
@@ -167,8 +175,11 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = lift(a), lift(b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
-    if pick(a.shape, left) != pick(b.shape, right):
-        raise Refused(f"axes {left} of shape {a.shape} do not match axes {right} of {b.shape}")
+    problem = f"axes {left} of shape {a.dims} do not match axes {right} of {b.dims}"
+    if len(left) != len(right):
+        raise Refused(problem)
+    for n, m in zip(pick(a.dims, left), pick(b.dims, right)):
+        require_same(n, m, problem)
     lhs = tuple(range(a.ndim))
     rhs = tuple(dict(zip(right, left)).get(axis, a.ndim + axis) for axis in range(b.ndim))
     return _contract([a, b], [lhs, rhs], omit(lhs, left) + omit(rhs, right))

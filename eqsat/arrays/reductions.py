@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from eqsat.arrays import deciding
 from eqsat.arrays.dispatch import TRACERS, traces
 from eqsat.arrays.memory import is_tracing_rule
+from eqsat.arrays.numbers import number
 from eqsat.arrays.operands import BOOL, NumpyType, lift, position, tensor_of
 from eqsat.arrays.refusals import Refused
-from eqsat.arrays.running import RunningTotal
 from eqsat.arrays.traced import Traced
 from eqsat.arrays.ufuncs import formula_for
 from eqsat.arrays.ufuncs import where as select
+from eqsat.ir import sizes
 from eqsat.ir.attributes import Axes, inverse, omit, pick
 from eqsat.ir.compute import cast, reduce
 from eqsat.ir.movement import Transpose
@@ -80,16 +82,17 @@ def _reduce(
 ) -> Any:
     a = lift(a)
     axes, (op, dtype) = _axes(axis, a), _combiner(ufunc, a, dtype, into)
-    element_type, shape = DType.of(dtype), omit(a.shape, axes)
+    element_type, shape = DType.of(dtype), omit(a.dims, axes)
     nothing = Traced(fill(0 if op == "addf" else neutral(op, element_type), element_type), dtype)
-    may_be_empty = where is not True or 0 in pick(a.shape, axes)
-    if may_be_empty and initial is None and ufunc.identity is None:
-        raise Refused(f"np.{ufunc.__name__} of what may be no elements needs initial=")
+    if initial is None and ufunc.identity is None:
+        problem = f"np.{ufunc.__name__} of what may be no elements needs initial="
+        for n in pick(a.dims, axes) if where is True else [0]:
+            deciding.require(n - 1, problem)
     terms = a.astype(dtype) if where is True else select(where, a.astype(dtype), nothing)
     init = tensor_of(nothing if initial is None else initial, dtype, shape)
     if not axes:
         return _stored(ufunc(Traced(init, dtype), terms), into)
-    x = tensor_of(terms, dtype, a.shape)
+    x = tensor_of(terms, dtype, a.dims)
     total = _float_product(x, axes, init) if op == "mulf" else reduce(op, x, axes, init)
     return _shaped(_stored(Traced(total, dtype), into), a, axes, keepdims)
 
@@ -146,7 +149,7 @@ def _trace(
 
 def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
-        return math.prod(pick(a.shape, _axes(axis, a)))
+        return number(sizes.product(pick(a.dims, _axes(axis, a))))
     return np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims)
 
 
@@ -159,7 +162,8 @@ def _average(
     working = np.float32 if result == np.float16 else result
     total = _total(np.add, a, axis, working, keepdims=keepdims, where=where, into=into)
     count = _count(a, axis, keepdims, where) - ddof
-    count = max(count, 0) if where is True else np.maximum(count, 0)
+    if ddof:
+        count = max(count, 0) if where is True else np.maximum(count, 0)
     if total.dtype == np.float16:  # It may not hold the count.
         total = total.astype(np.float32)
     return (total / count).astype(result if into is None else into)
@@ -264,8 +268,8 @@ def _first_extreme(best: Any, a: Any, axis: int | None = None, *, keepdims: bool
     k = normalize_axis_index(axis or 0, line.ndim)
     found = (line == best(line, k, keepdims=True)) | np.isnan(line)
     length = line.shape[k]
-    places = position(line.shape, k).astype(
-        np.int32 if length < 1 << 31 else np.int64
+    places = position(line.dims, k).astype(
+        np.int32 if sizes.interval(line.dims[k])[1] < 1 << 31 else np.int64
     )  # More lanes.
     first = select(found, places, length).min(k).astype(np.int64)
     return _shaped(first, a, _axes(axis, a), keepdims)
@@ -281,9 +285,7 @@ def _accumulate(
 ) -> Any:
     a = lift(a)
     op, dtype = _combiner(ufunc, a, dtype, into)
-    running = (RunningTotal if is_tracing_rule.get() else scan)(
-        op, tensor_of(a, dtype), normalize_axis_index(axis, a.ndim)
-    )
+    running = scan(op, tensor_of(a, dtype), normalize_axis_index(axis, a.ndim))
     return _stored(Traced(running, dtype), into)
 
 

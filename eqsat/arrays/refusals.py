@@ -17,6 +17,16 @@ class Refused(Error):
     """Code that cannot be traced. `at_users_line` adds the place."""
 
 
+class Placed(Error):
+    """A `cause` with the user's line."""
+
+    cause: BaseException
+
+
+class PlainArray(Refused):
+    """A traced value has met a plain array, as an index or as what is written."""
+
+
 class NoSuchAttribute(Refused, AttributeError):
     """`hasattr` needs an AttributeError."""
 
@@ -48,13 +58,23 @@ DATA_SHAPE = (
 )
 
 
+def _users_frame() -> FrameType | None:
+    return next((f for f, _ in traceback.walk_stack(sys._getframe()) if is_users(f)), None)
+
+
+def users_line() -> str:
+    frame = _users_frame()
+    return f"line {frame.f_lineno}" if frame else "the call"
+
+
 def conversion(otherwise: str) -> Refused:
     """numpy converts a value to store it or index by it, so ask what the user's code was doing."""
-    frame = next((f for f, _ in traceback.walk_stack(sys._getframe()) if is_users(f)), None)
+    frame = _users_frame()
     doing = dis.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
     if doing in ("STORE_SUBSCR", "STORE_SLICE"):
-        return Refused(PLAIN_WRITE)
-    return Refused(PLAIN_LOOKUP if doing in ("BINARY_SUBSCR", "BINARY_SLICE") else otherwise)
+        return PlainArray(PLAIN_WRITE)
+    is_lookup = doing in ("BINARY_SUBSCR", "BINARY_SLICE")
+    return PlainArray(PLAIN_LOOKUP) if is_lookup else Refused(otherwise)
 
 
 @contextmanager
@@ -73,7 +93,9 @@ def at_users_line() -> Iterator[None]:
             raise
         file, line = users[-1][0].f_code.co_filename, users[-1][1]
         text = f"{file}:{line}: {cause}\n    {linecache.getline(file, line).strip()}"
-        raise Error(text.rstrip()).with_traceback(error.__traceback__) from None
+        placed = Placed(text.rstrip())
+        placed.cause = cause
+        raise placed.with_traceback(error.__traceback__) from None
 
 
 def _package(frame: FrameType) -> str:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from eqsat.arrays import deciding
+from eqsat.arrays.attempts import attempt
 from eqsat.arrays.memory import Lens, read_box
+from eqsat.arrays.numbers import number, size_of
 from eqsat.arrays.operands import (
     BOOL,
     INT64,
@@ -19,14 +24,17 @@ from eqsat.arrays.operands import (
     tensor_of,
     window,
 )
-from eqsat.arrays.refusals import Refused
+from eqsat.arrays.shapes import is_static, require_same
+from eqsat.arrays.tables import is_unknown
 from eqsat.arrays.traced import Traced
 from eqsat.arrays.views import reshaped_view
+from eqsat.ir import control, sizes
 from eqsat.ir.attributes import Box, Span, omit
-from eqsat.ir.compute import elementwise, generic
-from eqsat.ir.movement import Gather, Insert, place
+from eqsat.ir.compute import generic
+from eqsat.ir.movement import Gather, Insert, Reshape
 from eqsat.ir.scalar import apply, const, convert
-from eqsat.ir.sources import iota
+from eqsat.ir.sizes import Shape, Size
+from eqsat.ir.sources import iota, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 
@@ -36,8 +44,6 @@ def items_of(key: Any) -> tuple[Any, ...]:
 
 
 def item_of(item: Any) -> Any:
-    if isinstance(item, slice) and holds_traced([item.start, item.stop, item.step]):
-        raise Refused("a slice cannot have traced bounds. Write x[start + np.arange(length)]")
     if holds_traced(item):
         return lift(item)
     if isinstance(item, list | tuple | range | bool | np.bool_):
@@ -76,53 +82,136 @@ def basic_view(x: Traced, items: tuple[Any, ...]) -> Traced:
     view = basic_view(x, tuple(slice(None) if holds_traced(item) else item for item in items))
     for axis, item in reversed(list(enumerate(kept))):
         if holds_traced(item):
-            view = view.view_through(_row(view.shape, axis, item))
+            view = view.view_through(_row(view.dims, axis, item))
     return view
 
 
-def _row(shape: tuple[int, ...], axis: int, index: Traced) -> Lens:
-    at, row = from_the_start(index, shape[axis]), omit(shape, [axis])
+def _row(shape: Shape, axis: int, index: Traced) -> Lens:
+    at, row = from_the_start(index, number(shape[axis])), omit(shape, [axis])
     indices = [iota(row, k) for k in range(len(row))]
     indices.insert(axis, broadcast(at, row))
 
     def write(new: Tensor, base: Tensor) -> Tensor:
+        most = sizes.interval(shape[axis])[1] - 1
+        name = attempt().scope.new_name()
+        row = sizes.symbol(name, most=max(int(most), 0) if most < math.inf else None)
+        box = Box.whole(shape).replace(axis, Span(row.expr, 1))
         checked = Gather(iota((shape[axis],), 0), (at,))
-        is_hit = elementwise("cmpi.eq", iota(shape, axis), broadcast(checked, shape))
-        spread = place(new, omit(range(len(shape)), [axis]), shape)
-        return elementwise("select", is_hit, spread, base)
+        return control.let([row], [checked], [Insert(Reshape(new, box.shape), base, box)])[0]
 
     return Lens(lambda base: Gather(base, tuple(indices)), write)
 
 
 def sliced(x: Traced, items: tuple[Any, ...]) -> Traced:
-    shape = np.shape(stand_in(x)[items])
-    taken = (item for item in spelled_out(items, x.ndim) if item is not None)
-    picked = [range(n)[item] for n, item in zip(x.shape, taken)]
-    ranges = [r if isinstance(r, range) else range(r, r + 1) for r in picked]
-    box = Box(Span(min(r[0], r[-1]) if r else 0, len(r), abs(r.step)) for r in ranges)
+    _check_form(x, items)
+    extents, spans, flipped, shape = iter(x.dims), list[Span](), list[bool](), list[Size]()
+    for item in spelled_out(items, x.ndim):
+        if item is None:
+            shape.append(1)
+        elif type(item) is slice:
+            spans.append(_span(item, next(extents)))
+            flipped.append(item.step is not None and item.step < 0)
+            shape.append(spans[-1].size)
+        else:
+            spans.append(Span(_place(size_of(item), next(extents)), 1))
+            flipped.append(False)
+    box = Box(spans)
 
     def in_order(block: Tensor) -> Tensor:
-        return window(
-            block,
-            block.shape,
-            lambda at: tuple(len(r) - 1 - i if r.step < 0 else i for r, i in zip(ranges, at)),
-        )
+        def index(at: Shape) -> Shape:
+            return tuple(n - 1 - i if back else i for n, back, i in zip(box.shape, flipped, at))
+
+        return window(block, block.shape, index) if any(flipped) or 0 in box.shape else block
 
     lens = Lens(
         lambda base: in_order(read_box(base, box)),
         lambda new, base: Insert(in_order(new), base, box),
     )
-    return reshaped_view(x.view_through(lens), shape)
+    return reshaped_view(x.view_through(lens), tuple(shape))
+
+
+def _check_form(x: Traced, items: tuple[Any, ...]) -> None:
+    """Let numpy object to the indices, as far as it can without their values."""
+    if is_static(x.dims) and not is_unknown(items):
+        np.empty(x.dims, "V0")[items]  # type: ignore[arg-type]
+        return
+
+    def sample(item: Any) -> Any:
+        if type(item) is slice:
+            return slice(None, None, item.step)
+        if isinstance(item, Traced | np.ndarray) and is_mask(item):
+            return np.ones((1,) * item.ndim, bool)
+        if isinstance(item, Traced | np.ndarray):
+            return np.zeros((1,) * item.ndim, item.dtype)
+        return 0 if isinstance(item, int | np.integer) else item
+
+    np.empty((1,) * x.ndim, "V0")[tuple(map(sample, items))]
+
+
+def _place(index: Size, extent: Size) -> Size:
+    problem = f"an index is out of bounds for an axis of size {extent}"
+    deciding.require(extent - 1 - index, problem)
+    if deciding.assumes(index):
+        return index
+    deciding.require(index + extent, problem)
+    return index + extent if deciding.proves(-1 - index) else index % extent
+
+
+def _span(item: slice, n: Size) -> Span:
+    step = 1 if item.step is None else operator.index(item.step)
+    low, high = (0, n) if step > 0 else (-1, n - 1)
+    ends = zip((item.start, item.stop), (low, high)[:: 1 if step > 0 else -1])
+    start, stop = (end if x is None else _bound(size_of(x), n, low, high) for x, end in ends)
+    reach = stop - start if step > 0 else start - stop
+    if _is_from_data(reach):
+        deciding.require(reach, _CLIPPED)
+        reach = sizes.clamp(reach, 0, n)  # Which says how much room it may need.
+    elif not deciding.assumes(reach):
+        reach = deciding.greatest(reach, 0)
+    count = sizes.ceildiv(reach, abs(step))
+    return Span(start if step > 0 else start + (count - 1) * step, count, abs(step))
+
+
+def _bound(at: Size, n: Size, low: Size, high: Size) -> Size:
+    """As `slice.indices`."""
+    if _is_from_data(at):
+        at = at + n if deciding.proves(-1 - at) else at
+        deciding.require(at - deciding.greatest(low, 0), _CLIPPED)
+        deciding.require(high - at, _CLIPPED)
+        return at
+    if not deciding.assumes(at) and not deciding.holds(at):
+        return at + n if deciding.assumes(at + n - low) else deciding.greatest(at + n, low)
+    return at if deciding.assumes(high - at) else deciding.least(at, high)
+
+
+def _is_from_data(size: Size) -> bool:
+    return not isinstance(size, int) and not size.symbols.isdisjoint(deciding.from_data())
+
+
+_CLIPPED = "a slice with traced bounds runs backwards or past an end of its axis"
 
 
 def check_indices(x: Traced, items: tuple[Any, ...]) -> None:
     """Let numpy object to the indices, on an array of elements that take no space."""
-    np.empty(x.shape, "V0")[tuple(stand_in(i) if isinstance(i, Traced) else i for i in items)]
+    traced = [item for item in items if isinstance(item, Traced)]
+    others = [item for item in items if not isinstance(item, Traced)]
+    if is_static([*x.dims, *(n for i in traced for n in i.dims)]) and not is_unknown(others):
+        np.empty(x.shape, "V0")[tuple(stand_in(i) if isinstance(i, Traced) else i for i in items)]
+        return
+    _check_form(x, items)
+    extents = iter(x.dims)
+    for item in spelled_out(items, x.ndim):
+        if is_mask(item):
+            for n in lift(item).dims:
+                require_same(n, next(extents), "a mask does not match the array's shape")
+        elif item is not None:
+            next(extents)
 
 
 def from_the_start(index: Traced, extent: int) -> Tensor:
     at = each(tensor_of(index, INT64))
     if index.dtype.kind == "i":
         from_end = apply("cmpi.slt", at, const(0, DType.i64))
-        at = apply("select", from_end, apply("addi", at, const(extent, DType.i64)), at)
-    return generic(convert(at, DType.index), index.shape)
+        length = convert(each(size_tensor(size_of(extent), index.dims)), DType.i64)
+        at = apply("select", from_end, apply("addi", at, length), at)
+    return generic(convert(at, DType.index), index.dims)

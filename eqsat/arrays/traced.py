@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
-from eqsat.arrays import refusals
+from eqsat.arrays import deciding, refusals
+from eqsat.arrays.attempts import DATA, attempt
 from eqsat.arrays.dispatch import TRACERS, StandIn, call_tracer, setitem
 from eqsat.arrays.memory import Lens, Memory
+from eqsat.arrays.numbers import number, numbers
 from eqsat.arrays.refusals import Refused
-from eqsat.ir.tensor import Tensor, concrete
+from eqsat.ir.sizes import Shape
+from eqsat.ir.tensor import Tensor
 
 
 class Traced(StandIn):
@@ -81,8 +85,12 @@ class Traced(StandIn):
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise refusals.conversion(refusals.TO_ARRAY)
 
-    def __bool__(self) -> NoReturn:
-        raise Refused(refusals.BRANCH)
+    def __bool__(self) -> bool:
+        if any(n != 1 for n in self.dims):
+            raise Refused(refusals.BRANCH)
+        truth = self.astype(bool).reshape(())[()]
+        repeats = attempt().test(sys._getframe(1), truth)
+        return deciding.branch(truth.tensor, [DATA]) if repeats is None else repeats
 
     def item(self, *_: Any) -> NoReturn:
         raise refusals.conversion(refusals.TO_NUMBER)
@@ -93,8 +101,13 @@ class Traced(StandIn):
         return self.item() if spec else repr(self)
 
     @property
+    def dims(self) -> Shape:
+        """The shape as the IR spells it."""
+        return self._last[1].shape
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return concrete(self._last[1].shape, {})
+        return numbers(self.dims)
 
     @shape.setter
     def shape(self, _: Any) -> None:
@@ -102,7 +115,7 @@ class Traced(StandIn):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.dims)
 
     @property
     def size(self) -> int:
@@ -175,7 +188,9 @@ class _TracedArray(Traced):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Traced]:
-        return (self[k] for k in range(len(self)))
+        if not self.dims:
+            raise TypeError("iteration over a 0-d array")
+        return attempt().steps(sys._getframe(1), self.dims[0], lambda k: self[number(k)])
 
 
 class _TracedScalar(Traced):

@@ -20,8 +20,9 @@ from eqsat.arrays.operands import (
     pointwise,
     position,
     tensor_of,
+    weak_type,
 )
-from eqsat.arrays.refusals import DATA_SHAPE, Refused
+from eqsat.arrays.refusals import Refused
 from eqsat.arrays.traced import Traced
 from eqsat.ir.scalar import apply
 from eqsat.ir.types import DType
@@ -39,7 +40,7 @@ def formula_for(ufunc: np.ufunc, dtype: NumpyType) -> str | Formula:
 @traces(np.ufunc.__call__)
 def call(ufunc: np.ufunc, *inputs: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
     xs = [operand(x) for x in inputs]
-    given = tuple(type(x) if is_weak(x) else x.dtype for x in xs)
+    given = tuple(weak_type(x) if is_weak(x) else x.dtype for x in xs)
     fixed: Any = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),)}
     loop = ufunc.resolve_dtypes(given + (None,) * ufunc.nout, casting=casting, **fixed)
     if ufunc.__name__ in COMPARISONS and loop[0].kind in "iu":
@@ -72,9 +73,11 @@ def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 @traces(np.where)
-def _where(condition: Any, x: Any = None, y: Any = None) -> Traced:
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return np.nonzero(condition)
     if x is None or y is None:
-        raise Refused(f"np.where(mask): {DATA_SHAPE}")
+        raise Refused("np.where takes both of x and y, or neither")
     return mutable(where(condition, x, y))
 
 
@@ -101,8 +104,14 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     a = lift(a).copy("K")
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     if a.dtype.kind in "iu":  # A Python int beyond the type's range clips nothing.
-        low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
-        high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
+        low = (
+            None if is_weak(low) and isinstance(low, int) and low <= np.iinfo(a.dtype).min else low
+        )
+        high = (
+            None
+            if is_weak(high) and isinstance(high, int) and high >= np.iinfo(a.dtype).max
+            else high
+        )
     a = a.astype(common_type(a, *(operand(x) for x in (low, high) if x is not None)))
     a = a if low is None else np.maximum(a, low)
     return a if high is None else np.minimum(a, high)
@@ -153,7 +162,7 @@ def _sinc(x: Any) -> Any:
 
 def _diagonal_number(m: Traced) -> Any:
     """Which diagonal each element of the last two axes is on."""
-    shape = (m.shape * 2)[-2:]
+    shape = (m.dims * 2)[-2:]
     return position(shape, 1) - position(shape, 0)
 
 

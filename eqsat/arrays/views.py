@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,14 +11,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from eqsat.arrays import deciding
 from eqsat.arrays.borrowed import borrow
 from eqsat.arrays.dispatch import TRACERS, traces
 from eqsat.arrays.memory import Lens
+from eqsat.arrays.numbers import numbers, shape_of
 from eqsat.arrays.operands import broadcast, lift, stand_in, window
 from eqsat.arrays.refusals import Refused
+from eqsat.arrays.shapes import common_shape, filled_in
 from eqsat.arrays.traced import Traced
-from eqsat.ir import reshapes
-from eqsat.ir.attributes import inverse, omit
+from eqsat.ir import reshapes, sizes
+from eqsat.ir.attributes import inverse, omit, pick
 from eqsat.ir.movement import Reshape, Transpose
 from eqsat.ir.sizes import Shape
 
@@ -38,13 +43,13 @@ def _maybe_view(a: Traced, shape: Shape) -> Traced:
 
 @traces(np.reshape)
 def _reshape(a: Traced, shape: Any, order: str = "C") -> Any:
-    dims = stand_in(a).reshape(shape).shape
+    dims = filled_in(shape_of(shape), sizes.product(a.dims))
     if order == "F":
-        return _reshape(a.T, dims[::-1]).T
+        return _reshape(a.T, numbers(dims[::-1])).T
     if order != "C":
         raise Refused(f"order={order!r} depends on the layout in memory. Use 'C' or 'F'")
-    groups = reshapes.groups(a.shape, dims)
-    merges = any(sum(a.shape[axis] != 1 for axis in source) > 1 for source, _ in groups)
+    groups = reshapes.groups(a.dims, dims)
+    merges = any(sum(a.dims[axis] != 1 for axis in source) > 1 for source, _ in groups)
     return _maybe_view(a, dims) if merges else reshaped_view(a, dims)
 
 
@@ -52,21 +57,33 @@ def _reshape(a: Traced, shape: Any, order: str = "C") -> Any:
 def _ravel(a: Traced, order: str = "C") -> Any:
     if order not in ("C", "F"):
         return _reshape(a, -1, order)
-    return _maybe_view(a.T if order == "F" else a, (a.size,))
+    return _maybe_view(a.T if order == "F" else a, (sizes.product(a.dims),))
 
 
 @traces(np.squeeze)
 def _squeeze(a: Traced, axis: Any = None) -> Traced:
-    return reshaped_view(a, stand_in(a).squeeze(axis).shape)
+    if axis is None:
+        axis = [k for k, n in enumerate(a.shape) if n == 1]
+    axes = normalize_axis_tuple(axis, a.ndim or 1)
+    if any(a.shape[k] != 1 for k in axes if a.ndim):
+        raise Refused(f"cannot squeeze the axes {axes} out of shape {a.shape}")
+    return reshaped_view(a, omit(a.dims, axes))
 
 
 @traces(np.expand_dims)
 def _expand_dims(a: Traced, axis: Any) -> Traced:
-    return reshaped_view(a, np.expand_dims(stand_in(a), axis).shape)
+    return _with_unit_axes(a, lambda sample: np.expand_dims(sample, axis))
+
+
+def _with_unit_axes(a: Traced, function: Callable[[Any], Any]) -> Traced:
+    """numpy shows where they go, on an array of no elements."""
+    dims = iter(a.dims)
+    shape = function(np.empty((0,) * a.ndim)).shape
+    return reshaped_view(a, tuple(1 if n else next(dims) for n in shape))
 
 
 def _at_least(function: Any, *arys: Any) -> Any:
-    views = tuple(reshaped_view(x, function(stand_in(x)).shape) for x in map(borrow, arys))
+    views = tuple(_with_unit_axes(x, function) for x in map(borrow, arys))
     return views[0] if len(views) == 1 else views
 
 
@@ -101,13 +118,15 @@ TRACERS.update(
 
 @traces(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Traced:
-    dims = np.broadcast_shapes(shape)
+    dims = shape_of(shape)
+    for n in dims:
+        deciding.require(n, "negative dimensions are not allowed")
     return borrow(array).view_through(Lens(lambda x: broadcast(x, dims)))
 
 
 @traces(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any) -> tuple[Traced, ...]:
-    shape = np.broadcast_shapes(*map(np.shape, args))
+    shape = numbers(common_shape(*(shape_of(np.shape(x)) for x in args)))
     return tuple(_broadcast_to(x, shape) for x in args)
 
 
@@ -121,8 +140,10 @@ def _meshgrid(*xi: Any, indexing: Any = "xy", sparse: bool = False) -> tuple[Tra
 
 @traces(np.diagonal)
 def _diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced:
-    shape = stand_in(a).diagonal(offset, axis1, axis2).shape
-    pair = normalize_axis_tuple((axis1, axis2), a.ndim)
+    pair, offset = normalize_axis_tuple((axis1, axis2), a.ndim), operator.index(offset)
+    rows, columns = pick(a.dims, pair)
+    length = deciding.least(rows - max(-offset, 0), columns - max(offset, 0))
+    shape = (*omit(a.dims, pair), deciding.greatest(length, 0))
 
     def index(at: Shape) -> Shape:
         return (*at[:-1], at[-1] + max(-offset, 0), at[-1] + max(offset, 0))

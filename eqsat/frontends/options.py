@@ -8,6 +8,7 @@ from typing import Any
 
 from eqsat.ir.program import Program
 from eqsat.optimizer import api
+from eqsat.optimizer.donation import Donate
 from eqsat.optimizer.result import Result
 from eqsat.support.errors import Error
 
@@ -29,5 +30,5 @@ class Options:
     def optimize(self, program: Program) -> Result:
         return api.optimize(program, **self._optimizer)
 
-    def compile(self, result: Result) -> Callable[..., Any]:
-        return result.compile(**self._backend)
+    def compile(self, result: Result, donate: Donate = ()) -> Callable[..., Any]:
+        return result.compile(**self._backend, donate=donate)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.arrays.memory import active_trace, is_tracing_rule
+from eqsat.arrays.attempts import Attempt, active_trace
+from eqsat.arrays.memory import is_tracing_rule
 from eqsat.arrays.operands import lift
 from eqsat.arrays.refusals import Refused, at_users_line
 from eqsat.arrays.traced import Traced
@@ -84,7 +85,7 @@ def traced_equation(
 
 def _traced(side: Side, parameters: Sequence[Parameter]) -> Tensor:
     wanted = inspect.signature(side).parameters
-    tokens = active_trace.set(object()), is_tracing_rule.set(True)
+    tokens = active_trace.set(Attempt()), is_tracing_rule.set(True)
     try:
         arrays = {x.name: Traced(x, x.dtype.numpy) for x in parameters if x.name in wanted}
         with at_users_line():

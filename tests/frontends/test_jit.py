@@ -1,7 +1,6 @@
 """`eqsat.jit` as a caller meets it: signatures, nesting, and what it refuses."""
 
 import inspect
-import math
 import pickle
 import queue
 import runpy
@@ -40,14 +39,14 @@ def test_it_traces_once_for_each_signature():
     for x, *by in calls:
         expected = x * (by[0] if by else 2)
         assert scaled(x, *by).tobytes() == expected.tobytes()
-    assert len(seen) == 8
+    assert len(seen) == 7
 
 
 def test_compiling_for_every_call_draws_a_warning():
     scaled = eqsat.jit(lambda x, t: x * t, rules="none", backend="numpy")
     with pytest.warns(UserWarning, match="numpy scalar"):
         for step in range(32):
-            scaled(X, step / 10)
+            scaled(X, step)
 
 
 def test_nested_arguments_and_results():
@@ -109,28 +108,13 @@ def branch(x):
 
 
 def plain_write(x):
-    out = np.zeros((2, 3))
-    out[:, 1:] = x[:, 1:]  # here
-
-
-def plain_element_write(x):
-    out = np.zeros(3)
-    out[0] = x.sum()  # here
-
-
-def plain_accumulator(x):
-    total = np.zeros(3)
-    total += x[0]  # here
+    TABLE[:3] = x[0]  # here
 
 
 def unknown_layout(x):
     y = x + 1
     y.reshape(-1)[0] = 0
     return y * 2  # here
-
-
-def traced_scatter(x):
-    x[x.argmax(0)] = 0  # here
 
 
 def lossy_update(x):
@@ -142,19 +126,10 @@ def lossy_update(x):
     ("function", "advice"),
     [
         (branch, "np.where"),
-        (plain_write, "np.zeros_like"),
-        (plain_element_write, "np.zeros_like"),
-        (plain_accumulator, "np.zeros_like"),
+        (plain_write, "still in use"),
         (unknown_layout, ".copy()"),
-        (traced_scatter, "one index at a time"),
         (lossy_update, "cannot cast float64 to int64"),
-        (lambda x: np.asarray(x), "Drop the conversion"),  # here
-        (lambda x: np.array([x[0, 0], x[1, 1]]), "np.stack"),  # here
-        (lambda x: math.sqrt(x.sum()), "np.sqrt"),  # here
-        (lambda x: TABLE[x.argmax(0)], "like=index"),  # here
-        (lambda x: x[x > 0], "depends on data"),  # here
-        (lambda x: x[: x.argmax()], "traced bounds"),  # here
-        (lambda x: np.sort(x), "np.sort cannot be traced"),  # here
+        (lambda x: [1, 2][x.argmax()], "like=index"),  # here
         (lambda x: setattr(x, "shape", 6), "x.reshape"),  # here
         (lambda x: x.tobytes(), "no .tobytes"),  # here
         (lambda x: np.pad(x, 1, "reflect", reflect_type="odd"), "reflect_type"),  # here
@@ -163,7 +138,6 @@ def lossy_update(x):
         (lambda x: x[2], "out of bounds"),  # here
         (lambda x: x[[0, 2]], "out of bounds"),  # here
         (lambda x: x.astype("u1") + 300, "300"),  # here
-        (lambda x: x * 1j, "complex"),  # here
         (lambda x: x + np.ma.array(X), "MaskedArray"),  # here
         (lambda x: np.broadcast_to(x, (4, 2, 3)).fill(0), "read-only"),  # here
     ],
@@ -172,7 +146,7 @@ def test_refusals_point_at_the_line_and_give_advice(function, advice):
     lines, first = inspect.getsourcelines(function)
     line = first + next(k for k, text in enumerate(lines) if "# here" in text)
     with pytest.raises(eqsat.Error) as caught:
-        eqsat.jit(function)(X)
+        eqsat.jit(function, fullgraph=True)(X)
     place, _, message = str(caught.value).splitlines()[0].partition(": ")
     assert place == f"{__file__}:{line}"
     assert advice in message
@@ -188,17 +162,17 @@ def test_the_functions_own_errors_pass_through():
 
 def test_a_value_kept_from_another_trace_is_refused():
     hidden = queue.SimpleQueue()
-    eqsat.jit(lambda x: hidden.put(x) or x)(X)
+    eqsat.jit(lambda x: hidden.put(x) or x, fullgraph=True)(X)
     with pytest.raises(eqsat.Error, match="earlier call"):
-        eqsat.jit(lambda x: x + hidden.get())(X)
+        eqsat.jit(lambda x: x + hidden.get(), fullgraph=True)(X)
 
 
 @pytest.mark.parametrize(
-    "argument", [np.ma.array(X), {1, 2}, np.random.default_rng(0), np.array(["a"]), X * 1j]
+    "argument", [np.ma.array(X), {1, 2}, np.random.default_rng(0), np.array(["a"])]
 )
 def test_arguments_that_cannot_be_traced(argument):
     with pytest.raises(eqsat.Error):
-        double(argument)
+        eqsat.jit(lambda x: x * 2, fullgraph=True)(argument)
 
 
 def test_a_misspelt_option_is_named_at_once():

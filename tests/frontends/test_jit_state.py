@@ -53,7 +53,7 @@ def work(monkeypatch):
 
     monkeypatch.setattr(jit_module, "trace", counted)
     monkeypatch.setattr(Options, "optimize", optimize)
-    monkeypatch.setattr(Options, "compile", lambda _, p: lambda *xs: eqsat.evaluate(p, *xs))
+    monkeypatch.setattr(Options, "compile", lambda _, p, donate: lambda *xs: eqsat.evaluate(p, *xs))
     return counts
 
 
@@ -218,7 +218,11 @@ def test_equal_values_and_earlier_states_need_no_new_trace(work):
         ("r = random.Random(0) | f = jit(lambda r, x: x + r.random())", "f(r, x)"),
         ("np.random.seed(0) | f = jit(lambda x: x + np.random.rand(4))", "f(x)"),
         ("random.seed(0) | f = jit(lambda x: x + random.random())", "f(x)"),
-        ("r = itertools.count() | f = jit(lambda x: x + next(r))", "f(x)"),
+        pytest.param(
+            "r = itertools.count() | f = jit(lambda x: x + next(r))",
+            "f(x)",
+            marks=pytest.mark.filterwarnings("ignore:.*plain numpy"),
+        ),
         ("r = [1, 2, 3] | f = jit(lambda x: x + r.pop())", "f(x)"),
         ("r = Box(t=0) | @jit | def f(r, x): |  r.t += 1 |  return x / r.t", "f(r, x)"),
         ("r = np.zeros(4) | @jit | def f(x): |  r[0] += 1 |  return x + r", "f(x)"),
@@ -302,7 +306,8 @@ def test_a_dict_that_is_returned_is_a_copy():
     ],
 )
 def test_a_refusal_leaves_the_state_as_it_was(write, message):
-    scope = script(f"s = Box(m=np.ones(4), log=[]) | @jit | def f(s, x): |  {write}", eqsat.jit)
+    strict = eqsat.jit(fullgraph=True)
+    scope = script(f"s = Box(m=np.ones(4), log=[]) | @jit | def f(s, x): |  {write}", strict)
     with pytest.raises(eqsat.Error, match=message):
         scope["f"](scope["s"], X)
     assert_same(vars(scope["s"]), {"m": np.ones(4), "log": []})
@@ -384,7 +389,7 @@ def test_a_forked_child_does_not_wait_for_its_parents_thread(gate):
 def test_a_failed_trace_leaves_the_next_call_free():
     attempts = itertools.count()
 
-    @eqsat.jit
+    @eqsat.jit(fullgraph=True)
     def power(x, n):
         if not next(attempts):
             raise KeyError

@@ -38,7 +38,7 @@ def check(draft, compiled):
     """ "equal", "refused" or "wrong", and why. Unless `compiled`, the reference runs the trace."""
     scope, arguments = dict(GLOBALS), draft.arguments()
     exec(draft.source, scope)
-    jitted = eqsat.jit(scope["f"])
+    jitted = eqsat.jit(scope["f"], fullgraph=True)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -75,7 +75,7 @@ class Bearing(Reach):
         """Whether changing or calling `x` does no more than change `x`."""
         if type(x) in ATOMS or isinstance(x, np.ndarray | np.generic):
             return True
-        if self._is_users(type(x)):
+        if self.is_users(type(x)):
             return False
         is_code = isinstance(x, ModuleType | FunctionType | type | np.ufunc) or libraries.parts_of(
             x

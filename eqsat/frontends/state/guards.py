@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,12 @@ class Guards:
         """The values in `inputs` are arguments of the program, and need no guard."""
         self._values: list[tuple[Callable[[Any, Any], Any], Any, Any]] = []
         self._tests: list[Callable[[], bool]] = []
+        self._floats = [
+            (holder, key, holder.before[key])
+            for holder, keys in read.keys.items()
+            for key in keys
+            if type(holder.before.get(key)) is float
+        ]
         for holder in {*read.keys, *read.whole}:
             free = inputs.get(holder, set())
             if holder not in read.whole:
@@ -31,6 +37,11 @@ class Guards:
             self._tests.append(partial(holder.entries.keys().isdisjoint, absent))
             keys = keys - absent
         self._values += [(holder.get, key, holder.before.get(key, MISSING)) for key in keys]
+
+    def changed_floats(self) -> Iterator[tuple[Holder, Hashable]]:
+        for holder, key, value in self._floats:
+            if type(now := holder.get(key, MISSING)) is float and not same(now, value):
+                yield holder, key
 
     def hold(self) -> bool:
         try:

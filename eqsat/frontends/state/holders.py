@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.frontends.state.libraries import rewind
 from eqsat.frontends.state.values import MISSING, same
 
 
@@ -31,6 +32,10 @@ class Holder:
         """The present value under each key that has changed."""
         now = dict.fromkeys(self.before, MISSING) | self.contents()
         return {key: x for key, x in now.items() if x is not self.before.get(key, MISSING)}
+
+    def restore(self) -> None:
+        for key in self.changes():
+            self.set(key, self.before.get(key, MISSING))
 
     def is_as_before(self, but: Collection[Hashable] = ()) -> bool:
         now = self.contents()
@@ -82,6 +87,10 @@ class Items(Holder):
     def set(self, key: Any, value: Any) -> None:
         self.owner[key] = value
 
+    def restore(self) -> None:
+        self.owner.clear()
+        self.owner.extend(self.before.values())
+
     def is_untouched(self) -> bool:
         return _identical(self.owner, self.before.values())
 
@@ -119,6 +128,9 @@ class Summary(Holder):
 
     def changes(self) -> dict[Any, Any]:
         return {} if self.is_as_before() else self.contents()
+
+    def restore(self) -> None:
+        rewind(self.owner, self.before[None])
 
 
 class Elements(Summary):

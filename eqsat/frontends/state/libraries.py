@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import pickle
+import queue
 import random
 import secrets
 import sys
@@ -27,12 +28,20 @@ from typing import Any
 
 import numpy as np
 
+
+class Forwarding:
+    """What a trace puts in the place of a module."""
+
+    __slots__ = ("_module_",)
+
+
 _PARTS: dict[Any, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
     BuiltinMethodType | MethodWrapperType: ("__self__",),
     classmethod | staticmethod: ("__func__",),
     property: ("fget", "fset"),
     functools.partial | functools.partialmethod: ("func", "args", "keywords"),
+    Forwarding: ("_module_",),
     slice: ("start", "stop", "step"),
 }
 _SUMMARIES: dict[Any, Callable[[Any], Any]] = {
@@ -43,6 +52,7 @@ _SUMMARIES: dict[Any, Callable[[Any], Any]] = {
 
 RANDOM = np.random.RandomState | np.random.Generator | np.random.BitGenerator | random.Random
 RANDOM |= np.random.SeedSequence
+SOURCES = Iterator | queue.Queue | queue.SimpleQueue
 READ_ANY_ATTRIBUTE = (getattr, hasattr, vars, attrgetter, methodcaller, asdict, astuple)
 SEEDED_BY_THE_SYSTEM = (
     np.random.default_rng,
@@ -54,6 +64,11 @@ SEEDED_BY_THE_SYSTEM = (
 """When they are given no seed."""
 _CALENDARS = (datetime.datetime, datetime.date)
 _RECORDS = (dict, list, set, deque, io.IOBase, logging.Logger)
+_PURE_PACKAGES = {
+    *("abc", "builtins", "cmath", "collections", "copy", "dataclasses", "enum", "eqsat"),
+    *("fractions", "functools", "itertools", "math", "numbers", "numpy", "operator", "random"),
+    *("scipy", "types", "typing"),
+}
 _CHANGING = (
     time.time,
     time.time_ns,
@@ -104,14 +119,42 @@ def summary_of(x: Any) -> Callable[[Any], Any] | None:
     return next((summary for kind, summary in _SUMMARIES.items() if isinstance(x, kind)), None)
 
 
+def rewind(x: Any, summary: Any) -> None:
+    """Put `x` back in the state of which `summary_of` gave this."""
+    if isinstance(x, RANDOM):
+        earlier = pickle.loads(summary)
+        if isinstance(x, np.random.Generator):
+            x, earlier = x.bit_generator, earlier.bit_generator
+        if isinstance(x, np.random.SeedSequence):
+            x.__init__(**earlier.state)  # type: ignore[misc]
+        else:
+            x.__setstate__(earlier.__getstate__())
+    elif isinstance(x, ContextVar):
+        x.set(summary)
+    elif isinstance(x, set):
+        x.clear()
+        x.update(summary)
+    else:
+        x[:] = array(x.typecode, summary) if isinstance(x, array) else summary
+
+
 def never_repeats(x: Any) -> bool:
     """Whether each use of `x` may give another value, with no state to tell by."""
     if isinstance(x, BuiltinMethodType) and is_among(x.__self__, _CALENDARS):
         return x.__name__ in ("now", "utcnow", "today")
     is_output = isinstance(x, io.IOBase) and (x.closed or not x.readable())
     return is_among(x, _CHANGING) or (
-        isinstance(x, Iterator | random.SystemRandom) and not is_output
+        isinstance(x, SOURCES | random.SystemRandom) and not is_output
     )
+
+
+def hides_no_state(x: Any) -> bool:
+    """For something of a library's: whether a snapshot shows all that using it can change."""
+    is_named = isinstance(x, ModuleType | type) or (callable(x) and hasattr(x, "__module__"))
+    package = package_of(x if is_named else type(x))
+    if package == "None" or is_among(x, (open, input, locals, eval, exec)):
+        return package == "None"  # A built-in method, whose object is met too.
+    return package.lstrip("_") in _PURE_PACKAGES
 
 
 def compares_by_value(x: Any) -> bool:

@@ -18,11 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.arrays.traced import Traced
 from eqsat.frontends.state import libraries
 from eqsat.frontends.state.holders import Attributes, Elements, Entries, Holder, Items, Summary
 from eqsat.frontends.state.usage import NO_ARGUMENTS, Path, Step, Write, usage_of
-from eqsat.frontends.state.values import ATOMS, MISSING, own_attributes, slots_of
+from eqsat.frontends.state.values import ATOMS, MISSING, UNKNOWN, own_attributes, slots_of
 
 Steps = tuple[Step, ...]
 _LARGEST_WATCHED_ARRAY = 1 << 24
@@ -55,6 +54,8 @@ class Reach:
         self.names: dict[int, set[str]] = defaultdict(set)
         """By `id`, the variables and attributes that an object was found in."""
         self.unrepeatable: list[Any] = []
+        self.unwatched: list[Any] = []
+        """The arrays that are too large to copy."""
         self.objects: dict[int, Any] = {}
         """Those that escaped."""
         self.setters: set[str] = set()
@@ -74,6 +75,10 @@ class Reach:
     @property
     def is_complete(self) -> bool:
         return not self._tasks
+
+    @property
+    def met(self) -> Iterable[Any]:
+        return self._seen.values()
 
     def values_at(self, function: FunctionType, path: Path) -> list[Any]:
         """What a path may lead to, or the last things on it that can be found."""
@@ -184,7 +189,7 @@ class Reach:
 
     def _step(self, x: Any, step: Step) -> tuple[list[Any], bool]:
         """Where a step may lead, and whether it gets there without running any code."""
-        if type(x) in ATOMS or issubclass(type(x), Traced | np.ndarray | np.generic):
+        if type(x) in ATOMS or issubclass(type(x), (*UNKNOWN, np.ndarray, np.generic)):
             return [], False
         if step.kind == "attribute":
             if step.key == "__dict__":
@@ -203,7 +208,7 @@ class Reach:
         found = [self._get(holder, name) for holder in self._own_holders(x)]
         is_certain = True
         for base in self._classes(x):
-            if self._is_users(base):
+            if self.is_users(base):
                 member = self._get(self._snapshot.of(Entries, vars(base), base), name)
                 if type(member) is not MemberDescriptorType:
                     found.append(member)
@@ -232,7 +237,7 @@ class Reach:
     def _classes(self, x: Any) -> tuple[type, ...]:
         return (x if isinstance(x, type) else type(x)).__mro__[:-1]
 
-    def _is_users(self, x: Any) -> bool:
+    def is_users(self, x: Any) -> bool:
         package = libraries.package_of(x)
         return package == self._package or not libraries.is_library(package)
 
@@ -242,11 +247,13 @@ class Reach:
         return self._snapshot.of(Items, x) if isinstance(x, list | deque) else None
 
     def _use_whole(self, x: Any) -> None:
-        if type(x) in ATOMS or issubclass(type(x), Traced | np.generic | np.ufunc | np.dtype):
+        if type(x) in ATOMS or issubclass(type(x), (*UNKNOWN, np.generic, np.ufunc, np.dtype)):
             return
         if isinstance(x, np.ndarray):
             if x.flags.writeable and x.nbytes <= _LARGEST_WATCHED_ARRAY and not x.dtype.hasobject:
                 self.whole.add(self._snapshot.of(Elements, x))
+            elif x.flags.writeable and not x.dtype.hasobject:
+                self.unwatched.append(x)
             return
         self._use_contents(x)
         if libraries.never_repeats(x):
@@ -263,7 +270,7 @@ class Reach:
     def _is_sealed(self, x: Any) -> bool:
         """A library's functions and classes hold nothing of the user's."""
         if isinstance(x, type | FunctionType):
-            return not self._is_users(x)
+            return not self.is_users(x)
         return libraries.is_opaque(x)
 
     def _use_contents(self, x: Any) -> None:
@@ -279,7 +286,7 @@ class Reach:
                 self._escape(item)
 
     def _use_function(self, function: FunctionType) -> None:
-        if self._is_users(function):
+        if self.is_users(function):
             usage = usage_of(self._get(self._definition(function), "__code__"))
             for path in usage.reads:
                 self._read(function, path)
@@ -309,7 +316,7 @@ class Reach:
         """Operators, calls and `with` reach methods that the code does not name."""
         if not isinstance(member, FunctionType):
             return False
-        if self._is_users(base):
+        if self.is_users(base):
             return isinstance(x, type) or name not in _NOT_IN_USE
         return name in ("__call__", "__get__", "__getattr__", "__getitem__", "__iter__")
 
@@ -320,11 +327,11 @@ class Reach:
                 self._every_attribute(x)
 
     def _every_attribute(self, x: Any) -> None:
-        if isinstance(x, ModuleType) and not self._is_users(x):
+        if isinstance(x, ModuleType) and not self.is_users(x):
             return
         self._all_attributes(x)
         self.whole.update(self._own_holders(x))
-        for base in filter(self._is_users, self._classes(x)):
+        for base in filter(self.is_users, self._classes(x)):
             for name in tuple(vars(base)):
                 if not name.startswith("__"):
                     self._later(x, (Step("attribute", name),), True)

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, Literal
 
-from eqsat.arrays.traced import Traced
 from eqsat.frontends.state.holders import Holder, Items
-from eqsat.frontends.state.values import ATOMS, MISSING
+from eqsat.frontends.state.values import ATOMS, MISSING, UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def hides_traced(value: Any, watched: Container[int]) -> bool:
     while pending:
         x = pending.pop()
         kind = type(x)
-        if issubclass(kind, Traced):
+        if issubclass(kind, UNKNOWN):
             return True
         if kind in ATOMS or id(x) in seen or id(x) in watched:
             continue

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.arrays.dispatch import StandIn
+from eqsat.arrays.numbers import Number
 from eqsat.frontends.state.libraries import compares_by_value, is_library_value
 
 MISSING: Any = object()
@@ -17,6 +19,8 @@ MISSING: Any = object()
 EXACT = frozenset([int, bool, str, bytes, type(None), type(...)])
 """Equal values of one of these types cannot be told apart."""
 ATOMS = EXACT | {float, complex, range, object}
+UNKNOWN = (StandIn, Number)
+"""Ask with `issubclass`, since they pass for what they stand for."""
 
 
 def same(a: Any, b: Any) -> bool:
@@ -24,7 +28,7 @@ def same(a: Any, b: Any) -> bool:
     if a is b:
         return True
     kind = type(a)
-    if kind is not type(b):
+    if kind is not type(b) or issubclass(kind, UNKNOWN):
         return False
     if kind in EXACT:
         return bool(a == b)

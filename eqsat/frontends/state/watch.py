@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from eqsat.frontends.state import libraries
@@ -13,6 +15,7 @@ from eqsat.frontends.state.guards import Guards
 from eqsat.frontends.state.holders import Elements, Holder, Items, Summary
 from eqsat.frontends.state.reach import Reach, Snapshot
 from eqsat.frontends.state.stores import Store, hides_traced
+from eqsat.frontends.state.values import ATOMS, MISSING, UNKNOWN
 
 
 class Slot(NamedTuple):
@@ -35,7 +38,8 @@ class Reads(NamedTuple):
 class Watch:
     def __init__(self, function: Callable[..., Any], objects: Sequence[Any]) -> None:
         self._roots, snapshot = [function, *objects], Snapshot()
-        self._everything = Reach(snapshot, _package_of(function))
+        self.package = _package_of(function)
+        self._everything = Reach(snapshot, self.package)
         self._everything.explore(self._roots)
         self._holders = list(snapshot.holders.values())
         self._watched = {id(holder.owner) for holder in self._holders}
@@ -64,10 +68,57 @@ class Watch:
                 self.stores[holder] = Store.of(holder, traced if is_module else changes)
                 self.stores[holder][0].undo(holder)
 
-    def restore_arrays(self) -> None:
-        for holder, changes in self._changes.items():
-            if changes and isinstance(holder, Elements):
+    def roll_back(self) -> None:
+        """Undo all that the function did to what it can reach."""
+        for holder in self._changed():
+            if "__builtins__" not in holder.before:
                 holder.restore()
+                continue
+            for key in self._everything.keys[holder]:  # Other names may be another thread's.
+                holder.set(key, holder.before.get(key, MISSING))
+
+    def _changed(self) -> Iterator[Holder]:
+        for holder in self._holders:
+            owner = holder.owner
+            is_library = isinstance(owner, ModuleType) and not self._everything.is_users(owner)
+            if not is_library and owner is not sys.modules and holder.changes():
+                yield holder
+
+    def changed(self) -> list[Any]:
+        return [holder.owner for holder in self._changed()]
+
+    def has_seen(self, x: Any) -> bool:
+        return id(x) in self._watched
+
+    def sees_all(self) -> bool:
+        """Whether the function can have no effect, and read no state, that a snapshot misses."""
+        reach = self._everything
+        return (
+            reach.is_complete
+            and not reach.unrepeatable
+            and all(
+                type(x) in ATOMS
+                or issubclass(type(x), UNKNOWN)
+                or reach.is_users(x if isinstance(x, type | FunctionType | ModuleType) else type(x))
+                or libraries.hides_no_state(x)
+                for x in reach.met
+            )
+        )
+
+    def consumed(self) -> Any:
+        """A source that the result may depend on. What is taken from it cannot be put back."""
+        if not self._everything.unrepeatable:
+            return None
+        read = Bearing(self._everything, (), {})
+        read.explore(self._roots)
+        return next((x for x in read.unrepeatable if isinstance(x, libraries.SOURCES)), None)
+
+    def freeze(self) -> list[Any]:
+        """Make read-only the arrays that are too large to watch, and give them."""
+        frozen = [x for x in self._everything.unwatched if x.flags.writeable]
+        for x in frozen:
+            x.flags.writeable = False
+        return frozen
 
     def reads(self, inputs: Sequence[Slot]) -> Reads:
         kept: set[str] = set()
@@ -110,6 +161,12 @@ class Watch:
                     what = key if is_named else min(names, default=f"a {kind}")
                     return f"both reads and changes {what}"
         return ""
+
+
+def thaw(arrays: list[Any]) -> None:
+    """A view cannot be made writeable before its base."""
+    for x in sorted(arrays, key=lambda x: x.base is not None):
+        x.flags.writeable = True
 
 
 def _package_of(function: Any) -> str:
