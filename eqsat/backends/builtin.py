@@ -19,7 +19,7 @@ class Native(Backend):
         from eqsat.schedule.target import default_threads
 
         threads = job.threads or default_threads()
-        return native_function(job.computation, job.plan, threads, job.check_bounds)
+        return native_function(job.unenclosed, job.plan, threads, job.check_bounds)
 
     def source(self, job: Job) -> str:
         from eqsat.backends.native.module import Module
@@ -33,18 +33,18 @@ class Numpy(Backend):
     def compile(self, job: Job) -> Callable[..., Any]:
         from eqsat.backends.numpy_function import numpy_function
 
-        return numpy_function(job.computation)
+        return numpy_function(job.unenclosed)
 
     def source(self, job: Job) -> str:
         from eqsat.backends.source.numpy_writer import NumpyWriter
         from eqsat.backends.source.standalone import standalone_module
 
-        return standalone_module(NumpyWriter(job.computation))
+        return standalone_module(NumpyWriter(job.unenclosed))
 
 
 class Jax(Backend):
     def compile(self, job: Job) -> Callable[..., Any]:
-        computation = job.computation
+        computation = job.unenclosed
         import_extra("jax", "jax")
         from eqsat.backends.jax_function import JaxFunction
 
@@ -54,7 +54,7 @@ class Jax(Backend):
         from eqsat.backends.source.jax_writer import JaxWriter
         from eqsat.backends.source.standalone import standalone_module
 
-        return standalone_module(JaxWriter(job.computation))
+        return standalone_module(JaxWriter(job.unenclosed))
 
 
 class Reference(Backend):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from eqsat.ir.calling import Computation, Executable, close, require_runnable
 from eqsat.ir.expansion import require_lowerings
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.program import Program
+from eqsat.ir.regions import enclosed
 from eqsat.ir.tensor import Sizes, concrete
 from eqsat.ir.types import Array
 from eqsat.loops.plan import Plan
@@ -35,7 +36,14 @@ class Job:
 
     @cached_property
     def computation(self) -> Computation:
-        """The entry function as a pure function. Raises the error that names what cannot run."""
+        """The entry function as a pure function. Raises the error that names what cannot run.
+
+        A loop or a branch in it is one op, which can `evaluate` its own bodies.
+        """
+        return replace(self.unenclosed, results=tuple(enclosed(self.unenclosed.results)))
+
+    @cached_property
+    def unenclosed(self) -> Computation:
         computation = close(self.program)
         require_runnable(computation)
         require_lowerings(computation.results)

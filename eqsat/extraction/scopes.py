@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from eqsat.ir.closed import usual_trips
 from eqsat.ir.control import Carried, Control, Loop, Output, free_in, free_names
 from eqsat.ir.movement import Insert
-from eqsat.ir.regions import usual_trips
 from eqsat.ir.tensor import walk
 from eqsat.rewrite.egraph import EGraph, ENode
 

@@ -49,7 +49,7 @@ class KernelClock:
         from eqsat.backends.native.driver import NativeBody
         from eqsat.backends.native.module import Module
 
-        plan, computation = candidate.plan, Job(candidate.program, candidate.plan).computation
+        plan, computation = candidate.plan, Job(candidate.program, candidate.plan).unenclosed
         self._code = self._code or Code(Module(plan), is_trial=True)
         body = NativeBody(computation, plan, default_threads(), self._code)
         run = Executable(computation, body)

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from eqsat.ir import sizes
+from eqsat.ir.closed import Closed, Form
 from eqsat.ir.control import (
     Carried,
     Control,
@@ -20,65 +19,11 @@ from eqsat.ir.control import (
     free_names,
     substituted,
 )
-from eqsat.ir.function import Check
 from eqsat.ir.graph import postorder
 from eqsat.ir.movement import Gather
 from eqsat.ir.scalar import Body
-from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
-from eqsat.ir.types import STAND_IN, TensorType
-
-_UNKNOWN_TRIPS = sizes.NOMINAL_SIZE
-
-
-@dataclass(frozen=True)
-class Form:
-    """All of an op with bodies but its operands."""
-
-    kind: str
-    """`Loop`, `Branch` or `Let`."""
-    bodies: tuple[tuple[Tensor, ...], ...]
-    """As in `Control.bodies`, but over the two kinds of parameter here, and enclosed in turn."""
-    captured: tuple[Tensor, ...]
-    carried: tuple[Tensor, ...] = ()
-    counter: str = ""
-    count: Size | None = None
-    parallel: bool = False
-    names: tuple[Symbol, ...] = ()
-    checks: tuple[Check, ...] = ()
-
-    def __repr__(self) -> str:
-        return self.kind
-
-    @property
-    def has_test(self) -> bool:
-        return self.kind == "Loop" and len(self.bodies) > 1
-
-    @property
-    def trips(self) -> int:
-        """How often a body usually runs."""
-        return usual_trips(self.count, self.has_test) if self.kind == "Loop" else 1
-
-
-def usual_trips(count: Size | None, has_test: bool) -> int:
-    most = _UNKNOWN_TRIPS if count is None else max(0, sizes.estimate(count))
-    return min(most, _UNKNOWN_TRIPS) if has_test else most
-
-
-class Closed(Tensor, core=True):
-    """`heads` are those of the `Control`, and `captured` has a value for each of the form's."""
-
-    form: Form
-    heads: tuple[Tensor, ...]
-    captured: tuple[Tensor, ...]
-
-    def infer(self) -> TensorType:
-        return STAND_IN
-
-    @property
-    def caption(self) -> str:
-        return self.form.kind
 
 
 def is_free(x: Tensor) -> bool:

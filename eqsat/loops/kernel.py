@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from eqsat.ir import sizes
-from eqsat.ir.regions import Form
+from eqsat.ir.closed import Form
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.work import Work

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from eqsat.ir.closed import Closed
 from eqsat.ir.control import Control, Output
 from eqsat.ir.expansion import expanded
 from eqsat.ir.graph import postorder
-from eqsat.ir.regions import Closed, enclosed, is_free
+from eqsat.ir.regions import enclosed, is_free
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.loops.buffers import Buffer, Role, buffer
 from eqsat.schedule.schedule import Schedule

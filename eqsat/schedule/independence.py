@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, Span
+from eqsat.ir.closed import Closed, Form
 from eqsat.ir.control import Output
 from eqsat.ir.movement import Insert, Slice
-from eqsat.ir.regions import Closed, Form
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.schedule.versions import lineage, taken_operands
 

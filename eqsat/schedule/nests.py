@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box
+from eqsat.ir.closed import Closed
 from eqsat.ir.control import Output
 from eqsat.ir.graph import postorder
-from eqsat.ir.regions import Closed
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.tensor import Tensor
 from eqsat.loops.buffers import Buffer, buffer

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Span, omit, unit_axes
+from eqsat.ir.closed import Closed
 from eqsat.ir.graph import postorder
-from eqsat.ir.regions import Closed
 from eqsat.ir.sizes import Shape
 from eqsat.ir.tensor import Tensor
 from eqsat.loops.buffers import Buffer

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from eqsat.ir.regions import Closed
+from eqsat.ir.closed import Closed
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import HostCall
 from eqsat.loops.nest import Nest

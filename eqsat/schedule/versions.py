@@ -12,10 +12,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from eqsat.ir.attributes import Box
+from eqsat.ir.closed import Closed
 from eqsat.ir.control import Output
 from eqsat.ir.elements import Loops
 from eqsat.ir.movement import Insert
-from eqsat.ir.regions import Closed
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Shape
 from eqsat.ir.tensor import Tensor, walk

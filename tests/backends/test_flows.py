@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import eqsat
+from eqsat.backends import Backend, walk
 from eqsat.backends.registry import emit
 from eqsat.dsl import Box, DType, Insert, Slice, Span, TensorType, elementwise, fill, sizes
 from eqsat.extraction import Target
@@ -165,6 +166,23 @@ def test_a_schedule_names_the_values_of_bodies():
     edited = eqsat.optimize(made, schedule=result.schedule.edit(name, tile=(4, 1, 1)).to_json())
     assert "by 1 x 4 lanes" in str(edited.plan) and "1 x 4" not in str(result.plan)
     assert "loop" in result.to_html() and result.explain()
+
+
+def test_a_back_end_that_evaluates_op_by_op_runs_loops():
+    class OpByOp(Backend):
+        def compile(self, job):
+            [x], [y] = job.computation.parameters, job.computation.results
+
+            def body(sizes, arrays):
+                values = {x: arrays[0]}
+                for op in (op for op in walk([y]) if op is not x):
+                    values[op] = op.evaluate(sizes, *map(values.get, op.operands))
+                return [values[y]]
+
+            return job.function(body)
+
+    made = program([x := given(0, 2)], repeat(3, [x], lambda _, a: [a * a]))
+    assert eqsat.optimize(made).compile(OpByOp())(np.array([2.0, 3.0])).tolist() == [2**8, 3**8]
 
 
 def test_ctrl_c_stops_an_endless_loop():

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from eqsat.backends.source import text
 from eqsat.backends.source.text import tuple_of
 from eqsat.ir import sizes
-from eqsat.ir.regions import Closed, walk_within
+from eqsat.ir.closed import Closed
+from eqsat.ir.regions import walk_within
 from eqsat.ir.tensor import Tensor
 
 Block = Callable[[Sequence[Tensor], Mapping[Tensor, str]], list[str]]

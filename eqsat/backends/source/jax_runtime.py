@@ -17,7 +17,7 @@ from eqsat.ir.primitives import signed
 def checked(ok: Any, value: Any, message: str) -> Any:
     """XLA cannot raise, so this does nothing except under `checkify`."""
     checkify.debug_check(jnp.all(ok), message.replace("{", "{{").replace("}", "}}"))
-    return value
+    return jnp.broadcast_to(value, jnp.shape(ok)) if jnp.ndim(ok) > jnp.ndim(value) else value
 
 
 def gather(table: Any, *index: Any) -> Any:

@@ -10,10 +10,10 @@ from eqsat.backends.source.convolutions import find_convolution
 from eqsat.backends.source.text import tuple_of
 from eqsat.backends.source.writer import Writer
 from eqsat.ir import scalar, sizes
+from eqsat.ir.closed import Closed
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.host import HostOp
 from eqsat.ir.movement import Pad
-from eqsat.ir.regions import Closed
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scans import Scan, ufunc_of
 from eqsat.ir.scatter import Scatter

@@ -13,6 +13,7 @@ from eqsat.backends.source.text import tuple_of
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import IndexMap
 from eqsat.ir.calling import Computation
+from eqsat.ir.closed import Closed
 from eqsat.ir.compute import Contract, Generic, Reduce, combining_body
 from eqsat.ir.control import Output
 from eqsat.ir.expansion import in_core_ops
@@ -30,7 +31,7 @@ from eqsat.ir.movement import (
     Transpose,
     Window,
 )
-from eqsat.ir.regions import Closed, enclosed
+from eqsat.ir.regions import enclosed
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import OPS, numpy_name
 from eqsat.ir.scans import Scan
