@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from eqsat.arrays.complexes import COMPLEX, packed, part_type, type_of, unpacked
 from eqsat.arrays.composite import checked
 from eqsat.arrays.dispatch import F, traces
+from eqsat.arrays.numbers import size_of
 from eqsat.arrays.operands import broadcast, tensor_of
 from eqsat.arrays.refusals import Refused
 from eqsat.arrays.shapes import common_shape
@@ -41,10 +41,10 @@ def _fourier(kind: str, a: Any, n: Any = None, axis: int = -1, norm: Any = None)
     axis = normalize_axis_index(axis, a.ndim)
     if n is None:
         n = 2 * (a.shape[axis] - 1) if kind == "irfft" else a.shape[axis]
-    if operator.index(n) < 1:
+    if n < 1:
         raise Refused(f"invalid number of FFT data points ({n})")
     x = _tensor(a, part_type(wide) if kind == "rfft" else wide)
-    found = Fourier(x, kind, axis, operator.index(n), norm or "backward")
+    found = Fourier(x, kind, axis, size_of(n), norm or "backward")
     return _value(found, part_type(wide) if kind == "irfft" else wide).astype(dtype, copy=False)
 
 

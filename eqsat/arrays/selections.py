@@ -56,7 +56,7 @@ def _compress(condition: Any, a: Any, axis: int | None = None) -> Any:
     mask: Any = lift(condition).astype(BOOL)
     a = lift(a).reshape(-1) if axis is None else lift(a)
     before = (slice(None),) * normalize_axis_index(axis or 0, a.ndim)
-    return a[(*before, slice(len(mask)))][(*before, mask)]
+    return a[(*before, slice(mask.shape[0]))][(*before, mask)]
 
 
 def _vector(a: Ragged) -> Ragged:
@@ -140,7 +140,7 @@ def _concatenate(arrays: Any, axis: int = 0) -> Ragged:
 
 def whole(x: Any, axis: int = 0) -> Ragged:
     values = lift(x)
-    return Ragged(values, lift(np.True_).repeat(values.shape[axis]), axis)
+    return Ragged(values, np.ones_like(values, BOOL, shape=values.shape[axis]), axis)
 
 
 @RAGGED.traces(np.transpose)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from eqsat.arrays.composite import checked
 from eqsat.arrays.dispatch import TRACERS, traces
-from eqsat.arrays.operands import BOOL, INT64, lift, position, stand_in
+from eqsat.arrays.operands import BOOL, INT64, lift, position
 from eqsat.arrays.ragged import RAGGED, Ragged
 from eqsat.arrays.refusals import Refused
 from eqsat.arrays.scatter import scattered
@@ -18,7 +19,6 @@ from eqsat.arrays.selections import extremes, whole
 from eqsat.arrays.traced import Traced
 from eqsat.ir.attributes import omit, pick
 from eqsat.ir.compute import cast
-from eqsat.ir.sizes import product
 from eqsat.ir.sorting import Argsort, Order, Sort
 from eqsat.ir.types import DType
 
@@ -55,7 +55,7 @@ def _argsort(
 @traces(np.lexsort)
 def _lexsort(keys: Any, axis: int = -1) -> Any:
     xs = [lift(key) for key in keys][::-1]
-    if len({x.dims for x in xs}) != 1:
+    if not xs or any(x.shape != xs[0].shape for x in xs):
         raise Refused("np.lexsort takes keys of one shape")
     axis, orders = normalize_axis_index(axis, xs[0].ndim), tuple(map(_order, xs))
     return Traced(cast(Argsort(tuple(x.tensor for x in xs), axis, orders), DType.i64), INT64)
@@ -65,7 +65,9 @@ def _partition(sort: Any, a: Any, kth: Any, axis: Any = -1) -> Any:
     """A sort is a partition at every place, and the rules cut it down to what is used."""
     a, axis = _lines(lift(a), axis)
     length, places = a.shape[axis], np.asarray(kth)
-    if places.dtype.kind not in "iu" or ((places < -length) | (places >= length)).any():
+    if places.dtype.kind not in "iu" or not all(
+        -length <= k < length for k in places.ravel().tolist()
+    ):
         raise Refused(f"kth={kth} is no place in an axis of {length}")
     return sort(a, axis)
 
@@ -88,7 +90,7 @@ def _sort_kept(a: Ragged, axis: Any = -1, kind: Any = None, *, stable: Any = Non
 def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
     shape = omit(a.shape, axes)
-    length = int(product(pick(a.shape, axes)))  # type: ignore[arg-type]
+    length = math.prod(pick(a.shape, axes))
     lines = a.transpose(omit(range(a.ndim), axes) + axes).reshape(*shape, length)
     middle = _sort(lines)[..., (length - 1) // 2 : length // 2 + 1].mean(-1)
     middle = np.where(np.isnan(lines).any(-1), np.nan, middle)[()]
@@ -146,15 +148,16 @@ def _precedes(a: Any, b: Any) -> Any:
 def _searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     """A binary search without branches, of all the values at once."""
     table, values = lift(a), lift(v)
-    np.searchsorted(stand_in(table)[..., :1], 0, side)
+    np.searchsorted(np.zeros((1,) * table.ndim), 0, side)  # numpy checks the rank and the side.
     dtype = np.result_type(table.dtype, values.dtype)
     table, values = (table if sorter is None else table[sorter]).astype(dtype), values.astype(dtype)
     start: Any = np.zeros_like(values, np.uint64)  # An unsigned index is never from the end.
-    choices = int(table.size) + 1
-    while half := choices // 2:
+    span = 1
+    while span <= table.size:
+        half, span = (table.size // span + 1) // 2, 2 * span
         probe = table[start + (half - 1)]
         is_past = _precedes(probe, values) if side == "left" else ~_precedes(values, probe)
-        start, choices = np.where(is_past, start + half, start), choices - half
+        start = np.where(is_past, start + half, start)
     return start.astype(INT64)[()]
 
 
@@ -166,11 +169,11 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
         np.digitize(0, bins)
         rises = len(bins) < 2 or not bins[0] > bins[-1]
         found = _searchsorted(edges if rises else edges[::-1], x, side)
-        return found if rises else len(edges) - found
+        return found if rises else edges.size - found
     rises, falls = ~(edges[1:] < edges[:-1]).any(), ~(edges[1:] > edges[:-1]).any()
     rises = checked(rises | falls, rises, "bins must be monotonically increasing or decreasing")
     found = _searchsorted(np.where(rises, edges, edges[::-1]), x, side)
-    return np.where(rises, found, len(edges) - found)[()]
+    return np.where(rises, found, edges.size - found)[()]
 
 
 @traces(np.interp)
@@ -178,7 +181,8 @@ def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     x, xp, fp = (lift(y).astype(np.float64) for y in (x, xp, fp))
-    np.interp(0, stand_in(xp), stand_in(fp), period=period)
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or period == 0:
+        raise Refused("np.interp takes xp and fp of one length from 1 up, and no period of 0")
     if period is not None:
         period, left, right = abs(period), None, None
         x, order = x % period, _argsort(xp % period)
@@ -186,7 +190,7 @@ def _interp(
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
     y = fp[0]
-    if len(xp) > 1:
+    if xp.size > 1:
         k = _searchsorted(xp[1:-1], x, "right").astype(np.uint64)
         slope = (np.diff(fp) / np.diff(xp))[k]
         x0, x1, y0, y1 = xp[k], xp[k + 1], fp[k], fp[k + 1]

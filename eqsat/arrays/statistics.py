@@ -15,8 +15,8 @@ from eqsat.arrays.refusals import Refused
 from eqsat.arrays.scatter import scattered
 from eqsat.arrays.selections import extremes
 
-_FEWEST_BINS = 1 << 12
-"""Without `minlength`, bincount has room for this many bins, or for one an element."""
+_SPARE_BINS = 1 << 12
+"""Without `minlength`, bincount has room for this many bins, and one more for each element."""
 
 
 def _samples(a: Any, weights: Any) -> tuple[Any, Any, Any]:
@@ -37,7 +37,7 @@ def _totals(bins: Any, weights: Any, count: int) -> Any:
     """A bin that is outside is skipped. Integers add exactly, and floats in f64."""
     rows = np.ones_like(bins, INT64) if weights is None else weights
     rows = rows.astype(np.float64 if rows.dtype.kind == "f" else INT64)
-    return scattered(lift(np.zeros((), rows.dtype)).repeat(count), {0: bins}, rows, np.add)
+    return scattered(np.zeros_like(rows, shape=count), {0: bins}, rows, np.add)
 
 
 @traces(np.bincount)
@@ -57,9 +57,9 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     bins = np.where(counts, bins, -1)
     length = bins.max(initial=-1) + 1
     most = 2 if values.dtype == BOOL else np.iinfo(values.dtype).max + 1
-    room = minlength or min(most, max(_FEWEST_BINS, int(values.size)))
-    if room < most:
-        expect(length <= room, f"np.bincount meets a value of {room} or more. Raise its minlength")
+    room = minlength or (most if most <= _SPARE_BINS else _SPARE_BINS + values.size)
+    if minlength or most > _SPARE_BINS:
+        expect(length <= room, "np.bincount meets a value past its bins. Raise its minlength")
     totals = _totals(bins, weights, room)
     return totals if minlength else Ragged.first(length, totals)
 
@@ -78,7 +78,7 @@ def _histogram(
         edges = checked(
             ~(edges[1:] < edges[:-1]).any(), edges, "`bins` must increase monotonically"
         )
-        low, high, count = edges[0], edges[-1], len(edges) - 1
+        low, high, count = edges[0], edges[-1], edges.size - 1
         at = np.searchsorted(edges[1:-1], values, "right")
     else:
         if (count := operator.index(bins)) < 1:
@@ -147,7 +147,7 @@ def _cov(
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         x = x - x.mean(1, keepdims=True)
-        weighted, freedom = x, np.float64(max(x.shape[1] - ddof, 0))
+        weighted, freedom = x, np.maximum(lift(x.shape[1] - ddof), 0)
     else:
         f, a = (_weights(w, x.shape[1]) for w in (fweights, aweights))
         w = checked(f == np.rint(f), f, "fweights must be integer") * a

@@ -161,3 +161,20 @@ def test_a_wrong_guess_at_a_length_falls_back_to_numpy(source):
     function, args = function_of(source)
     with pytest.warns(UserWarning, match="plain numpy"):
         assert_same(eqsat.jit(function)(*args), function(*args))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.add.at(v, k, 1); v[k] = 2 * v; np.sort(v)[:2], v[v > 0], np.bincount(k), np.cov(v, k)",
+        "np.searchsorted(np.sort(v), v), np.histogram(v, 3), np.fft.rfft(v), np.median(v)",
+    ],
+)
+def test_one_trace_serves_other_sizes(source):
+    function, args = function_of(source)
+    jitted = eqsat.jit(
+        function, inplace=True, dynamic=True, fullgraph=True, backend="numpy", rules="none"
+    )
+    for size in (20, 17):
+        assert_same(*(f(*(x[:size].copy() for x in args)) for f in (jitted, function)))
+    assert str(jitted.trace(*args)) == str(jitted.trace(*(x[:17] for x in args)))
