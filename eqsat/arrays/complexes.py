@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -64,9 +64,6 @@ class Complex(Composite):
 
     def __len__(self) -> int:
         return len(self.real)
-
-    def __iter__(self) -> Iterator[Complex]:
-        return (self[k] for k in range(len(self)))
 
     def copy(self, order: str = "C") -> Complex:
         return Complex(self.real.copy(order), self.imag.copy(order))

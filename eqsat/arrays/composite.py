@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from eqsat.arrays import deciding, refusals
+from eqsat.arrays.attempts import attempt
 from eqsat.arrays.dispatch import StandIn, call_tracer, setitem
-from eqsat.arrays.numbers import size_of
+from eqsat.arrays.numbers import number, size_of
 from eqsat.arrays.operands import BOOL, pointwise
 from eqsat.arrays.refusals import Refused
 from eqsat.ir.scalar import apply
@@ -27,6 +29,11 @@ class Composite(StandIn):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         setitem(self, key, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return attempt().steps(sys._getframe(1), size_of(self.shape[0]), lambda k: self[number(k)])
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise refusals.conversion(refusals.TO_ARRAY)

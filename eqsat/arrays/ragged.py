@@ -79,9 +79,7 @@ class Ragged(Composite):
         return math.prod(self.shape)
 
     def __len__(self) -> NoReturn:
-        raise Refused("Python cannot go through an array whose length depends on data")
-
-    __iter__ = __len__
+        raise Refused("Python cannot know a length that depends on data")
 
     @property
     def real(self) -> Ragged:

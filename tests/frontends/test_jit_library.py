@@ -178,3 +178,15 @@ def test_one_trace_serves_other_sizes(source):
     for size in (20, 17):
         assert_same(*(f(*(x[:size].copy() for x in args)) for f in (jitted, function)))
     assert str(jitted.trace(*args)) == str(jitted.trace(*(x[:17] for x in args)))
+
+
+def test_loops_over_complex_and_selected_elements():
+    def function(z, v):
+        total = np.zeros(4, complex)
+        for item in z.ravel():
+            total += -item if abs(item) < 1 else item * z[0]
+        for item in v[v > 0]:
+            total = total / 2 + item
+        return total
+
+    check(function, [ARGS["z"], ARGS["v"]], native=True)
