@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from eqsat.formats.loading import parse
@@ -37,11 +37,14 @@ def jax_jit(
     """
     settings = Options(options, "jax_jit")
     if function is None:
-        statics = {"static_argnums": static_argnums, "static_argnames": static_argnames}
+        statics: dict[str, Any] = {
+            "static_argnums": static_argnums,
+            "static_argnames": static_argnames,
+        }
         return functools.partial(jax_jit, **statics, **options)
     jax = import_extra("jax", "jax")
     numbers, names = _statics(function, static_argnums, static_argnames)
-    compiled: dict[Hashable, Callable[..., Any]] = {}
+    compiled: dict[Any, Callable[..., Any]] = {}
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
@@ -89,7 +92,7 @@ def _statics(
     )
 
 
-def _kind(leaf: Any) -> Hashable:
+def _kind(leaf: Any) -> Any:
     if hasattr(leaf, "dtype"):
         return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
     return type(leaf)

@@ -37,7 +37,7 @@ def as_argument(value: Any, port: Port, label: str) -> Array:
         raise Error(
             f"{label} must be {port}, but it has shape {array.shape} and dtype {array.dtype}"
         )
-    return port.inward(array)
+    return np.asarray(port.inward(array))
 
 
 def argument_sizes(port: Port, parameter: Tensor, array: Array) -> dict[str, int]:

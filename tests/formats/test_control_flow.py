@@ -237,3 +237,20 @@ def test_a_tiled_slice_of_a_broadcast_runs_without_the_broadcast():
     assert written.count("scf.forall (") == 1
     assert "{mapping = [#gpu.block<y>, #gpu.block<x>]}" in written
     np.testing.assert_array_equal(eqsat.evaluate(eqsat.parse(written), b, x), x + b)
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_complex_tensors_run_and_keep_their_types(backend):
+    of = "tensor<?x2xcomplex<f32>>"
+    program = eqsat.parse(f"""func.func @main(%z: {of}) -> {of} {{
+      %w = arith.constant dense<[[(1.0, 2.0), (0.0, -1.0)], [(3.0, 0.0), (0.5, 0.5)]]>
+        : tensor<2x2xcomplex<f32>>
+      %r = linalg.matmul ins(%z, %w : {of}, tensor<2x2xcomplex<f32>>) outs(%z : {of}) -> {of}
+      return %r : {of}
+    }}""")
+    z = (X + 1j * X[::-1]).astype(np.complex64).reshape(4, 2)
+    expected = z + z @ np.array([[1 + 2j, -1j], [3, 0.5 + 0.5j]], np.complex64)
+    result = eqsat.optimize(program)
+    np.testing.assert_array_equal(result.compile(backend)(z), expected, strict=True)
+    again = eqsat.parse(result.program.to_mlir())
+    np.testing.assert_array_equal(eqsat.evaluate(again, z), expected, strict=True)

@@ -196,9 +196,9 @@ def test_limits_on_size_and_ops(monkeypatch, tmp_path):
 
 def test_nesting_up_to_the_limit_is_read():
     depth = limits.NESTING - 5
-    loops = "scf.for %i{0} = %n to %n step %n {{\n"
-    body = "".join(map(loops.format, range(depth))) + "}" * depth
-    program = eqsat.parse(f"func.func @main(%n: index) {{ {body} return }}")
+    loops = "scf.for %i{0} = %m to %n step %n {{\n"
+    body = "".join(map(loops.format, range(depth))) + '"acme.work"() : () -> ()' + "}" * depth
+    program = eqsat.parse(f"func.func @main(%m: index, %n: index) {{ {body} return }}")
     assert program.to_mlir().count("scf.for") == depth
 
 

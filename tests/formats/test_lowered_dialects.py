@@ -19,16 +19,22 @@ def test_stablehlo_keeps_unsigned_types():
         np.testing.assert_array_equal(result, np.uint8([250, 0]), strict=True)
 
 
-def test_an_op_that_is_lowered_to_a_loop_is_named_at_its_line():
-    program = eqsat.parse("""func.func @main(%a: tensor<i1>) -> tensor<i1> {
-      %r = stablehlo.while(%x = %a) : tensor<i1>
-      cond { stablehlo.return %x : tensor<i1> }
-      do { %y = stablehlo.not %x : tensor<i1>
-           stablehlo.return %y : tensor<i1> }
-      return %r : tensor<i1>
+def test_a_loop_that_cannot_run_is_named_at_its_line_and_written_with_its_sort():
+    program = eqsat.parse("""func.func private @outside(tensor<4xi32>) -> tensor<i1>
+    func.func @main(%a: tensor<4xi32>) -> tensor<4xi32> {
+      %r = stablehlo.while(%x = %a) : tensor<4xi32>
+      cond { %more = func.call @outside(%x) : (tensor<4xi32>) -> tensor<i1>
+             stablehlo.return %more : tensor<i1> }
+      do { %y = "stablehlo.sort"(%x) ({ ^bb0(%p: tensor<i32>, %q: tensor<i32>):
+             %less = stablehlo.compare LT, %p, %q : (tensor<i32>, tensor<i32>) -> tensor<i1>
+             stablehlo.return %less : tensor<i1>
+           }) {dimension = 0} : (tensor<4xi32>) -> tensor<4xi32>
+           stablehlo.return %y : tensor<4xi32> }
+      return %r : tensor<4xi32>
     }""")
-    with pytest.raises(eqsat.Error, match=r":2:12: cannot run scf\.while"):
-        eqsat.evaluate(program, np.array(True))
+    assert "iree_linalg_ext.sort" in program.to_mlir()
+    with pytest.raises(eqsat.Error, match=r":3:12: cannot run scf\.while"):
+        eqsat.evaluate(program, np.arange(4, dtype=np.int32))
 
 
 def test_a_lowering_that_fails_says_where():

@@ -55,7 +55,7 @@ def test_ops_that_look_alike_stay_apart_and_in_order():
     assert "(%arg0: !acme.handle) -> tensor<2xf32>" in written
 
 
-@pytest.mark.parametrize("element", ["complex<f32>", "f8E4M3FN", "i4", 'f32, "tiled"'])
+@pytest.mark.parametrize("element", ["complex<f16>", "f8E4M3FN", "i4", 'f32, "tiled"'])
 def test_tensors_of_other_types_pass_through(element):
     big, small = f"tensor<8x{element}>", f"tensor<2x{element}>"
     text = f"""func.func @main(%x: {big}) -> {small} {{

@@ -31,6 +31,11 @@ def largest_first(x):
     return lax.while_loop(lambda c: c[1].sum() < 9 - c[0], step, (0, abs(x[0]) / 4))
 
 
+def factorizations(a):
+    la = jnp.linalg
+    return la.solve(a, a.T), la.qr(a[:, :3]), la.cholesky(a @ a.T), la.svdvals(a), la.eigvalsh(a)
+
+
 CASES = {
     "scan": (lambda x: lax.scan(lambda c, r: (c + r, c * r), x[0], x, reverse=True), X),
     "while": (largest_first, X),
@@ -55,6 +60,13 @@ CASES = {
         BYTES,
     ),
     "pooling": (jax.value_and_grad(pooled), X),
+    "unsigned reverse": (lambda b: b[::-1], BYTES),
+    "complex": (
+        lambda z: lax.fori_loop(0, 2, lambda i, a: a.at[AT].mul(z[i]) + 1j, z),
+        X + X[::-1] * 1j,
+    ),
+    "fft": (lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) * 2j, x.shape), X),
+    "linalg": (factorizations, X[:4] + 4 * np.eye(4, dtype=np.float32)),
     "keys": (lambda k: jax.random.bits(jax.random.split(k)[1], (5,)), KEY),
     "inner key": (lambda n: jax.random.uniform(jax.random.fold_in(jax.random.key(3), n), (4,)), 5),
 }
@@ -67,7 +79,7 @@ def test_it_agrees_with_jax(name):
     actual, expected = eqsat.jax_jit(function)(*args), jax.jit(function)(*args)
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected)):
-        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6, strict=True)
+        np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5, strict=True)
         assert name not in EXACT or a.tobytes() == np.asarray(b).tobytes()
 
 

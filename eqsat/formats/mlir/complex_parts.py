@@ -18,8 +18,15 @@ from eqsat.formats.mlir import bindings
 from eqsat.formats.mlir.bindings import DYNAMIC, Unsupported
 
 COMPLEX = re.compile(r"complex<(f32|f64)>")
-_PASSING = ("scf.for", "scf.if", "scf.index_switch", "scf.while", "scf.condition", "scf.yield")
-_PASSING += ("linalg.yield",)
+_PASSING = (
+    "scf.for",
+    "scf.if",
+    "scf.index_switch",
+    "scf.while",
+    "scf.condition",
+    "scf.yield",
+    "linalg.yield",
+)
 _MOVING = ("arith.select", "util.optimization_barrier")
 
 

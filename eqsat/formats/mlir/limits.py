@@ -10,4 +10,6 @@ ALIAS_GROWTH = 1 << 24
 OPS = 500_000
 """With every call inlined."""
 CALL_DEPTH = 64
+BODY_DEPTH = 50
+"""Loops and branches within one another that can run. Every stage recurses through them."""
 RANK = 32

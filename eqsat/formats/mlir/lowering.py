@@ -58,7 +58,7 @@ def lower(
     dialects = {name.partition(".")[0] for name in op_names}
     pipelines = {_PIPELINES[d]: d for d in _PIPELINES if d in dialects}
     if splits := prepares and _has_complex(modules[-1]):
-        pipelines["inline,convert-complex-to-standard"] = "complex"
+        pipelines["inline,linalg-generalize-named-ops,convert-complex-to-standard"] = "complex"
     if not pipelines:
         return Lowered(modules[0], {}, {})
     signatures = {

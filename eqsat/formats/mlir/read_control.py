@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from eqsat.formats.mlir import bindings
+from eqsat.formats.mlir import bindings, limits
 from eqsat.formats.mlir.bindings import DYNAMIC, Unsupported
 from eqsat.formats.mlir.guards import Guards
 from eqsat.formats.mlir.read_tensor import insert_slice
@@ -29,6 +29,7 @@ _NO_STEP = "a loop's step is below 1"
 _PASSED = fill(1, DType.i1)
 """The asserts of a body leave it as one more result, so that they run. This is it for none."""
 
+Arm = Callable[[], Sequence[Tensor]]
 Trip = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
@@ -69,6 +70,8 @@ class ControlReader:
     @contextmanager
     def _body(self, *, surely_runs: bool) -> Iterator[Guards]:
         scope = self.scope
+        if scope.depth >= limits.BODY_DEPTH:
+            raise Unsupported(f"bodies nest deeper than the limit of {limits.BODY_DEPTH}")
         outer = scope.guards, scope.effects, scope.size_scalars, scope.depth, scope.place
         scope.guards = Guards(surely_runs and outer[0].always_runs, dict(outer[0].ranges))
         scope.effects, scope.size_scalars, scope.depth = [], dict(outer[2]), outer[3] + 1
@@ -89,25 +92,26 @@ class ControlReader:
         return [Slice(x, Box.whole(model.shape)) for x, model in zip(xs, models)]
 
     def _if(self, op: Any) -> Sequence[Tensor]:
-        then, otherwise = op.regions
-        test = self.scope.tensors[op.operands[0]]
-        return self._branch(test, then, lambda: self._arm(otherwise))
+        then, otherwise = (partial(self._arm, region) for region in op.regions)
+        return self._branch(self.scope.tensors[op.operands[0]], then, otherwise)
 
     def _index_switch(self, op: Any) -> Sequence[Tensor]:
         default, *regions = op.regions
-        chosen, cases = self.scope.tensors[op.operands[0]], list(op.attributes["cases"])
-        otherwise = self._arm(default)
-        for case, region in reversed(list(zip(cases, regions))):
-            test = elementwise("cmpi.eq", chosen, case)
-            otherwise = list(self._branch(test, region, otherwise.copy))
-        return otherwise
+        chosen, otherwise = self.scope.tensors[op.operands[0]], self._arm(default)
 
-    def _branch(
-        self, test: Tensor, then: Any, otherwise: Callable[[], list[Tensor]]
-    ) -> Sequence[Tensor]:
+        def among(cases: list[tuple[int, Any]]) -> Sequence[Tensor]:
+            if (half := len(cases) // 2) > 0:
+                sides = (partial(among, side) for side in (cases[:half], cases[half:]))
+                return self._branch(elementwise("cmpi.slt", chosen, cases[half][0]), *sides)
+            test = elementwise("cmpi.eq", chosen, cases[0][0])
+            return self._branch(test, partial(self._arm, cases[0][1]), otherwise.copy)
+
+        return among(sorted(zip(op.attributes["cases"], regions))) if regions else otherwise
+
+    def _branch(self, test: Tensor, then: Arm, otherwise: Arm) -> Sequence[Tensor]:
         if isinstance(test, Fill):
-            return self._arm(then) if test.value.detail else otherwise()
-        thens = self._arm(then)
+            return then() if test.value.detail else otherwise()
+        thens = then()
         return control.branch(test, thens, self._shaped_like(otherwise(), thens))
 
     def _arm(self, region: Any) -> list[Tensor]:
@@ -148,13 +152,13 @@ class ControlReader:
                 self.scope.effects += [passed] * (passed is not _PASSED)
                 return results
             self._define(shared, carried)
-            results = dict(zip(shared, carried))
+            written = dict(zip(shared, carried))
             for insert in self.read_ops(block).regions[0].blocks[0].operations:
                 if insert.operation.name != "tensor.parallel_insert_slice":
                     raise Unsupported(f"it has {insert.operation.name} in its body")
                 dest = insert.operands[1]
-                results[dest] = insert_slice(self.scope, insert.operation, results[dest])
-            return list(results.values())
+                written[dest] = insert_slice(self.scope, insert.operation, written[dest])
+            return list(written.values())
 
         return [*trip(self._tensors(list(values))), _PASSED]
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from eqsat.formats.mlir import bindings
 from eqsat.formats.mlir.complex_parts import is_complex, part_type
 from eqsat.formats.mlir.scope import Scope
-from eqsat.ir.attributes import Box, Span
+from eqsat.ir.attributes import Box, Padding, Span
 from eqsat.ir.compute import cast
 from eqsat.ir.linalg import Fourier, SolveTriangular, factorize
-from eqsat.ir.movement import Concat, Reshape, Slice, Transpose
+from eqsat.ir.movement import Concat, Pad, Reshape, Slice, Transpose
 from eqsat.ir.scalar import Body
 from eqsat.ir.sources import Empty, fill
 from eqsat.ir.tensor import Tensor
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from eqsat.formats.mlir.stablehlo_ops import Reading
 
 Parts = list[Tensor]
+_ROUTINES = "trsm", "potrf", "getrf", "geqrf", "orgqr", "ungqr", "syevd", "heevd", "gesdd"
 
 
 def _joined(parts: Parts) -> Tensor:
@@ -104,6 +105,17 @@ def _cholesky_of(op: Any) -> Reading:
     return lambda scope, xs, regions: _factors("cholesky", xs, upper=not lower)
 
 
+def _reflections(scope: Scope, xs: Parts, regions: list[Body]) -> Parts:
+    """The product of Householder reflections. Their factors go in one more row of the matrix."""
+    count, stacked = len(xs) // 2, list[Tensor]()
+    for x, factors in zip(xs[:count], xs[count:]):
+        row = Reshape(factors, (*x.shape[:-2], 1, factors.shape[-1]))
+        spare = (*(0,) * (x.rank - 1), x.shape[-1] - factors.shape[-1])
+        padded = Pad(row, fill(0, x.dtype), Padding((0,) * x.rank, spare))
+        stacked.append(Concat((x, padded), x.rank - 2))
+    return _factors("orgqr", stacked, reflectors=xs[-1].shape[-1])
+
+
 def _lapack_of(op: Any) -> Reading | None:
     """JAX's calls end with a status, which is 0 here since a failure is an error."""
     routine = op.attributes["call_target_name"].value[len("lapack_s") : -len("_ffi")]
@@ -112,12 +124,19 @@ def _lapack_of(op: Any) -> Reading | None:
     if routine == "trsm" and len(op.operands) == 2 and len(flags) == 4:
         sides = flags["side"] == "L", flags["uplo"] == "L"
         return _solver(*sides, flags["diag"] == "U", flags["trans_x"])
+    if routine in ("orgqr", "ungqr"):
+        return _reflections
+    if routine == "geqrf":
+        return lambda scope, xs, regions: _factors("geqrf", xs)
     uplo, mode = flags.get("uplo", "L"), flags.get("mode")
     unused = [bindings.port(part_type(x.type)).type for x in op.results[2:4]]
 
     def factors(xs: Parts) -> Parts:
         if routine == "potrf":
             return _factors("cholesky", xs, upper=uplo == "U")
+        if routine == "getrf":
+            *both, pivots = _factors("getrf", xs, [1])
+            return [*both, cast(pivots, DType.i32) + 1]
         if routine != "gesdd":
             values, *vectors = _factors("eigh", xs, [0], UPLO=uplo)
             return [*vectors, values]
@@ -127,7 +146,7 @@ def _lapack_of(op: Any) -> Reading | None:
         found = _factors("svd", xs, [1], full_matrices=mode == "A")
         return [*xs, found.pop(len(xs)), *found]
 
-    if routine not in ("potrf", "syevd", "heevd", "gesdd") or len(op.operands) != 1:
+    if routine == "trsm" or len(op.operands) != 1:
         return None
     return lambda scope, xs, regions: [*factors(xs), fill(0, DType.i32, xs[0].shape[:-2])]
 
@@ -136,9 +155,5 @@ LINALG_READINGS: dict[str, Callable[[Any], Reading | None]] = {
     "stablehlo.cholesky": _cholesky_of,
     "stablehlo.fft": _fft_of,
     "stablehlo.triangular_solve": _triangular_solve_of,
-    **{
-        f"lapack_{letter}{routine}_ffi": _lapack_of
-        for letter in "sdcz"
-        for routine in ("trsm", "potrf", "syevd", "heevd", "gesdd")
-    },
+    **{f"lapack_{letter}{routine}_ffi": _lapack_of for letter in "sdcz" for routine in _ROUTINES},
 }

@@ -83,7 +83,7 @@ def _scatter(
         (*batch[:vector_axis], len(dims.scatter_dims_to_operand_dims), *batch[vector_axis:]),
     )
     rows, whole = sizes.product(batch), Box.whole(indices.shape)
-    starts = {
+    starts: dict[int, Tensor] = {
         axis: Slice(indices, whole.replace(vector_axis, Span(k, 1)))
         for k, axis in enumerate(dims.scatter_dims_to_operand_dims)
     }
@@ -117,7 +117,11 @@ def _own_part(body: Body, k: int) -> Body | None:
 
 
 def _scatter_together(
-    name: str, body: Body, columns: dict[int, Tensor], dests: list[Tensor], updates: list[Tensor]
+    name: str,
+    body: Body,
+    columns: dict[int, Tensor],
+    dests: list[Tensor],
+    updates: Sequence[Tensor],
 ) -> list[Tensor]:
     """A loop over the rows, for results that depend on one another."""
     (rows, *window), carried = updates[0].shape, control.carried(name, dests)
@@ -205,7 +209,7 @@ def _reverse_of(op: Any) -> Reading | None:
 
 def _windowed(read: Callable[..., Sequence[Tensor]], op: Any) -> Reading | None:
     windows = windows_of(op)
-    return windows and partial(read, windows)
+    return partial(read, windows) if windows else None
 
 
 _READINGS: dict[str, Callable[[Any], Reading | None]] = {

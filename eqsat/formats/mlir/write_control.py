@@ -9,9 +9,10 @@ from eqsat.formats.mlir import syntax
 from eqsat.formats.mlir.block import Block, Value
 from eqsat.formats.mlir.write_slice import parallel_insert_slice
 from eqsat.ir import sizes
+from eqsat.ir.closed import Closed, Form
 from eqsat.ir.control import Let, Output
 from eqsat.ir.movement import Insert
-from eqsat.ir.regions import Closed, Form, enclosed, walk_within
+from eqsat.ir.regions import enclosed, walk_within
 from eqsat.ir.tensor import Tensor, rewrite
 from eqsat.ir.types import STAND_IN, DType
 

@@ -93,7 +93,7 @@ def _scatter(x: Scatter) -> Tensor:
         at = start + element(iota(batch, 1 + wide.index(axis))) if axis in wide else start
         at = scalar.convert(apply("select", inside, at, const(0, DType.index)), DType.i64)
         columns.append(Reshape(generic(at, batch), (count, 1)))
-    updates = Transpose(x.updates, (0, *(axis + 1 for axis in order)))
+    updates: Tensor = Transpose(x.updates, (0, *(axis + 1 for axis in order)))
     updates = Reshape(updates, (count, *omit(x.window, x.axes)))
     head = f"scatter dimension_map = {list(range(len(x.axes)))} unique_indices(false)"
     ins = updates, Concat(tuple(columns), 1), Reshape(generic(inside, batch), (count,))

@@ -18,6 +18,7 @@ from eqsat.formats.mlir.write_reshape import reshape
 from eqsat.formats.mlir.write_slice import extract_slice, insert_slice
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box, Span
+from eqsat.ir.closed import Closed
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.control import Output, Trimmed
 from eqsat.ir.graph import postorder
@@ -34,7 +35,6 @@ from eqsat.ir.movement import (
 )
 from eqsat.ir.opaque import Opaque, OpaqueResult, argument_name, result_name
 from eqsat.ir.program import GlobalVariable, Port
-from eqsat.ir.regions import Closed
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter, Unavailable
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import DType
