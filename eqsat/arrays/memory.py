@@ -96,6 +96,11 @@ class Memory:
             for alias in self._aliases:
                 alias._aliases = other._aliases
 
+    def lose(self) -> None:
+        """It has been written, and nobody can say with what."""
+        self._replace(self.tensor)
+        self.in_doubt = True
+
     def read(self, path: Sequence[Lens]) -> list[Tensor]:
         """The whole, and then each view along `path`."""
         values = [self.tensor]

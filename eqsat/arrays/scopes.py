@@ -36,6 +36,7 @@ class Scope:
         memory."""
         self._name, self.parent, self.site, self._forced = name, parent, site, forced
         self.entering, self._names = entering, 0
+        self.sites: frozenset[Hashable] = parent.sites | {site} if parent else frozenset()
         self.facts: tuple[Size, ...] = parent.facts if parent else ()
         """Each is at least 0."""
         self.counters: tuple[tuple[Symbol, Size], ...] = parent.counters if parent else ()

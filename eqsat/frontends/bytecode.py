@@ -60,10 +60,7 @@ class Listing:
             return None
         body = range(k + 1, self._target(k + 1))
         for at in (at for at in body if self.ops[at].opname in _APPENDS):
-            around = [
-                j for j in body if self.ops[j].opname == "FOR_ITER" and j < at < self._target(j)
-            ]
-            if len(around) < (self.ops[at].arg or 0):
+            if sum(j > k for _, j in self.sites_around(at)) < (self.ops[at].arg or 0):
                 return None
         return self._statement(k + 2, body, self._live[k + 1])
 
@@ -71,16 +68,21 @@ class Listing:
         """The one whose test is at `k`. Python has the test both before the body and after it."""
         k += self.ops[k].opname == "TO_BOOL"
         for last in self._tests if k in self._tests else ():
-            start = min(self._arms(last))
-            if start <= last and self.ops[last].positions == self.ops[k].positions:
-                if start not in self._arms(k):
+            start = max((arm for arm in self._arms(last) if arm <= last), default=None)
+            if start is not None and self.ops[last].positions == self.ops[k].positions:
+                if start not in self._arms(k) or self.ops[start].opname == "FOR_ITER":
                     return None
                 jumps_if = self.ops[k].opname.endswith("TRUE")
                 repeats_if = jumps_if == (self._arms(k)[1] == start)
                 live = self._live[k] | self._live[last]
-                found = self._statement(start, range(start, last), live)
+                found = self._statement(start, range(len(self.ops)), live)
                 return found and found._replace(repeats_if=repeats_if)
         return None
+
+    def sites_around(self, k: int) -> set[tuple[CodeType, int]]:
+        """Those of the `for` loops that `k` is in."""
+        loops = (j for j in range(k) if self.ops[j].opname == "FOR_ITER")
+        return {(self.code, j + 1) for j in loops if k < self._target(j)}
 
     def _statement(self, start: int, body: range, live: frozenset[str]) -> LoopStatement | None:
         if self.code.co_flags & _SUSPENDS or not self.code.co_flags & inspect.CO_OPTIMIZED:

@@ -16,8 +16,8 @@ import numpy as np
 
 from eqsat.arrays import deciding
 from eqsat.arrays.attempts import DATA, attempt
-from eqsat.arrays.borrowed import borrow
 from eqsat.arrays.dispatch import StandIn, call_tracer
+from eqsat.arrays.linalg import solve_triangular
 from eqsat.arrays.numbers import (
     Integer,
     Number,
@@ -49,6 +49,10 @@ def substitute(function: Any, site: Hashable) -> Callable[..., Any] | None:
     if any(function is f for f in (np.ndarray, *_UNDISPATCHED)):
         return partial(_numpy_call, function, site)
     package = str(getattr(function, "__module__", "")).partition(".")[0]
+    if package == "scipy" and getattr(function, "__name__", "") == "solve_triangular":
+        return lambda *xs, **named: (solve_triangular if is_unknown(*xs) else function)(
+            *xs, **named
+        )
     is_watched = attempt().choices.watches_arrays and package == "numpy"
     return partial(_numpy_call, function, site) if is_watched else None
 
@@ -57,7 +61,7 @@ def array_at(array: Any, site: Hashable) -> Any:
     """What a trace sees of a plain array that it gets from `site`."""
     choices = attempt().choices
     if site in choices.lifted:
-        return borrow(array)
+        return call_tracer(np.asarray, "asarray", (array,), {})
     return Table.of(array, site) if choices.watches_arrays else array
 
 
@@ -112,8 +116,8 @@ def _feeds_a_loop() -> bool:
 def _items(x: Any) -> _Items | None:
     if type(x) is range:
         return _stepping(x.start, x.stop, x.step)
-    if isinstance(x, Traced) and x.ndim:
-        return _Items(x.dims[0], lambda k: x[number(k)])
+    if issubclass(type(x), StandIn) and x.has_shape and x.ndim:
+        return _Items(size_of(x.shape[0]), lambda k: x[number(k)])
     return x if type(x) is _Range else None
 
 

@@ -264,10 +264,7 @@ class Tracer:
         own = shapes.add(k, x.shape) if is_dynamic and self._attempt.choices.speculates else x.shape
         shape = tuple(map(shapes.spelled, own))
         made, stored = entering(x, shape, lambda kind: Parameter(f"main/arg{k}", kind))
-        declared = (
-            *(m if type(m) is int else n for n, m in zip(own, shape)),
-            *stored.dims[x.ndim :],
-        )
+        declared = (*own, *stored.dims[x.ndim :])
         self._ports.append(
             Port(TensorType(declared, stored.tensor.dtype), unsigned=x.dtype.kind == "u")
         )

@@ -13,18 +13,24 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from random import Random
 
+from . import loops
 from .checks import build, check
 
 
 def run(options, numbers):
     counts = Counter()
     for number in numbers:
-        draft = build(number)
         compiled = Random(f"share {number}").random() < options.native
-        verdict, why = check(draft, compiled)
+        if options.loops:
+            source = loops.source_of(number)
+            verdict, why = loops.check(number, compiled, options.dynamic)
+        else:
+            draft = build(number)
+            source = f"{draft.source}arguments: {draft.values}"
+            verdict, why = check(draft, compiled)
         counts.update([verdict, *["compiled"] * compiled])
         if verdict == "wrong":
-            print(f"WRONG {number}\n{draft.source}arguments: {draft.values}\n{why}\n", flush=True)
+            print(f"WRONG {number}\n{source}\n{why}\n", flush=True)
         elif verdict == "refused" and options.verbose:
             print(f"refused {number}: {why}", flush=True)
     return counts
@@ -36,6 +42,8 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--native", type=float, default=0.05, help="the share that is compiled")
+    parser.add_argument("--loops", action="store_true", help="draw loops, branches and aliases")
+    parser.add_argument("--dynamic", action="store_true", help="with --loops: at two sizes")
     parser.add_argument("--verbose", action="store_true", help="give the reason for each refusal")
     options = parser.parse_args()
     faulthandler.enable()

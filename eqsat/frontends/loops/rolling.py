@@ -218,6 +218,10 @@ class WhileStatements:
         statement = listing.while_statement(at)
         if not statement or not is_worth_rolling(statement.site, None, 0):
             return None
+        # What passes for a trip could otherwise take a step of an iterator around it.
+        if not listing.sites_around(at) <= attempt().scope.sites:
+            attempt().roll_short_loops()
+            return None
         key = frame, statement.site
         if key not in self._running:
             variables = Locals(frame, statement)

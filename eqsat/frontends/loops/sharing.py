@@ -56,7 +56,7 @@ class Sharing:
         """Note all that each result may be the same memory as."""
         if self._is_written:
             for x in self._entry.values():
-                x.in_doubt = True
+                x.lose()
             return
         for key, x in self._entry.items() if may_skip else ():
             results[key].may_alias(x)
