@@ -46,7 +46,9 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     values, weights, counts = _samples(x, weights)
     if np.ndim(x) != 1 or values.dtype.kind == "f" or minlength < 0:
         raise Refused("np.bincount takes a vector of integers, and a minlength from 0 up")
-    weights = None if weights is None else weights.astype(np.float64)
+    weights = None if weights is None or not values.size else weights.astype(np.float64)
+    if weights is not None and type(x) is Ragged:
+        expect(counts.any(), "np.bincount of no elements gives integers")
     if not holds_traced(x) and type(x) is not Ragged:
         return _totals(values, weights, len(np.bincount(x, minlength=minlength)))
     bins = checked(

@@ -39,6 +39,8 @@ def corrections() -> dict[Any, Any]:
         **{getattr(op, name): f for op, f in by_op.items() for name in op.overloads()},
         _aten.max.dim: partial(_with_position, torch.amax),
         _aten.min.dim: partial(_with_position, torch.amin),
+        _aten.sort.default: _sort,
+        _aten.sort.stable: _stable_sort,
         # torch-mlir folds x == x to true.
         _aten.eq.Tensor: lambda a, b: ~(a != b) if _has_floats(a, b) else NotImplemented,
         _aten.max_pool2d_with_indices.default: partial(_pool, _aten.max_pool2d_with_indices, 2),
@@ -126,6 +128,19 @@ def _pool(op: Any, rank: int, x: Any, *window: Any) -> Any:
     numbered = torch.arange(math.prod(image), dtype=torch.float64).reshape(image)
     last = op(torch.where(x.isnan(), numbered, -1), *window)[0]
     return peaks, torch.where(peaks.isnan(), last.long(), places)
+
+
+def _sort(x: Any, dim: int = -1, descending: bool = False) -> Any:
+    """torch-mlir takes true to be -1."""
+    if x.dtype is not torch.bool:
+        return NotImplemented
+    values, positions = _aten.sort.default(x.to(torch.int32), dim, descending)
+    return values != 0, positions
+
+
+def _stable_sort(x: Any, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
+    """torch-mlir lacks this overload, and every sort is stable here."""
+    return (_sort if x.dtype is torch.bool else _aten.sort.default)(x, dim, descending)
 
 
 def _logcumsumexp(x: Any, dim: int) -> Any:

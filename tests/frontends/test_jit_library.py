@@ -190,3 +190,17 @@ def test_loops_over_complex_and_selected_elements():
         return total
 
     check(function, [ARGS["z"], ARGS["v"]], native=True)
+
+
+def test_scipys_triangular_solve():
+    linalg = pytest.importorskip("scipy.linalg")
+
+    def function(a, z):
+        solve = linalg.solve_triangular
+        return (
+            solve(a[0], a[1], lower=True),
+            solve(z, z[0], "C", unit_diagonal=True),
+            solve(a[1], z, 1),
+        )
+
+    check(function, [ARGS["a"], ARGS["z"]])
