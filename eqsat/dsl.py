@@ -30,7 +30,7 @@ from eqsat.ir.compute import (
     reduce,
     reduction,
 )
-from eqsat.ir.control import Branch, Output
+from eqsat.ir.control import Branch, Yielded
 from eqsat.ir.elements import Loops, Read
 from eqsat.ir.interpreter import compute
 from eqsat.ir.linalg import Inverse, Solve
@@ -56,7 +56,7 @@ from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.scans import Scan, scan
 from eqsat.ir.scatter import Scatter
 from eqsat.ir.sizes import Shape, Size
-from eqsat.ir.sorting import Argsort, Order, Sort, TopK
+from eqsat.ir.sorting import Argsort, Sort, SortOrder, TopK
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter, constant, fill, iota
 from eqsat.ir.tensor import Sizes, Tensor
 from eqsat.ir.types import Array, DType, TensorType
@@ -98,8 +98,6 @@ __all__ = [
     "Loops",
     "Mask",
     "Options",
-    "Order",
-    "Output",
     "Pad",
     "Padding",
     "Parameter",
@@ -119,6 +117,7 @@ __all__ = [
     "Slice",
     "Solve",
     "Sort",
+    "SortOrder",
     "Span",
     "Spread",
     "SumOfProducts",
@@ -129,6 +128,7 @@ __all__ = [
     "View",
     "Window",
     "Work",
+    "Yielded",
     "analysis",
     "any_of",
     "cast",

@@ -156,7 +156,7 @@ def _(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return x + (a + b)
 
 
-@rule(Output(named("op", Branch(var("test", Fill), ANY, ANY)), ANY, ANY), tidies=True)
-def fold_branch(it: Output, op: Branch, test: Fill) -> Tensor:
+@rule(Yielded(named("op", Branch(var("test", Fill), ANY, ANY)), ANY, ANY), tidies=True)
+def fold_branch(it: Yielded, op: Branch, test: Fill) -> Tensor:
     """A branch on a constant is the arm that it takes."""
     return (op.thens if test.value.value else op.elses)[it.position]

@@ -35,6 +35,7 @@ def slice_of_sort(op: Sort | Argsort | TopK, box: Box) -> Tensor:
 @rule(Slice(var("op", Scan), box), budget=4)
 def slice_of_scan(op: Scan, box: Box) -> Tensor:
     """Scan only the lines that are kept, and only as far as they are kept."""
+    require(not op.body.may_fail, "a step may fail")
     span = box[op.axis]
     reach = box.replace(op.axis, Span(0, sizes.minimum(span.end, op.shape[op.axis])))
     require(reach != Box.whole(op.shape), "it needs every step of every line")
@@ -48,6 +49,7 @@ def slice_of_scan(op: Scan, box: Box) -> Tensor:
 @rule(Slice(var("op", Scatter), box), budget=4)
 def slice_of_scatter(op: Scatter, box: Box) -> Tensor:
     """Along an axis that every update spans, scatter only what is kept."""
+    require(not op.body.may_fail, "an update may fail")
     spanned = [k for k, n in enumerate(op.window) if k not in op.axes and n == op.shape[k]]
     early, late, rows = Box.whole(op.shape), box, Box.whole(op.updates.shape)
     for k in spanned:

@@ -238,6 +238,14 @@ def band_in_blocks(it: Contract | Reduce) -> Tensor:
     return Concat(tuple(block(*pair) for pair in spans), axis)
 
 
+def widely_summed(x: Tensor, axis: int) -> Tensor:
+    """Running sums that add in f64, since one long chain would lose what a sum keeps."""
+    types = x.dtype, DType.f64, x.dtype
+    total = scalar.arg(1, DType.f64) + scalar.convert(scalar.arg(0, x.dtype), DType.f64)
+    inits = tuple(fill(-0.0, dtype, omit(x.shape, [axis])) for dtype in types[1:])
+    return Scan(Body(types, (total, scalar.convert(total, x.dtype))), axis, (x,), inits, 1)
+
+
 def running(op: str, x: Tensor, axis: int, blank: Band, count: Size) -> Tensor:
     """For each of `count` rows, `x` combined over the steps of `axis` that the triangle keeps."""
     length, (*_, low, high) = x.shape[axis], blank
@@ -250,8 +258,8 @@ def running(op: str, x: Tensor, axis: int, blank: Band, count: Size) -> Tensor:
         return Window(source, IndexMap(shape, replaced(at, axis, index(at[axis]))))
 
     terms = along(x, length, lambda k: length - 1 - k) if high is None else x
-    wide = DType.f64 if op == "addf" else x.dtype  # One long chain would lose what a sum keeps.
-    totals = cast(scan(op, cast(terms, wide), axis), x.dtype)
+    is_narrow_sum = op == "addf" and x.dtype is DType.f32
+    totals = widely_summed(terms, axis) if is_narrow_sum else scan(op, terms, axis)
 
     def last(row: Size) -> Size:
         return row + high if high is not None else length - 1 - row - (low or 0)

@@ -84,10 +84,12 @@ def _arange(*bounds: Any, dtype: Any = None, **options: Any) -> Any:
 
 
 @traces(np.eye)
-def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    shape = _filled(0, (N, N if M is None else M)).dims
+def _eye(
+    N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C", *, device: Any = None
+) -> Any:
+    shape = _filled(0, (N, N if M is None else M), None, order, device=device).dims
     ones: Any = position(shape, 0) + k == position(shape, 1)
-    return ones.astype(np.dtype(dtype)).copy()
+    return ones.astype(np.dtype(dtype)).copy(order)
 
 
 TRACERS[np.identity] = lambda n, dtype=None: _eye(n, dtype=dtype)

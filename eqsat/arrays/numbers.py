@@ -64,7 +64,7 @@ class Number:
         raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
 
     def __bool__(self) -> bool:
-        return self != 0
+        return bool(operator.ne(self, 0))
 
     def __pos__(self) -> Number:
         return self

@@ -133,7 +133,7 @@ def sliced(x: Traced, items: tuple[Any, ...]) -> Traced:
 def _check_form(x: Traced, items: tuple[Any, ...]) -> None:
     """Let numpy object to the indices, as far as it can without their values."""
     if is_static(x.dims) and not is_unknown(items):
-        np.empty(x.dims, "V0")[items]  # type: ignore[arg-type]
+        np.empty(x.shape, "V0")[items]
         return
 
     def sample(item: Any) -> Any:

@@ -19,14 +19,14 @@ from eqsat.arrays.selections import extremes, whole
 from eqsat.arrays.traced import Traced
 from eqsat.ir.attributes import omit, pick
 from eqsat.ir.compute import cast
-from eqsat.ir.sorting import Argsort, Order, Sort
+from eqsat.ir.sorting import Argsort, Sort, SortOrder
 from eqsat.ir.types import DType
 
 
-def _order(x: Any, descending: Any = False) -> Order:
+def _order(x: Any, descending: Any = False) -> SortOrder:
     if descending and x.dtype.kind == "f":  # numpy keeps NaN last then, too.
         raise Refused("descending= cannot be traced for floats. Reverse the result")
-    return Order(bool(descending), x.dtype.kind == "u")
+    return SortOrder(bool(descending), x.dtype.kind == "u")
 
 
 def _lines(a: Any, axis: int | None) -> tuple[Any, int]:

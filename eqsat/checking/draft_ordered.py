@@ -5,11 +5,11 @@ from __future__ import annotations
 from eqsat.checking.drafter import Drafter
 from eqsat.ir.attributes import omit, pick, replaced
 from eqsat.ir.compute import combining_body
-from eqsat.ir.control import Branch, Output
+from eqsat.ir.control import Branch, Yielded
 from eqsat.ir.linalg import Inverse, Solve
 from eqsat.ir.scans import Scan
 from eqsat.ir.scatter import Scatter, overwriting
-from eqsat.ir.sorting import Argsort, Order, Sort, TopK
+from eqsat.ir.sorting import Argsort, Sort, SortOrder, TopK
 from eqsat.ir.sources import constant
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
@@ -25,8 +25,8 @@ def _axis(d: Drafter) -> int:
     return axis
 
 
-def _order(d: Drafter) -> Order:
-    return Order(d.chance("descending", 0.5), d.chance("unsigned", 0.3))
+def _order(d: Drafter) -> SortOrder:
+    return SortOrder(d.chance("descending", 0.5), d.chance("unsigned", 0.3))
 
 
 def draft_scan(d: Drafter) -> Tensor:
@@ -88,14 +88,14 @@ def draft_solve(d: Drafter) -> Tensor:
     return Solve(d.hole((*d.shape[:-1], *d.shape[-2:-1])), d.hole(d.shape))
 
 
-def draft_output(d: Drafter) -> Tensor:
+def draft_yielded(d: Drafter) -> Tensor:
     """Of the ops with bodies, only a branch is drafted."""
     position = d.attribute("position", lambda: d.pick("position", [0, 1]))
     arm = (*[d.hole([2])] * position, d.hole(d.shape))
-    return Output(Branch(d.hole((), DType.i1), arm, arm), position, d.wanted.type)
+    return Yielded(Branch(d.hole((), DType.i1), arm, arm), position, d.wanted.type)
 
 
 def draft_branch(d: Drafter) -> Tensor:
     if not isinstance(d.wanted, Branch):
-        raise IllTyped("only an Output takes a branch")
+        raise IllTyped("only a Yielded takes a branch")
     return d.wanted

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from eqsat.checking import draft_compute, draft_movement, draft_ordered, draft_sources, draft_views
 from eqsat.checking.drafter import Drafter
 from eqsat.ir.compute import Contract, Generic, Reduce
-from eqsat.ir.control import Branch, Output
+from eqsat.ir.control import Branch, Yielded
 from eqsat.ir.linalg import Inverse, Solve
 from eqsat.ir.masks import Mask
 from eqsat.ir.movement import (
@@ -49,7 +49,7 @@ DRAFTS: dict[type[Tensor], Callable[[Drafter], Tensor]] = {
     TopK: draft_ordered.draft_top_k,
     Inverse: draft_ordered.draft_inverse,
     Solve: draft_ordered.draft_solve,
-    Output: draft_ordered.draft_output,
+    Yielded: draft_ordered.draft_yielded,
     Branch: draft_ordered.draft_branch,
     Mask: draft_sources.draft_mask,
     Fill: draft_sources.draft_fill,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from eqsat.ir.closed import usual_trips
-from eqsat.ir.control import Carried, Control, Loop, Output, free_in, free_names
+from eqsat.ir.control import Carried, Control, Loop, Yielded, free_in, free_names
 from eqsat.ir.movement import Insert
 from eqsat.ir.tensor import walk
 from eqsat.rewrite.egraph import EGraph, ENode
@@ -39,7 +39,7 @@ class Scopes:
                     names = self._names_of(node)
                     if names <= self._names.get(eclass, names):
                         self._names[eclass] = names
-                if isinstance(node.head, Carried | Output) or self.takes_over(node):
+                if isinstance(node.head, Carried | Yielded) or self.takes_over(node):
                     self.owned.add(eclass)
         return before != (self._names, len(self.owned))
 

@@ -67,7 +67,7 @@ class Listing:
     def while_statement(self, k: int) -> LoopStatement | None:
         """The one whose test is at `k`. Python has the test both before the body and after it."""
         k += self.ops[k].opname == "TO_BOOL"
-        for last in self._tests if k in self._tests else ():
+        for last in reversed(self._tests) if k in self._tests else ():
             start = max((arm for arm in self._arms(last) if arm <= last), default=None)
             if start is not None and self.ops[last].positions == self.ops[k].positions:
                 if start not in self._arms(k) or self.ops[start].opname == "FOR_ITER":

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import builtins
 import functools
-import math
 import sys
 from collections.abc import Hashable, Iterator
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
@@ -82,7 +81,8 @@ def _has_substitute(cell: CellType) -> bool:
     except ValueError:  # It is empty.
         return False
     is_table = type(x) is np.ndarray and attempt().choices.watches_arrays
-    return is_table or x is np or x is math or (type(x) is FunctionType and _is_users(x))
+    is_known = type(x) is ModuleType and x.__name__.partition(".")[0] in ("numpy", "math", "scipy")
+    return is_table or is_known or (type(x) is FunctionType and _is_users(x))
 
 
 def _in_cell(x: Any, site: Hashable) -> Any:

@@ -104,7 +104,7 @@ class _Range(_Items):
     def __eq__(self, other: object) -> bool:
         return self.start is None
 
-    __hash__ = __len__ = __getitem__ = __contains__ = __repr__ = property(lambda self: self.start)  # type: ignore[assignment]
+    __hash__ = __len__ = __getitem__ = __contains__ = __repr__ = property(lambda self: self.start)
 
 
 def _feeds_a_loop() -> bool:

@@ -69,7 +69,7 @@ class Closed(Tensor, core=True):
         return self.form.kind
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Any:
-        """The results, which `Output` picks from."""
+        """The results, which `Yielded` picks from."""
         form = self.form
         heads: Sequence[Array] = operands[: len(self.heads)]
         captured = dict(zip(form.captured, operands[len(heads) :]))

@@ -32,7 +32,7 @@ class Carried(Parameter, core=True):
 
 
 class Control(Tensor):
-    """An op with bodies. `Output` gives its results."""
+    """An op with bodies. `Yielded` gives its results."""
 
     is_conditional = False
     """A body is as likely skipped as run, so nothing is worth computing ahead of it."""
@@ -201,7 +201,7 @@ class Let(Control, core=True):
         return Let(self.names, self.checks, self.values, pick(self.results, positions))
 
 
-class Output(Tensor, core=True):
+class Yielded(Tensor, core=True):
     """A result of the op with bodies `x`."""
 
     x: Tensor
@@ -293,7 +293,7 @@ def let(
 
 def outputs(x: Tensor) -> tuple[Tensor, ...]:
     assert isinstance(x, Control)
-    return tuple(Output(x, k, y.type) for k, y in enumerate(x.bodies[0]))
+    return tuple(Yielded(x, k, y.type) for k, y in enumerate(x.bodies[0]))
 
 
 def substituted(

@@ -31,6 +31,13 @@ def insert_at(x: Tensor, dest: Tensor, offsets: Sequence[Tensor], box: Box) -> T
     """`dest` with `x` written at `box`, moved by rank-0 index tensors."""
     if x.type.size == 0:
         return dest
+    offsets = [
+        generic(apply("addi", element(offset), size_element(span.start, ())), ())
+        if span.start != 0
+        else offset
+        for offset, span in zip(offsets, box)
+    ]
+    box = Box(span._replace(start=0) for span in box)
     window = tuple(span.end for span in box)
     fits = const(1, DType.i1)
     for offset, n, extent in zip(offsets, window, dest.shape):

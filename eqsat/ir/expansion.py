@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 from eqsat.ir.element_ops import from_element
 from eqsat.ir.graph import postorder
@@ -12,9 +12,11 @@ from eqsat.support.errors import Error
 _DEEPEST = 100
 
 
-def expanded(roots: Sequence[Tensor], kept: Collection[Tensor] = ()) -> dict[Tensor, Tensor]:
+def expanded(
+    roots: Sequence[Tensor], is_kept: Callable[[Tensor], bool] = lambda x: False
+) -> dict[Tensor, Tensor]:
     """Maps each tensor under `roots` to its equal in which no op lowers to other ops."""
-    return _lowered(roots, lambda x: "ops" if x.lowering == "ops" and x not in kept else None)
+    return _lowered(roots, lambda x: "ops" if x.lowering == "ops" and not is_kept(x) else None)
 
 
 def in_core_ops(roots: Sequence[Tensor], *, with_calls: bool = False) -> list[Tensor]:

@@ -15,7 +15,7 @@ from eqsat.ir.control import (
     Control,
     Let,
     Loop,
-    Output,
+    Yielded,
     free_names,
     substituted,
 )
@@ -58,7 +58,7 @@ def _pruned(roots: Sequence[Tensor], order: Sequence[Tensor]) -> list[Tensor]:
     lean: dict[Tensor, Tensor] = {}
     for x in reversed(order):
         if x in used:
-            if isinstance(x, Output):
+            if isinstance(x, Yielded):
                 kept[x.x].append(x.position)
             if isinstance(x, Control):
                 kept[x] = x.needs(kept[x])
@@ -66,8 +66,8 @@ def _pruned(roots: Sequence[Tensor], order: Sequence[Tensor]) -> list[Tensor]:
             used.update(lean[x].operands)
     new: dict[Tensor, Tensor] = {}
     for x, y in reversed(lean.items()):
-        if isinstance(x, Output) and isinstance(x.x, Control):
-            new[x] = Output(new[x.x], kept[x.x].index(x.position), x.of)
+        if isinstance(x, Yielded) and isinstance(x.x, Control):
+            new[x] = Yielded(new[x.x], kept[x.x].index(x.position), x.of)
         else:
             operands = tuple(new[z] for z in y.operands)
             new[x] = y if operands == y.operands else y.with_operands(operands)

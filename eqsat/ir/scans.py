@@ -44,8 +44,8 @@ class Scan(Tensor, core=True):
     result: int = 0
 
     def infer(self) -> TensorType:
-        self.require(len({x.shape for x in self.xs}) == 1, "the operands must have one shape")
         shape = self.xs[0].shape
+        self.require(all(x.shape == shape for x in self.xs), "the operands must have one shape")
         self.require(0 <= self.axis < len(shape), "there is no such axis")
         wanted = [TensorType(omit(shape, [self.axis]), r.dtype) for r in self.body.results]
         self.require([x.type for x in self.inits] == wanted, f"the inits must be {wanted}")

@@ -23,7 +23,7 @@ _SELECTION_PASSES = 3
 """A partition compares each element about this often."""
 
 
-class Order(NamedTuple):
+class SortOrder(NamedTuple):
     """How a key is ranked. NaN is above every number, -0.0 equals 0.0, and true is above false."""
 
     descending: bool = False
@@ -38,7 +38,7 @@ class Sort(HostOp, core=True):
 
     x: Tensor
     axis: int
-    order: Order = Order()
+    order: SortOrder
 
     def infer(self) -> TensorType:
         _require_lines(self, self.axis)
@@ -57,7 +57,7 @@ class Argsort(HostOp, core=True):
 
     keys: tuple[Tensor, ...]
     axis: int
-    orders: tuple[Order, ...] = (Order(),)
+    orders: tuple[SortOrder, ...]
 
     def infer(self) -> TensorType:
         _require_lines(self, self.axis)
@@ -77,7 +77,7 @@ class TopK(HostOp, core=True):
 
     x: Tensor
     axis: int
-    order: Order
+    order: SortOrder
     count: Size
     start: Size = 0
     positions: bool = False
@@ -145,13 +145,13 @@ def sort_by(less: Body, xs: Sequence[Tensor], axis: int) -> list[Tensor]:
 
 
 _STRICT = {
-    f"{op}{sense}": Order(sense == "gt", op == "cmpi.u")
+    f"{op}{sense}": SortOrder(sense == "gt", op == "cmpi.u")
     for op in ("cmpf.o", "cmpi.s", "cmpi.u")
     for sense in ("lt", "gt")
 }
 
 
-def _keys(less: Scalar) -> list[tuple[Scalar, Order]] | None:
+def _keys(less: Scalar) -> list[tuple[Scalar, SortOrder]] | None:
     """The keys of a lexicographic comparator, in terms of the first element of each pair."""
     if less.op in _STRICT:
         order = _STRICT[less.op]
@@ -175,8 +175,9 @@ def _of_the_second(key: Scalar) -> Scalar | None:
 
 
 def _require_lines(op: Tensor, axis: int) -> None:
-    op.require(len({x.shape for x in op.operands}) == 1, "the operands must have one shape")
-    op.require(0 <= axis < op.operands[0].rank, "there is no such axis")
+    first, *others = op.operands
+    op.require(all(x.shape == first.shape for x in others), "the operands must have one shape")
+    op.require(0 <= axis < first.rank, "there is no such axis")
 
 
 def _comparisons(op: Tensor, axis: int) -> int:

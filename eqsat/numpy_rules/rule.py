@@ -12,6 +12,8 @@ from eqsat.ir import sizes
 from eqsat.ir.attributes import unit_axes
 from eqsat.ir.expansion import expanded, in_core_ops
 from eqsat.ir.movement import Insert, Pad, Reshape, Slice, Transpose, Window, squeeze
+from eqsat.ir.scans import Scan
+from eqsat.ir.scatter import Scatter
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import DType
@@ -129,7 +131,8 @@ class Sides:
                     result = instance(equation.right, match.sizes, match.arguments)
                     if _stays_inside(result, set(given.values())):
                         result = Transpose(squeeze(result, unit_axes(result.shape)), match.order)
-                        return plainest(Reshape(expanded([result])[result], it.shape))
+                        spelled = expanded([result], lambda x: isinstance(x, Scan | Scatter))
+                        return plainest(Reshape(spelled[result], it.shape))
                 reason = "the right side may not fit these sizes"
         raise Declined(reason)
 

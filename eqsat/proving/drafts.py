@@ -16,6 +16,7 @@ from eqsat.ir.attributes import (
     Padding,
     Spread,
     inverse,
+    omit,
     pick,
     replaced,
 )
@@ -33,7 +34,10 @@ from eqsat.ir.movement import (
     Window,
 )
 from eqsat.ir.scalar import Body, Scalar
+from eqsat.ir.scans import Scan
+from eqsat.ir.scatter import Scatter
 from eqsat.ir.sizes import Shape
+from eqsat.ir.sorting import Argsort, Sort, SortOrder, TopK
 from eqsat.ir.sources import Constant, Empty, Fill, Global, Iota, Parameter
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
@@ -186,6 +190,13 @@ def _reduce(i: Choices, of: TensorType, given: dict[str, Any]) -> Fields:
     axes = i.path.choose(list(combinations(range(len(shape) + count), count)))
     for axis in axes:
         shape.insert(axis, i.size())
+    body, held, result = _accumulating(i, of, given)
+    xs = [TensorType(tuple(shape), dtype) for dtype in body.inputs[:-held]]
+    return body, axes, xs, [TensorType(of.shape, dtype) for dtype in body.inputs[-held:]], result
+
+
+def _accumulating(i: Choices, of: TensorType, given: dict[str, Any]) -> tuple[Body, int, int]:
+    """A body, how many accumulators it has, and which of them is the result."""
     body = given["body"]
     is_given = isinstance(body, Body)
     held = (
@@ -197,8 +208,49 @@ def _reduce(i: Choices, of: TensorType, given: dict[str, Any]) -> Fields:
             of.dtype, i.count(given["xs"], 1, _MOST_REDUCED, "reduced operands"), held, result
         )
     i.require_type(body.results[result].dtype, of.dtype)
-    xs = [TensorType(tuple(shape), dtype) for dtype in body.inputs[:-held]]
-    return body, axes, xs, [TensorType(of.shape, dtype) for dtype in body.inputs[-held:]], result
+    return body, held, result
+
+
+def _scan(i: Choices, of: TensorType, given: dict[str, Any]) -> Fields:
+    axis = i.path.choose(range(len(of.shape)))
+    body, held, result = _accumulating(i, of, given)
+    xs = [TensorType(of.shape, dtype) for dtype in body.inputs[:-held]]
+    inits = [TensorType(omit(of.shape, [axis]), dtype) for dtype in body.inputs[-held:]]
+    return body, axis, xs, inits, result
+
+
+def _scatter(i: Choices, of: TensorType, given: dict[str, Any]) -> Fields:
+    axes = i.path.choose(_subsets(len(of.shape)))
+    body = given["body"] if isinstance(given["body"], Body) else bodies.reduction(of.dtype, 1, 1, 0)
+    rows, *window = (i.size() for _ in range(len(of.shape) + 1))
+    for n, extent in zip(omit(window, axes), omit(of.shape, axes)):
+        i.path.assume(terms.at_most(term_of(n), term_of(extent)))
+    columns = [TensorType((rows,), DType.index)] * len(axes)
+    return body, axes, of, columns, TensorType((rows, *window), body.inputs[0])
+
+
+def _order(i: Choices) -> SortOrder:
+    return SortOrder(i.path.either(), i.path.either())
+
+
+def _sort(i: Choices, of: TensorType, given: dict[str, Any]) -> Fields:
+    return of, i.path.choose(range(len(of.shape))), _order(i)
+
+
+def _argsort(i: Choices, of: TensorType, given: dict[str, Any]) -> Fields:
+    i.require_type(of.dtype, DType.index)
+    count = i.count(given["keys"], 1, _MOST_REDUCED, "keys")
+    keys = [TensorType(of.shape, bodies.any_type()) for _ in range(count)]
+    return keys, i.path.choose(range(len(of.shape))), tuple(_order(i) for _ in keys)
+
+
+def _top_k(i: Choices, of: TensorType, given: dict[str, Any]) -> Fields:
+    axis, start, positions = i.path.choose(range(len(of.shape))), i.size(), i.path.either()
+    if positions:
+        i.require_type(of.dtype, DType.index)
+    shape = replaced(of.shape, axis, i.size(start + of.shape[axis]))
+    x = TensorType(shape, bodies.any_type() if positions else of.dtype)
+    return x, axis, _order(i), of.shape[axis], start, positions
 
 
 def _contract(i: Choices, of: TensorType, given: dict[str, Any]) -> Fields:
@@ -229,6 +281,7 @@ DRAFTS: dict[type[Tensor], Callable[[Choices, TensorType, dict[str, Any]], Field
     Slice: _slice, Reshape: _reshape, Transpose: _transpose, Broadcast: _broadcast,
     Window: _window, Pad: _pad, Concat: _concat, Insert: _insert, Gather: _gather,
     Generic: _generic, Reduce: _reduce, Contract: _contract, Fill: _fill, Iota: _iota, Mask: _mask,
+    Scan: _scan, Scatter: _scatter, Sort: _sort, Argsort: _argsort, TopK: _top_k,
     Empty: lambda i, of, given: (of,),
     Constant: lambda i, of, given: (Elements(of), of.shape),
     Parameter: lambda i, of, given: (i.path.name("p"), of, None),

@@ -23,6 +23,7 @@ from eqsat.proving.bodies import UNKNOWN
 from eqsat.proving.integers import integer, term_of
 from eqsat.proving.paths import Unsupported, now
 from eqsat.proving.scalars import FAILING, may_fail
+from eqsat.proving.sequences import ACCOUNTS
 from eqsat.proving.terms import Poly, Substitution, Term, Truth
 from eqsat.proving.watching import watching
 from eqsat.rewrite.analysis import Stated
@@ -119,14 +120,16 @@ class Elements:
         return integer(a if now.path.holds(terms.at_most(a, b)) else b)
 
     def _made(self, x: Tensor, index: Index) -> Scalar:
+        if account := ACCOUNTS.get(type(x)):
+            return account(x, tuple(map(integer, index)), lambda n: _Element(self, x, index, (n,)))
         if "loops" in x.lowerings:
-            return _Element(self, x, index).value()
+            return _Element(self, x, index, x.fold_shape).value()
         if "ops" in x.lowerings:
             with watching():
                 spelled = x.expand()
             return self.at(spelled, index)
         if isinstance(x, SumOfProducts):
-            return _Element(self, x, index).sum_of_products(x)
+            return _Element(self, x, index, x.indexing.extents[x.rank :]).sum_of_products(x)
         if isinstance(x, Stated) and (x.analysis, x.fact) == (is_symmetric.name, True):
             return self.at(x.x, (*index[:-2], *index[:-3:-1]))
         if x.operands or not x.is_core:
@@ -186,9 +189,9 @@ def position(term: Term, dtype: DType = DType.index) -> Scalar:
 class _Element:
     """The `Loops` that an op is given."""
 
-    def __init__(self, elements: Elements, x: Tensor, index: Index) -> None:
+    def __init__(self, elements: Elements, x: Tensor, index: Index, shape: Shape | None) -> None:
+        """`shape` counts the steps of its fold."""
         self._elements, self._x = elements, x
-        shape = x.indexing.extents[x.rank :] if isinstance(x, SumOfProducts) else x.fold_shape
         self._steps = positions(shape, now.path.name(_STEP) + ".") if shape else ()
         self._is_empty = any(v and v.atoms[0].args[1] == 0 for v in self._steps)  # type: ignore[union-attr]
         self._index = (*index, *self._steps)
@@ -198,10 +201,10 @@ class _Element:
     def value(self) -> Scalar:
         x = self._x
         if x.is_core:
-            return x.element(self, *map(self._operand, x.operands, x.reads(self.at)))
+            return x.element(self, *map(self.operand, x.operands, x.reads(self.at)))
         with watching():
             reads = x.reads(self.at)
-        operands = list(map(self._operand, x.operands, reads))
+        operands = list(map(self.operand, x.operands, reads))
         with watching():
             return x.element(self, *operands)
 
@@ -209,11 +212,11 @@ class _Element:
         reads = (
             (x.xs[k], Read(pick(self.at, labels), (), True)) for k, labels in x.indexing.factors
         )
-        factors = [literals.plain(x.scale), *(self._operand(*pair) for pair in reads)]
+        factors = [literals.plain(x.scale), *(self.operand(*pair) for pair in reads)]
         term = reduce(lambda a, b: node(TIMES[x.plus], (a, b), x.dtype), factors)
         return self.fold(x.plus, const(neutral(x.plus, x.dtype), x.dtype), term)
 
-    def _operand(self, y: Tensor, read: Read) -> Scalar:
+    def operand(self, y: Tensor, read: Read) -> Scalar:
         x = self._x
         if read.at is None:
             return node("table", (), y.dtype, (y, read.each_step))
@@ -285,8 +288,12 @@ class _Element:
     def fold_in_order(
         self, body: Body, terms: Sequence[Scalar], starts: Sequence[Scalar], result: int = 0
     ) -> Scalar:
+        return self.run(lambda *held: self.call(body, *terms, *held), starts, result)
+
+    def run(
+        self, step: Callable[..., Sequence[Scalar]], starts: Sequence[Scalar], result: int = 0
+    ) -> Scalar:
         if self._is_empty or not any(self._steps):
-            return (starts if self._is_empty else self.call(body, *terms, *starts))[result]
-        held = (node("accumulator", (), start.dtype, k) for k, start in enumerate(starts))
-        nexts = self.call(body, *terms, *held)
+            return (starts if self._is_empty else step(*starts))[result]
+        nexts = step(*(node("accumulator", (), start.dtype, k) for k, start in enumerate(starts)))
         return node("run", (*starts, *nexts), starts[result].dtype, self._fold(result))

@@ -10,6 +10,8 @@ from eqsat.facts.values import value_range
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.movement import Broadcast, Concat, Gather, Insert, Pad, Reshape, Transpose, View
 from eqsat.ir.scalar import Scalar
+from eqsat.ir.scans import Scan
+from eqsat.ir.scatter import Scatter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.proving import scalars, terms
 from eqsat.proving.comparison import Comparison
@@ -80,7 +82,7 @@ def _equal_elements(before: Tensor, after: Tensor) -> Gap | None:
 
 
 def _may_fail(x: Tensor) -> bool:
-    if isinstance(x, Generic | Reduce):
+    if isinstance(x, Generic | Reduce | Scan | Scatter):
         return any(scalars.may_fail(s) or _is_risky(s) for s in x.body.results)
     return isinstance(x, Gather) or type(x).evaluate is View.evaluate or not x.is_core
 

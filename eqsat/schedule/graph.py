@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from eqsat.ir.closed import Closed
-from eqsat.ir.control import Control, Output
+from eqsat.ir.control import Control, Yielded
 from eqsat.ir.expansion import expanded
 from eqsat.ir.graph import postorder
 from eqsat.ir.regions import enclosed, is_free
@@ -25,7 +25,7 @@ _HOISTED_BYTES = 16 << 20
 
 def is_external(x: Tensor) -> bool:
     """Whether `x` is an op that we do not compute. It takes its operands from memory."""
-    return bool(x.operands) and x.lowering is None and not isinstance(x, Closed | Output)
+    return bool(x.operands) and x.lowering is None and not isinstance(x, Closed | Yielded)
 
 
 def is_known(x: Tensor, known_operands: bool) -> bool:
@@ -109,7 +109,7 @@ def graph_of(given: Sequence[Tensor], donated: Mapping[int, Tensor] | None = Non
     ops = len(order)
     if any(x.lowering == "ops" for x in order):
         ahead = {x for x in known_among(order) if x.is_core}  # These need no loops.
-        order = walk(roots := list(map(expanded(given, ahead).__getitem__, given)))
+        order = walk(roots := list(map(expanded(given, ahead.__contains__).__getitem__, given)))
     if donated or any(isinstance(x, Control) for x in order):
         homes = donated or {}
         roots, memories = versioned(enclosed(roots), homes.values(), homes)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Box, Span
 from eqsat.ir.closed import Closed, Form
-from eqsat.ir.control import Output
+from eqsat.ir.control import Yielded
 from eqsat.ir.movement import Insert, Slice
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.schedule.versions import lineage, taken_operands
@@ -45,7 +45,7 @@ def _touched(body: Sequence[Tensor], parameter: Tensor, position: int | None) ->
 def _touched_within(x: Closed, operand: int, versions: Sequence[Tensor]) -> list[Box] | None:
     form, taken = x.form, taken_operands(x)
     position = taken.index(operand) if operand in taken else None
-    if position is not None and Output(x, position, x.operands[operand].type) not in versions:
+    if position is not None and Yielded(x, position, x.operands[operand].type) not in versions:
         return None
     if operand < len(x.heads) and not form.carried:
         return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box
 from eqsat.ir.closed import Closed
-from eqsat.ir.control import Output
+from eqsat.ir.control import Yielded
 from eqsat.ir.graph import postorder
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.tensor import Tensor
@@ -74,7 +74,7 @@ class _Builder:
         placement = self.placement
         if isinstance(x, Closed):
             yield self._body_call(x)
-        elif x in placement.stored and not isinstance(x, Output):
+        elif x in placement.stored and not isinstance(x, Yielded):
             self.buffers[x] = own = self._buffer(x, self.graph.names[x])
             yield from self._fill(x, own) if own.size != 0 else ()
         for use in placement.uses[x]:
@@ -107,7 +107,7 @@ class _Builder:
         name, results = self.graph.names[x], []
         operands: list[Buffer | None] = [self.buffers[y] for y in x.operands]
         for position, (y, k) in enumerate(zip(x.form.bodies[0], taken_operands(x))):
-            output = Output(x, position, y.type)
+            output = Yielded(x, position, y.type)
             own = self._buffer(output, self.graph.names.get(output, f"{name}.{position}"))
             self.buffers[output] = own
             results.append(own)

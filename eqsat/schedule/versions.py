@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from eqsat.ir.attributes import Box
 from eqsat.ir.closed import Closed
-from eqsat.ir.control import Output
+from eqsat.ir.control import Yielded
 from eqsat.ir.elements import Loops
 from eqsat.ir.movement import Insert
 from eqsat.ir.scalar import Scalar
@@ -92,7 +92,7 @@ def lineage(x: Tensor) -> list[Tensor]:
 
 
 def _before(x: Tensor) -> Tensor | None:
-    if isinstance(x, Output) and isinstance(x.x, Closed):
+    if isinstance(x, Yielded) and isinstance(x.x, Closed):
         taken = taken_operands(x.x)[x.position]
         return None if taken is None else x.x.operands[taken]
     return x.dest if isinstance(x, Insert) else None
@@ -144,19 +144,19 @@ class _Finder:
             return self._next(Update(operands[0], old, x.box, x.shape), self.memories[old])
         if isinstance(x, Closed):
             return self._taking_over(x, operands)
-        if isinstance(x, Output):
-            return Output(operands[0], x.position, x.of)
+        if isinstance(x, Yielded):
+            return Yielded(operands[0], x.position, x.of)
         return x if tuple(operands) == x.operands else x.with_operands(operands)
 
     def _taking_over(self, x: Closed, operands: list[Tensor]) -> Tensor:
-        results = [Output(x, k, y.type) for k, y in enumerate(x.form.bodies[0])]
+        results = [Yielded(x, k, y.type) for k, y in enumerate(x.form.bodies[0])]
         for result, k in zip(results, taken_operands(x)):
             if k is not None:
                 old = self._inherited(x.operands[k], result)
                 operands[k] = old or self._fresh(operands[k])
         new = x.with_operands(operands)
         for result, k in zip(results, taken_operands(x)):
-            made = Output(new, result.position, result.type)
+            made = Yielded(new, result.position, result.type)
             self._next(made, made if k is None else self.memories[operands[k]])
         return new
 

@@ -140,11 +140,9 @@ def scatter(b):
 def scan(b):
     x = b.pick(lambda x: x.shape and x.array.size and x.dtype != "index")
     axis, is_float = b.between(0, len(x.shape) - 1), x.dtype in FLOATS
-    name = b.choice([n for n in FLOAT_COMBINERS if n != "mulf"] if is_float else INTEGER_COMBINERS)
-    is_long = x.shape[axis] * max(x.array.size, 500) > 200_000
-    if is_long or (name == "addf" and not _is_whole(x, 256 // x.shape[axis])):
+    name = b.choice([*FLOAT_COMBINERS, "subf"] if is_float else [*INTEGER_COMBINERS, "subi"])
+    if x.shape[axis] > 5000:  # The oracle takes a step of Python for each.
         raise Retry
-    x = b.cast(x, [s.is_dynamic and not (is_float and a == axis) for a, s in enumerate(x.sizes)])
     op, totals = ops_on(x.dtype)[name], [np.asarray(row) for row in np.moveaxis(x.array, axis, 0)]
     for k in range(1, len(totals)):
         totals[k] = narrow(op(x.dtype, totals[k - 1], totals[k])[0], x.dtype)
@@ -155,6 +153,66 @@ def scan(b):
     result = b.emit(f"{text} -> {x.type}, {outs[1].type}", 2)
     is_dynamic = [s.is_dynamic for s in x.sizes]
     b.values.append(b.tensor(f"{result}#0", x.dtype, np.stack(totals, axis), is_dynamic))
+    may_round = name == "mulf" or (
+        name in ("addf", "subf") and not _is_whole(x, 256 // len(totals))
+    )
+    b.unreal |= {result} if may_round else set()
 
 
-EXTENSIONS = [pack, unpack, flow_slice_or_update, flow_reshape, gather, scatter, scan]
+def _ranking(b, x, dialect, others=()):
+    """A comparator of `x` and `others` that looks at `x`, and keys whose order it follows."""
+    sense, keys = b.choice(["lt", "gt"]), real(x.array) if x.dtype in FLOATS else x.array
+    if x.dtype in FLOATS:
+        test = f"cmpf o{sense}"
+    else:
+        test = f"cmpi {(sign := b.choice('su'))}{sense}"
+        keys = (keys.view(f"u{keys.itemsize}") if sign == "u" else keys).astype(object)
+    names = [(b.fresh(), y.dtype) for y in (x, *others) for _ in "ab"]
+    truth, arguments = b.fresh(), ", ".join(map(": ".join, names))
+    step = f"{truth} = arith.{test}, {names[0][0]}, {names[1][0]} : {x.dtype}"
+    text = f"{{\n^bb0({arguments}):\n{step}\n{dialect}.yield {truth} : i1\n}}"
+    return text, -keys if sense == "gt" else keys
+
+
+def _is_ranked(x):
+    """A comparison of floats does not order NaN."""
+    is_ordered = x.dtype not in FLOATS or not np.isnan(real(x.array)).any()
+    return x.shape and x.array.size and x.dtype not in ("index", "i1") and is_ordered
+
+
+def sort(b):
+    x = b.pick(_is_ranked)
+    axis, dialect = b.between(0, len(x.shape) - 1), b.choice(DIALECTS)
+    is_dynamic = [s.is_dynamic for s in x.sizes]
+    xs = [x, *(b.cast(operand(b, x.shape, "i32"), is_dynamic) for _ in range(b.between(0, 1)))]
+    comparator, keys = _ranking(b, x, dialect, xs[1:])
+    text = f"{dialect}.sort dimension({axis}) outs({names_and_types(xs)}) {comparator}"
+    result = b.emit(f"{text} -> {', '.join(y.type for y in xs)}", len(xs))
+    order = np.argsort(keys, axis, kind="stable")
+    for k, y in enumerate(xs):
+        ranked = np.take_along_axis(y.array, order, axis)
+        b.values.append(b.tensor(f"{result}#{k}", y.dtype, ranked, is_dynamic))
+
+
+def top_k(b):
+    """What its results hold at first competes too. Here that is a part of the operand."""
+    x = b.pick(_is_ranked)
+    x = b.cast(x, [False] * len(x.shape))
+    axis, dialect = b.between(0, len(x.shape) - 1), b.choice(DIALECTS)
+    shape = (*x.shape[:axis], b.between(1, x.shape[axis]), *x.shape[axis + 1 :])
+    kinds = [f"tensor<{'x'.join(map(str, shape))}x{dtype}>" for dtype in (x.dtype, "i32")]
+    box = f"{[0] * len(shape)} {list(shape)} {[1] * len(shape)}"
+    best = b.emit(f"tensor.extract_slice {x.name}{box} : {x.type} to {kinds[0]}")
+    places = b.emit(f"arith.constant dense<-1> : {kinds[1]}")
+    comparator, keys = _ranking(b, x, dialect)
+    text = f"{dialect}.topk dimension({axis}) ins({names_and_types([x])}) "
+    text += f"outs({best}, {places} : {', '.join(kinds)}) {comparator} -> {', '.join(kinds)}"
+    result, first = b.emit(text, 2), tuple(map(slice, shape))
+    order = np.argsort(np.concatenate([keys[first], keys], axis), axis, kind="stable")[first]
+    values = np.take_along_axis(np.concatenate([x.array[first], x.array], axis), order, axis)
+    positions = np.maximum(order - shape[axis], -1).astype(np.int32)
+    for k, (dtype, array) in enumerate([(x.dtype, values), ("i32", positions)]):
+        b.values.append(b.tensor(f"{result}#{k}", dtype, array, [False] * len(shape)))
+
+
+EXTENSIONS = [pack, unpack, flow_slice_or_update, flow_reshape, gather, scatter, scan, sort, top_k]

@@ -18,6 +18,8 @@ def extra_needed(block):
         ("using", None),
         ("using", "jax"),
         ("jit", None),
+        ("numpy", None),
+        ("control-flow", None),
         ("algebra", None),
         ("explaining", None),
         ("schedules", None),

@@ -196,11 +196,10 @@ def test_scipys_triangular_solve():
     linalg = pytest.importorskip("scipy.linalg")
 
     def function(a, z):
-        solve = linalg.solve_triangular
         return (
-            solve(a[0], a[1], lower=True),
-            solve(z, z[0], "C", unit_diagonal=True),
-            solve(a[1], z, 1),
+            linalg.solve_triangular(a[0], a[1], lower=True),
+            linalg.solve_triangular(z, z[0], "C", unit_diagonal=True),
+            linalg.solve_triangular(a[1], z, 1),
         )
 
     check(function, [ARGS["a"], ARGS["z"]])

@@ -249,17 +249,16 @@ def test_a_scalar_must_fit_the_signed_array_that_it_is_assigned_to(number):
     with pytest.raises(eqsat.Error, match="out of bounds for int8"):
         eqsat.jit(marked)(x, number(128))
     with pytest.raises(eqsat.Error, match="out of bounds for int8"):
-        eqsat.jit(lambda x: marked(x, number(128)))(x)
+        eqsat.jit(lambda x: marked(x, number(128)), fullgraph=True)(x)
 
 
-def test_a_plain_array_that_is_read_after_a_write_to_its_view_is_refused():
-    def stale(x):
+def test_a_plain_array_follows_a_write_to_its_view():
+    def written(x):
         buffer = np.zeros(6)
         np.asarray(buffer[1:], like=x)[0] = x.max()
         return buffer.sum()
 
-    with pytest.raises(eqsat.Error, match="still in use"):
-        eqsat.jit(stale).trace(X)
+    check(written, X)
 
 
 @pytest.mark.parametrize(("count", "most"), [(5, 5), (1000, 100_000)])

@@ -12,7 +12,7 @@ from eqsat.ir.linalg import SolveTriangular, factorize
 from eqsat.ir.scalar import Body, apply, arg, const
 from eqsat.ir.scans import Scan
 from eqsat.ir.scatter import Scatter, overwriting
-from eqsat.ir.sorting import Argsort, ArgsortBy, Order, Sort, TopK, sort_by
+from eqsat.ir.sorting import Argsort, ArgsortBy, Sort, SortOrder, TopK, sort_by
 from eqsat.ir.sources import constant
 from eqsat.ir.tensor import walk
 from eqsat.ir.types import DType
@@ -32,7 +32,7 @@ def stable_order(line, order):
 @pytest.mark.parametrize("kind", ["f64", "f32", "f16", "bf16", "i32", "u32", "i8", "i1"])
 def test_sorts_are_stable_and_a_top_k_is_a_slice(kind, descending):
     rng, dtype = np.random.default_rng(0), DType[kind.replace("u", "i")]
-    order = Order(descending, kind == "u32")
+    order = SortOrder(descending, kind == "u32")
     corners = [0.0, -0.0, np.nan, np.inf, -np.inf, 1, -1] if dtype.is_float else [0, 1, -1]
     for length, pool in [(0, corners), (9, corners), (150, corners), (90, range(-100, 100))]:
         x = rng.choice(pool, (length, 3)).astype(dtype.numpy)

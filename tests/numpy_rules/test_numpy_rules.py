@@ -298,7 +298,7 @@ def test_its_equations_are_over_symbols_for_each_type_and_rank():
         ("a, b: a @ b", '"ij,jk"', "a, b): return (a @ b).T", 3, r"differ: \(i\)x\(k\)xf32 and"),
         ("a, b: a @ b", '"ij,kj"', "a, b): return a @ b", 3, "cannot multiply matrices"),
         ("a: -a", '"i"', "a): return a if a[0] else -a", 4, "a branch on a traced value"),
-        ("a: -a", '"i"', "a): return np.sort(a) * missing", 4, "np.sort cannot be traced"),
+        ("a: -a", '"i"', "a): return np.unwrap(a) * missing", 4, "np.unwrap cannot be traced"),
         ("a: -a", '"i"', "a): return a * missing", 4, "NameError"),
         ("a: -a", '"i"', "a): return a, a", 3, "one array, not tuple"),
         ("a: -a", '"i"', "a, b): return b", 3, "only the right side takes b"),

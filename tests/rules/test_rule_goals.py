@@ -152,8 +152,8 @@ def scattered(dest, width):
 
 # fmt: off
 GOALS = {
-    "fold_branch": (Output(Branch(fill(0, DType.i1), (c, x), (-c, y)), 1, x.type), y),
-    "slice_of_sort": (cut(Sort(x, 1), (0, 4), (4, 2)), TopK(x, 1, Order(), 2, 4)),
+    "fold_branch": (Yielded(Branch(fill(0, DType.i1), (c, x), (-c, y)), 1, x.type), y),
+    "slice_of_sort": (cut(Sort(x, 1, SortOrder()), (0, 4), (4, 2)), TopK(x, 1, SortOrder(), 2, 4)),
     "slice_of_scan": (
         cut(scan("add", x, 1), (0, 4), (0, 3)), scan("add", cut(x, (0, 4), (0, 3)), 1)),
     "slice_of_scatter": (

@@ -15,7 +15,7 @@ from eqsat.ir.attributes import IndexMap
 from eqsat.ir.calling import Computation
 from eqsat.ir.closed import Closed
 from eqsat.ir.compute import Contract, Generic, Reduce, combining_body
-from eqsat.ir.control import Output
+from eqsat.ir.control import Yielded
 from eqsat.ir.expansion import in_core_ops
 from eqsat.ir.graph import postorder
 from eqsat.ir.host import HostOp
@@ -200,7 +200,7 @@ class Writer:
                 return self.contraction(x, args)
             case Reduce():
                 return self._reduction(x, args[: len(x.xs)], args[len(x.xs) :])
-            case Output():
+            case Yielded():
                 return f"{args[0]}[{x.position}]"
             case Scatter():
                 rows = f"{args[0]}, {tuple_of(args[1:-1])}, {args[-1]}"

@@ -22,7 +22,7 @@ from eqsat.ir.movement import Reshape, Slice, Transpose
 from eqsat.ir.scalar import Body
 from eqsat.ir.scans import part_at
 from eqsat.ir.scatter import Scatter, overwriting
-from eqsat.ir.sorting import Argsort, Order, Sort, TopK, sort_by, take_along
+from eqsat.ir.sorting import Argsort, Sort, SortOrder, TopK, sort_by, take_along
 from eqsat.ir.sources import iota, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
@@ -156,8 +156,8 @@ def _sort_of(op: Any) -> Reading:
             args = map(scalar.arg, order, regions[0].inputs)
             less = Body(regions[0].inputs, tuple(regions[0](*args)))
             return sort_by(bodies.strict(less), xs, axis)
-        positions = Argsort((xs[0],), axis)
-        return [Sort(xs[0], axis), *(take_along(x, positions, axis) for x in xs[1:])]
+        positions = Argsort((xs[0],), axis, (SortOrder(),))
+        return [Sort(xs[0], axis, SortOrder()), *(take_along(x, positions, axis) for x in xs[1:])]
 
     return sort
 
@@ -188,7 +188,7 @@ def _top_k_of(op: Any) -> Reading | None:
     if not x.type.shape or not isinstance(count := values.type.shape[-1], int):
         return None
     is_smallest = "largest = false" in bindings.spell(bindings.attributes(op))
-    order = Order(not is_smallest, x.unsigned)
+    order = SortOrder(not is_smallest, x.unsigned)
 
     def top_k(scope: Scope, xs: list[Tensor], regions: list[Body]) -> Sequence[Tensor]:
         [x], axis = xs, xs[0].rank - 1

@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 from eqsat.formats.mlir import syntax
 from eqsat.formats.mlir.block import Block, Value
 from eqsat.formats.mlir.write_slice import parallel_insert_slice
 from eqsat.ir import sizes
 from eqsat.ir.closed import Closed, Form
-from eqsat.ir.control import Let, Output
+from eqsat.ir.control import Let, Yielded
 from eqsat.ir.movement import Insert
 from eqsat.ir.regions import enclosed, walk_within
 from eqsat.ir.tensor import Tensor, rewrite
 from eqsat.ir.types import STAND_IN, DType
 
-if TYPE_CHECKING:
-    from eqsat.formats.mlir.write_values import ValueWriter
+
+class Writer(Protocol):
+    """What writes the values of one block."""
+
+    block: Block
+    mappings: Mapping[str, str]
+
+    def for_body(self, roots: Sequence[Tensor], block: Block) -> Writer: ...
+    def bind(self, x: Tensor, value: Value) -> None: ...
+    def prepare(self, roots: Sequence[Tensor]) -> None: ...
+    def at_hand(self, x: Tensor) -> Value: ...
+    def value(self, x: Tensor) -> Value: ...
+    def scalar(self, x: Tensor) -> str: ...
 
 
 def closed(roots: Sequence[Tensor]) -> list[Tensor]:
     """The roots `enclosed`, without the checks that MLIR's ops take for granted."""
 
     def unchecked(x: Tensor) -> Tensor:
-        if isinstance(x, Output) and isinstance(let := x.x, Let):
+        if isinstance(x, Yielded) and isinstance(let := x.x, Let):
             is_needed = let.names or any(check.explicit for check in let.checks)
             return x if is_needed else let.results[x.position]
         return x
@@ -33,7 +44,7 @@ def closed(roots: Sequence[Tensor]) -> list[Tensor]:
     return enclosed([new[root] for root in roots])
 
 
-def write_control(outer: ValueWriter, x: Closed) -> list[Value]:
+def write_control(outer: Writer, x: Closed) -> list[Value]:
     if x.form.kind == "Let":
         return _let(outer, x)
     if x.form.kind == "Branch":
@@ -64,7 +75,7 @@ def _types(x: Closed) -> str:
     return ", ".join(map(_type, x.form.bodies[0]))
 
 
-def _passed(writer: ValueWriter, xs: Sequence[Tensor]) -> list[Value]:
+def _passed(writer: Writer, xs: Sequence[Tensor]) -> list[Value]:
     writer.prepare(sorted(xs, key=lambda x: x.type != STAND_IN))  # The asserts go first.
     return [
         Value(writer.scalar(x), "index") if _type(x) == "index" else writer.value(x) for x in xs
@@ -72,8 +83,8 @@ def _passed(writer: ValueWriter, xs: Sequence[Tensor]) -> list[Value]:
 
 
 def _inside(
-    outer: ValueWriter, x: Closed, body: int, block: Block, carried: Sequence[Value] = ()
-) -> ValueWriter:
+    outer: Writer, x: Closed, body: int, block: Block, carried: Sequence[Value] = ()
+) -> Writer:
     inner = outer.for_body(x.form.bodies[body], block)
     for parameter, y in zip(x.form.captured, x.captured):
         inner.bind(parameter, outer.at_hand(y))
@@ -86,7 +97,7 @@ def _region(block: Block, results: Sequence[Value]) -> str:
     return f"{{\n{block}\nscf.yield {syntax.typed(results)}\n}}"
 
 
-def _let(outer: ValueWriter, x: Closed) -> list[Value]:
+def _let(outer: Writer, x: Closed) -> list[Value]:
     block = outer.block.nested()
     block.symbols = {s.name: outer.scalar(y) for s, y in zip(x.form.names, x.heads)}
     for check in x.form.checks:
@@ -98,7 +109,7 @@ def _let(outer: ValueWriter, x: Closed) -> list[Value]:
     return results
 
 
-def _arms(outer: ValueWriter, x: Closed) -> str:
+def _arms(outer: Writer, x: Closed) -> str:
     arms = []
     for k, body in enumerate(x.form.bodies):
         block = outer.block.nested()
@@ -116,7 +127,7 @@ def _count(block: Block, form: Form) -> str:
     return block.size(form.count)
 
 
-def _for(outer: ValueWriter, x: Closed) -> str:
+def _for(outer: Writer, x: Closed) -> str:
     around, block = outer.block, outer.block.nested()
     arguments, inits = _arguments(block, _passed(outer, x.heads))
     block.symbols[x.form.counter] = trip = block.fresh()
@@ -125,7 +136,7 @@ def _for(outer: ValueWriter, x: Closed) -> str:
     return f"scf.for {steps} iter_args({inits}) -> ({_types(x)}) {_region(block, nexts)}"
 
 
-def _while(outer: ValueWriter, x: Closed) -> list[Value]:
+def _while(outer: Writer, x: Closed) -> list[Value]:
     form, around, inits = x.form, outer.block, _passed(outer, x.heads)
     used = {s.name for y in walk_within([*form.bodies[0], *form.bodies[1]]) for s in y.symbols}
     counts = form.count is not None or form.counter in used | _named_by_counts(x)
@@ -174,10 +185,10 @@ def _parallel_nest(x: Closed) -> list[Closed]:
         nexts, carried = x.form.bodies[0], x.form.carried
         if all(_writes_a_tile(y, p, counters | {x.form.counter}) for y, p in zip(nexts, carried)):
             return nest
-        inner = nexts[0].x if isinstance(nexts[0], Output) else None
+        inner = nexts[0].x if isinstance(nexts[0], Yielded) else None
         if not isinstance(inner, Closed) or inner.heads != carried:
             break
-        if nexts != tuple(Output(inner, k, y.type) for k, y in enumerate(nexts)):
+        if nexts != tuple(Yielded(inner, k, y.type) for k, y in enumerate(nexts)):
             break
         x = inner
     return []
@@ -189,7 +200,7 @@ def _writes_a_tile(x: Tensor, carried: Tensor, counters: set[str]) -> bool:
     return counters <= {s.name for start in x.box.starts for s in sizes.symbols(start)}
 
 
-def _forall(outer: ValueWriter, nest: Sequence[Closed]) -> str:
+def _forall(outer: Writer, nest: Sequence[Closed]) -> str:
     around, block = outer.block, outer.block.nested()
     shared, inits = _arguments(block, _passed(outer, nest[0].heads))
     writer, trips = outer, [block.fresh() for _ in nest]

@@ -13,7 +13,7 @@ from eqsat.ir.movement import Concat, Insert, Pad, Reshape, Slice, Transpose, pl
 from eqsat.ir.scalar import Body, Scalar, apply, const
 from eqsat.ir.scans import Scan
 from eqsat.ir.scatter import Scatter
-from eqsat.ir.sorting import Argsort, ArgsortBy, Order, Sort, TopK, take_along
+from eqsat.ir.sorting import Argsort, ArgsortBy, Sort, SortOrder, TopK, take_along
 from eqsat.ir.sources import Empty, Fill, iota
 from eqsat.ir.tensor import Tensor, rewrite
 from eqsat.ir.types import DType, TensorType
@@ -114,7 +114,7 @@ def _scan(x: Scan) -> Tensor:
     )
 
 
-def _argsort(keys: Sequence[Tensor], orders: Sequence[Order], axis: int) -> Tensor:
+def _argsort(keys: Sequence[Tensor], orders: Sequence[SortOrder], axis: int) -> Tensor:
     ranks = [_rank(key) for key in keys]
     less = apply("cmpi.slt", *(scalar.arg(2 * len(keys) + side, DType.i64) for side in (0, 1)))
     for k, (rank, order) in reversed(list(enumerate(zip(ranks, orders)))):
@@ -126,7 +126,7 @@ def _argsort(keys: Sequence[Tensor], orders: Sequence[Order], axis: int) -> Tens
 
 
 def _rank(key: Tensor) -> Tensor:
-    """Integers in the order that `Order` gives to `key`."""
+    """Integers in the order that `SortOrder` gives to `key`."""
     if not key.dtype.is_float:
         return cast(key, {DType.i1: DType.i8, DType.index: DType.i64}.get(key.dtype, key.dtype))
     x, zero = element(key), const(0, key.dtype)

@@ -20,7 +20,7 @@ from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box, Span
 from eqsat.ir.closed import Closed
 from eqsat.ir.compute import Contract, Generic, Reduce
-from eqsat.ir.control import Output, Trimmed
+from eqsat.ir.control import Trimmed, Yielded
 from eqsat.ir.graph import postorder
 from eqsat.ir.movement import (
     Broadcast,
@@ -72,7 +72,7 @@ class ValueWriter:
         self.mentions = Counter([*roots, *(y for x in order for y in x.operands)])
         self.results_of: dict[Tensor, dict[int, Tensor]] = {}
         for x in order:
-            if isinstance(x, OpaqueResult | Output):
+            if isinstance(x, OpaqueResult | Yielded):
                 self.results_of.setdefault(x.x, {})[x.position] = x
 
     def for_body(self, roots: Sequence[Tensor], block: Block) -> ValueWriter:

@@ -33,7 +33,7 @@ def taken_apart(value: Any) -> tuple[Hashable, list[Any]]:
     """An outline, and the leaves in it."""
     found: list[Any] = []
 
-    def leaf(x: Any) -> Hashable:
+    def leaf(x: Any) -> Any:
         found.extend(x.parts() if _has_parts(x) else [x])
         return (type(x), x.dtype) if _has_parts(x) else None
 

@@ -52,7 +52,7 @@ _SUMMARIES: dict[Any, Callable[[Any], Any]] = {
 
 RANDOM = np.random.RandomState | np.random.Generator | np.random.BitGenerator | random.Random
 RANDOM |= np.random.SeedSequence
-SOURCES = Iterator | queue.Queue | queue.SimpleQueue
+SOURCES = (Iterator, queue.Queue, queue.SimpleQueue)
 READ_ANY_ATTRIBUTE = (getattr, hasattr, vars, attrgetter, methodcaller, asdict, astuple)
 SEEDED_BY_THE_SYSTEM = (
     np.random.default_rng,
@@ -144,7 +144,7 @@ def never_repeats(x: Any) -> bool:
         return x.__name__ in ("now", "utcnow", "today")
     is_output = isinstance(x, io.IOBase) and (x.closed or not x.readable())
     return is_among(x, _CHANGING) or (
-        isinstance(x, SOURCES | random.SystemRandom) and not is_output
+        isinstance(x, (*SOURCES, random.SystemRandom)) and not is_output
     )
 
 
