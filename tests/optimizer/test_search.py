@@ -1,5 +1,7 @@
 """Cost models decide among schedules: alone, in a ranking, and against each other."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 
@@ -79,9 +81,7 @@ def test_repeated_layers_are_priced_once():
 
     def stack(depth):
         def layers(x):
-            for _ in range(depth):
-                x = attention(x, x, x)
-            return x
+            return reduce(lambda y, _: attention(y, y, y), range(depth), x)  # A `for` would roll.
 
         result = planned(layers, (3, 70, 24), cost=(model := Counting()))
         assert result.plan.work.local_bytes == 0

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
+from eqsat.formats.mlir.scope import Scope
 from eqsat.ir import scalar
 from eqsat.ir.scalar import Body, Scalar, apply, const
 from eqsat.ir.scalar_ops import neutral
+from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
+
+Reading = Callable[[Scope, list[Tensor], list[Body]], Sequence[Tensor]]
+"""An op's results, from its operands and its regions."""
 
 
 def swapped(body: Body) -> Body:

@@ -14,9 +14,10 @@ from iree.compiler import ir
 
 from eqsat.formats.mlir import bindings
 from eqsat.formats.mlir.bindings import Unsupported
+from eqsat.formats.mlir.bodies import Reading
 from eqsat.formats.mlir.complex_parts import part_types
 from eqsat.formats.mlir.scope import Scope
-from eqsat.formats.mlir.stablehlo_ops import Reading, reading_of
+from eqsat.formats.mlir.stablehlo_ops import reading_of
 from eqsat.ir import scalar
 from eqsat.ir.compute import Generic
 from eqsat.ir.graph import postorder

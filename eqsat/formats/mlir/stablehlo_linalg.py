@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eqsat.formats.mlir import bindings
+from eqsat.formats.mlir.bodies import Reading
 from eqsat.formats.mlir.complex_parts import is_complex, part_type
 from eqsat.formats.mlir.scope import Scope
 from eqsat.ir.attributes import Box, Padding, Span
@@ -20,9 +21,6 @@ from eqsat.ir.scalar import Body
 from eqsat.ir.sources import Empty, fill
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType, TensorType
-
-if TYPE_CHECKING:
-    from eqsat.formats.mlir.stablehlo_ops import Reading
 
 Parts = list[Tensor]
 _ROUTINES = "trsm", "potrf", "getrf", "geqrf", "orgqr", "ungqr", "syevd", "heevd", "gesdd"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsat.formats.mlir import bindings, bodies
+from eqsat.formats.mlir.bodies import Reading
 from eqsat.formats.mlir.complex_parts import is_complex, part_type, part_types
 from eqsat.formats.mlir.read_tensor import reversed_along
 from eqsat.formats.mlir.scope import Scope
@@ -26,9 +27,6 @@ from eqsat.ir.sorting import Argsort, Sort, SortOrder, TopK, sort_by, take_along
 from eqsat.ir.sources import iota, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
-
-Reading = Callable[[Scope, list[Tensor], list[Body]], Sequence[Tensor]]
-"""An op's results, from its operands and its regions."""
 
 
 def reading_of(op: Any) -> Reading | None:
