@@ -47,6 +47,8 @@ class OverBudget(Refused):
 class Choices:
     known: set[Hashable] = field(default_factory=set)
     """The loops that are unrolled, and the floats that are taken by value."""
+    rolled: set[Hashable] = field(default_factory=set)
+    """The loops that are rolled however few their trips."""
     equal: dict[Symbol, Size] = field(default_factory=dict)
     """The dynamic sizes that follow from others, or are fixed."""
     lifted: set[Hashable] = field(default_factory=set)
@@ -92,8 +94,8 @@ class Attempt:
         self.printed: list[Callable[[], None]] = []
         self.steps: Steps = lambda frame, count, item: map(item, range(self.value_of(count)))
         """The iterator that `frame` gets for some items."""
-        self.test: Callable[[FrameType, Any], bool | None] = lambda frame, value: None
-        """The outcome of the test of a `while` statement, if that is what `frame` is making."""
+        self.unrolled: list[Hashable] = []
+        """The loops around the present step that could be rolled, and are not."""
 
     def spend(self) -> None:
         if self.ending:
@@ -114,6 +116,10 @@ class Attempt:
         if not self.choices.watches_arrays:
             self.choices.watches_arrays = True
             self.end(Abandoned())
+
+    def roll(self, site: Hashable) -> NoReturn:
+        self.choices.rolled.add(site)
+        self.end(Abandoned())
 
     def roll_short_loops(self) -> None:
         if self.has_short_loops and self.choices.least_trips > 2:

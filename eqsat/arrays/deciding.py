@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import NoReturn
 
-from eqsat.arrays.attempts import Abandoned, attempt
+from eqsat.arrays.attempts import DATA, Abandoned, attempt
 from eqsat.arrays.inequalities import follows
 from eqsat.arrays.refusals import BRANCH, Refused
-from eqsat.arrays.scopes import Binding
+from eqsat.arrays.scopes import MOST_PATHS, Binding
 from eqsat.ir import sizes
 from eqsat.ir.compute import elementwise
 from eqsat.ir.function import Check
@@ -88,9 +88,15 @@ def branch(test: Tensor, causes: Iterable[Hashable]) -> bool:
     """In a loop's body, each way is traced in turn."""
     if isinstance(test, Fill):
         return bool(test.value.value)
-    if attempt().scope.parent is None:
-        attempt().need(causes, Refused(BRANCH))
-    return attempt().scope.fork(test)
+    now, causes = attempt(), set(causes)
+    if now.scope.parent is None:
+        if DATA in causes and now.unrolled:
+            now.roll(now.unrolled[-1])
+        now.need(causes, Refused(BRANCH))
+    if len(now.scope.outcomes) >= MOST_PATHS:
+        now.need([now.scope.site], Refused(f"there are over {MOST_PATHS} ways through this loop"))
+    now.scope.tests_data |= DATA in causes
+    return now.scope.fork(test)
 
 
 def require(gap: Size, problem: str) -> None:

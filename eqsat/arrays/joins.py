@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from eqsat.arrays.dispatch import traces
 from eqsat.arrays.operands import BOOL, common_type, holds_traced, lift, tensor_of
 from eqsat.arrays.refusals import DATA_SHAPE, Refused
+from eqsat.arrays.rows import rejoined
 from eqsat.arrays.shapes import respelled
 from eqsat.arrays.traced import Traced
 from eqsat.ir.attributes import Padding, replaced
@@ -37,7 +38,7 @@ def _concatenate(
     shapes = [replaced(xs[0].dims, axis, x.dims[axis]) for x in xs]
     tensors = [respelled(tensor_of(x, dtype), shape, problem) for x, shape in zip(xs, shapes)]
     pieces = [x for x in tensors if x.shape[axis] != 0] or tensors[:1]
-    return Traced(concatenated(pieces, axis), dtype)
+    return Traced(concatenated(list(rejoined(pieces, axis)), axis), dtype)
 
 
 @traces(np.stack)

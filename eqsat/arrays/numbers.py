@@ -156,6 +156,10 @@ def _from_data(x: Scalar, dtype: np.dtype[Any]) -> Size:
     """Sums stay sums, so that `i + 4` is seen to be 4 past `i`."""
     if x.op == "element" and isinstance(x.detail, Generic) and not x.detail.rank:
         x = x.detail.expression if x.detail.expression.op in _EXACT else x
+    if x.op == "subi" and x.args[0] is const(0, x.dtype) and dtype.kind == "i":
+        size = -_from_data(x.args[1], dtype)
+        deciding.require(np.iinfo(dtype).max - size, f"it overflows {dtype}")
+        return size
     if x.op in _EXACT and x.args[1].op == "const" and dtype.kind == "i":
         size = _EXACT[x.op](_from_data(x.args[0], dtype), int(x.args[1].value))
         require_within(size, np.iinfo(dtype).min, np.iinfo(dtype).max, f"it overflows {dtype}")

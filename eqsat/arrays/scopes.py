@@ -12,6 +12,8 @@ from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor
 
+MOST_PATHS = 32
+
 
 class Fork(NamedTuple):
     test: Tensor
@@ -36,7 +38,8 @@ class Scope:
         memory."""
         self._name, self.parent, self.site, self._forced = name, parent, site, forced
         self.entering, self._names = entering, 0
-        self.sites: frozenset[Hashable] = parent.sites | {site} if parent else frozenset()
+        self.variables: object = None
+        """Those of the loop whose body it is."""
         self.facts: tuple[Size, ...] = parent.facts if parent else ()
         """Each is at least 0."""
         self.counters: tuple[tuple[Symbol, Size], ...] = parent.counters if parent else ()
@@ -44,7 +47,7 @@ class Scope:
         self.events: list[Fork | Binding | Check] = []
         self.outer: dict[Any, Any] = {}
         """Each memory that it has used from outside, and the state that it found it in."""
-        self.is_open = True
+        self.is_open, self.tests_data = True, False
 
     @property
     def outcomes(self) -> list[bool]:

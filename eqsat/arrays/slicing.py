@@ -175,6 +175,10 @@ def _span(item: slice, n: Size) -> Span:
 def _bound(at: Size, n: Size, low: Size, high: Size) -> Size:
     """As `slice.indices`."""
     if _is_from_data(at):
+        ones, zeros = (dict.fromkeys(sizes.symbols(at), k) for k in (1, 0))
+        slope = sizes.substitute(at, ones) - (base := sizes.substitute(at, zeros))
+        if deciding.proves(-1 - slope) and deciding.proves(-base):  # As in `x[:-k]`.
+            deciding.require(-1 - at, _CLIPPED)
         at = at + n if deciding.proves(-1 - at) else at
         deciding.require(at - deciding.greatest(low, 0), _CLIPPED)
         deciding.require(high - at, _CLIPPED)

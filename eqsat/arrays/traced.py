@@ -89,8 +89,7 @@ class Traced(StandIn):
         if any(n != 1 for n in self.dims):
             raise Refused(refusals.BRANCH)
         truth = self.astype(bool).reshape(())[()]
-        repeats = attempt().test(sys._getframe(1), truth)
-        return deciding.branch(truth.tensor, [DATA]) if repeats is None else repeats
+        return deciding.branch(truth.tensor, [DATA])
 
     def item(self, *_: Any) -> NoReturn:
         raise refusals.conversion(refusals.TO_NUMBER)

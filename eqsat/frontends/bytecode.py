@@ -25,8 +25,10 @@ class LoopStatement(NamedTuple):
     """Those of them whose value before a trip matters."""
     used: frozenset[str]
     """The variables that a trip mentions."""
-    repeats_if: bool = True
-    """The truth of the test, for which a `while` goes on."""
+    appended: frozenset[str]
+    """Those of them whose `append` is all that it uses."""
+    globals: frozenset[str]
+    """Those that a trip names, outside the loops that are nested in it."""
 
 
 class Listing:
@@ -54,53 +56,36 @@ class Listing:
             k -= 1
         return "NULL" in self.ops[k].argrepr or self.ops[k - 1].opname == "PUSH_NULL"
 
+    @functools.lru_cache(1024)  # noqa: B019  Listings are kept anyway.
     def for_statement(self, k: int) -> LoopStatement | None:
         """The one that takes its iterator at `k`, unless its trips also yield or build a value."""
         if [op.opname for op in self.ops[k : k + 2]] != ["GET_ITER", "FOR_ITER"]:
             return None
-        body = range(k + 1, self._target(k + 1))
+        if self.code.co_flags & _SUSPENDS or not self.code.co_flags & inspect.CO_OPTIMIZED:
+            return None
+        body, site = range(k + 1, self._target(k + 1)), (self.code, k + 2)
         for at in (at for at in body if self.ops[at].opname in _APPENDS):
             if sum(j > k for _, j in self.sites_around(at)) < (self.ops[at].arg or 0):
                 return None
-        return self._statement(k + 2, body, self._live[k + 1])
+        uses = [(name, self._is_append(at)) for at in body for _, name in self._accesses(at)]
+        used = self._cells.union(name for name, _ in uses)
+        appended = used - self._cells - {name for name, is_append in uses if not is_append}
+        loads = (at for at in body if self.ops[at].opname == "LOAD_GLOBAL")
+        named = frozenset(self.ops[at].argval for at in loads if self.sites_around(at)[-1] == site)
+        return LoopStatement(site, self._live[k + 1], self._live[k + 2], used, appended, named)
 
-    def while_statement(self, k: int) -> LoopStatement | None:
-        """The one whose test is at `k`. Python has the test both before the body and after it."""
-        k += self.ops[k].opname == "TO_BOOL"
-        for last in reversed(self._tests) if k in self._tests else ():
-            start = max((arm for arm in self._arms(last) if arm <= last), default=None)
-            if start is not None and self.ops[last].positions == self.ops[k].positions:
-                if start not in self._arms(k) or self.ops[start].opname == "FOR_ITER":
-                    return None
-                jumps_if = self.ops[k].opname.endswith("TRUE")
-                repeats_if = jumps_if == (self._arms(k)[1] == start)
-                live = self._live[k] | self._live[last]
-                found = self._statement(start, range(len(self.ops)), live)
-                return found and found._replace(repeats_if=repeats_if)
-        return None
-
-    def sites_around(self, k: int) -> set[tuple[CodeType, int]]:
-        """Those of the `for` loops that `k` is in."""
-        loops = (j for j in range(k) if self.ops[j].opname == "FOR_ITER")
-        return {(self.code, j + 1) for j in loops if k < self._target(j)}
-
-    def _statement(self, start: int, body: range, live: frozenset[str]) -> LoopStatement | None:
-        if self.code.co_flags & _SUSPENDS or not self.code.co_flags & inspect.CO_OPTIMIZED:
-            return None
-        used = self._cells.union(name for k in body for _, name in self._accesses(k))
-        return LoopStatement((self.code, start), live, self._live[start], used)
+    def sites_around(self, k: int) -> list[tuple[CodeType, int]]:
+        """Those of the `for` loops that `k` is in, outermost first."""
+        return [(self.code, j + 1) for j in self._loops if j < k < self._target(j)]
 
     @functools.cached_property
-    def _tests(self) -> list[int]:
-        names = [op.opname for op in self.ops]
-        return [k for k, x in enumerate(names) if "POP_JUMP" in x and x.endswith(("TRUE", "FALSE"))]
+    def _loops(self) -> list[int]:
+        return [k for k, op in enumerate(self.ops) if op.opname == "FOR_ITER"]
 
-    def _arms(self, k: int) -> tuple[int, int]:
-        """Where a test leads if it does not jump, and if it does."""
-        return self._past_jumps(k + 1), self._past_jumps(self._target(k))
-
-    def _past_jumps(self, k: int) -> int:
-        return self._target(k) if self.ops[k].opname == "JUMP_BACKWARD" else k
+    def _is_append(self, k: int) -> bool:
+        is_alone = isinstance(self.ops[k].argval, str) and "LOAD_FAST" in self.ops[k].opname
+        is_method = self.leads_to_attribute(k) and self.ops[k + 1].argval == "append"
+        return is_alone and is_method and self.is_called(k + 1)
 
     def _target(self, k: int) -> int:
         return bisect.bisect_left(self._offsets, self.ops[k].argval)
@@ -140,6 +125,12 @@ class Listing:
                     names = names | {name} if reads else names - {name}
                 live[k] = names
         return live
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in code.co_consts:
+        yield from codes_in(inner) if isinstance(inner, CodeType) else ()
 
 
 listing_of = functools.lru_cache(1024)(Listing)

@@ -1,7 +1,7 @@
 """Runs a copy of the user's function, in which some names mean what a trace can follow.
 
-numpy never tells a stand-in of `range(n)`, `np.zeros(n)` or `math.sqrt(x)`. The copy has the same
-code, but looks its globals up here. The user's own functions and modules stay as they are.
+numpy never tells a stand-in of `range(n)`, `np.zeros(n)` or `math.sqrt(x)`. The copy does the
+same, but looks its globals up here. The user's own functions and modules stay as they are.
 """
 
 from __future__ import annotations
@@ -9,14 +9,16 @@ from __future__ import annotations
 import builtins
 import functools
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from eqsat.arrays.attempts import active_trace, attempt
-from eqsat.frontends.bytecode import listing_of, standing
+from eqsat.frontends.bytecode import codes_in, listing_of, standing
+from eqsat.frontends.loops.restating import restated
+from eqsat.frontends.loops.statements import HOOKS
 from eqsat.frontends.state import libraries
 from eqsat.frontends.substitutes import array_at, substitute
 
@@ -37,6 +39,7 @@ def cloned(function: Any) -> Any:
             CellType() if _has_substitute(cell) and name not in _assigned(code) else cell
             for name, cell in zip(code.co_freevars, function.__closure__ or ())
         ]
+        code = restated(code, code.co_filename)
         copy = FunctionType(code, _Globals(function.__globals__), None, None, tuple(cells))
         copies[function] = copy
         for name, new, old in zip(code.co_freevars, cells, function.__closure__ or ()):
@@ -53,25 +56,19 @@ def _is_users(x: Any) -> bool:
     return package == attempt().package or not libraries.is_library(package)
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for inner in code.co_consts:
-        yield from _codes(inner) if isinstance(inner, CodeType) else ()
-
-
 @functools.lru_cache(1024)
 def _may_be_copied(code: CodeType) -> bool:
     """A store to a global would not reach the real one."""
     return not any(
         op.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
         or (op.opname == "LOAD_GLOBAL" and op.argval in ("globals", "eval", "exec"))
-        for inner in _codes(code)
+        for inner in codes_in(code)
         for op in listing_of(inner).ops
     )
 
 
 def _assigned(code: CodeType) -> set[str]:
-    ops = (op for inner in _codes(code) for op in listing_of(inner).ops)
+    ops = (op for inner in codes_in(code) for op in listing_of(inner).ops)
     return {op.argval for op in ops if op.opname in ("STORE_DEREF", "DELETE_DEREF")}
 
 
@@ -99,6 +96,8 @@ class _Globals(dict[str, Any]):
         self._real = real
 
     def __getitem__(self, name: str) -> Any:
+        if name in HOOKS:
+            return HOOKS[name]
         x = self._real[name] if name in self._real else vars(builtins)[name]
         return _looked_up(x, sys._getframe(1), (id(self._real), name))
 

@@ -207,7 +207,7 @@ class Jitted:
     def _compile(self, program: Program, traced: Trace) -> Compiled:
         """A new trace often gives a program that was seen before."""
         # A program that gives up must leave the arguments for numpy.
-        donated = traced.updates if self._inplace and not traced.may_give_up else {}
+        donated = traced.donated if self._inplace and not traced.may_give_up else {}
         main = program.entry
         key = main.inputs, main.outputs, main.results, main.checks, *donated.items()
         found = self._programs.get(key) or Compiled(program, self._options, donated)

@@ -14,7 +14,7 @@ from eqsat.arrays.attempts import (
     active_trace,
 )
 from eqsat.arrays.refusals import PlainArray, Refused
-from eqsat.frontends.loops.rolling import WhileStatements, steps
+from eqsat.frontends.loops.statements import steps
 from eqsat.frontends.state.watch import Watch, thaw
 from eqsat.frontends.trace import Request, Trace, Tracer, WriteLost, place_of
 from eqsat.support.errors import Error
@@ -62,7 +62,7 @@ def trace(request: Request) -> Trace:
 
 
 def _run(request: Request, attempt: Attempt, watch: Watch) -> Trace:
-    attempt.steps, attempt.test = steps, WhileStatements().test
+    attempt.steps = steps
     attempt.frozen += watch.freeze()
     token = active_trace.set(attempt)
     try:

@@ -15,6 +15,7 @@ from eqsat.arrays.dispatch import StandIn
 from eqsat.arrays.numbers import Number, Real
 from eqsat.arrays.operands import lift
 from eqsat.arrays.refusals import Refused, at_users_line
+from eqsat.arrays.rows import Place, gathered
 from eqsat.arrays.scopes import merged
 from eqsat.arrays.traced import Traced
 from eqsat.frontends.cloning import cloned
@@ -75,6 +76,8 @@ class Trace:
     returns: Any
     """An outline of what the function returns."""
     effects: tuple[_Effect, ...]
+    places: tuple[Place, ...]
+    """Where each output is among the program's results, unless they are the same."""
     updates: dict[int, int]
     """For each array that is written in place, the output that holds its new value."""
     written: tuple[int, ...]
@@ -89,17 +92,25 @@ class Trace:
     """Those of the arguments' floats, and then of the state's, that are passed last."""
     extents: Extents
     may_give_up: bool
+    takes_complex: bool
+
+    @property
+    def donated(self) -> dict[int, int]:
+        """For each array that is written in place, the program's result."""
+        return {k: self.places[n][0] if self.places else n for k, n in self.updates.items()}
 
     @property
     def is_plain(self) -> bool:
         """Whether calling the program is all that calling the function takes."""
         gives_one = self.returns == flatten(None, lambda _: Output(0, False))
         gives_one = gives_one and type(self.returns[2]) is Output
-        takes_more = self.inputs or self.floats or self.may_give_up
+        takes_more = self.inputs or self.floats or self.may_give_up or self.takes_complex
         return gives_one and not (self.written or self.effects or takes_more)
 
     def finish(self, call: Signature, outputs: Sequence[Array]) -> Any:
         """Make the function's writes, and give what it returns."""
+        if self.places:
+            outputs = [outputs[n] if k is None else outputs[n][k, ...] for n, k in self.places]
 
         def leaf(x: Any) -> Any:
             if isinstance(x, _Argument):
@@ -160,16 +171,20 @@ class Tracer:
         updates = {k: self._output(self._inputs[k]).position for k in written if k >= kept}
         results = tuple(x.tensor for x in self._outputs)
         unreturned = self._unreturned([k for k in written if k < kept], results)
-        results = self._closed(results)
+        kinds = [k if k in updates.values() else x.dtype.str for k, x in enumerate(self._outputs)]
+        fewer, places = gathered(results, kinds)
+        results = self._closed([x for x, _ in fewer])
         inputs = (*self._ports, *(Port(x.type) for x in floats.values()))
         outputs = tuple(
-            Port(t.type, unsigned=x.dtype.kind == "u") for x, t in zip(self._outputs, results)
+            Port(x.type, unsigned=self._outputs[k].dtype.kind == "u")
+            for x, (_, k) in zip(results, fewer)
         )
         main = Function("main", inputs, outputs, parameters, results, self._shapes.checks(place))
         return Trace(
             Program((main,), source=place),
             returns,
             effects,
+            tuple(places) if len(places) > len(fewer) else (),
             updates,
             written,
             unreturned,
@@ -179,6 +194,7 @@ class Tracer:
             tuple(floats),
             self._shapes.extents(),
             attempt.may_give_up,
+            any(np.iscomplexobj(x) for _, x, _ in self._given.values()),
         )
 
     def _closed(self, results: Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -6,7 +6,7 @@ lazy: what only an untaken arm or a loop of no trips needs is not computed, and 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,9 +15,11 @@ from eqsat.ir import sizes
 from eqsat.ir.attributes import pick
 from eqsat.ir.function import Check
 from eqsat.ir.graph import postorder
+from eqsat.ir.movement import Gather
+from eqsat.ir.scalar import Body
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Fill, Parameter
-from eqsat.ir.tensor import Sizes, Tensor
+from eqsat.ir.tensor import Sizes, Tensor, walk
 from eqsat.ir.types import STAND_IN, Array, DType, TensorType
 
 _TRUTH, _INDEX = TensorType((), DType.i1), TensorType((), DType.index)
@@ -35,7 +37,7 @@ class Control(Tensor):
     """An op with bodies. `Yielded` gives its results."""
 
     is_conditional = False
-    """A body is as likely skipped as run, so nothing is worth computing ahead of it."""
+    """A body may well be skipped, so only a loop around it makes work worth doing ahead."""
 
     @property
     def heads(self) -> tuple[Tensor, ...]:
@@ -82,6 +84,8 @@ class Loop(Control, core=True):
     tests: tuple[Tensor, ...] = ()
     parallel: bool = False
     """Its author has promised that the trips may run in any order."""
+    ahead: tuple[Tensor, ...] = ()
+    """What its author computed before it, and so may be, even if no trip turns out to need it."""
 
     def infer(self) -> TensorType:
         before, after = ([x.type for x in side] for side in (self.inits, self.nexts))
@@ -130,7 +134,9 @@ class Loop(Control, core=True):
     def keeping(self, positions: Sequence[int]) -> Tensor:
         variables, inits = pick(self.variables, positions), pick(self.inits, positions)
         nexts = pick(self.nexts, positions)
-        return Loop(self.name, self.count, variables, inits, nexts, self.tests, self.parallel)
+        return Loop(
+            self.name, self.count, variables, inits, nexts, self.tests, self.parallel, self.ahead
+        )
 
 
 class Branch(Control, core=True):
@@ -253,8 +259,12 @@ def loop(
     nexts: Sequence[Tensor],
     test: Tensor | None = None,
     parallel: bool = False,
+    given: Iterable[Tensor] = (),
 ) -> tuple[Tensor, ...]:
-    """The last values of what is `carried`. One that no trip changes is used from outside."""
+    """The last values of what is `carried`. One that no trip changes is used from outside.
+
+    `given` has the other values that the trips use from before the loop.
+    """
     variables, tests = tuple(f"{name}.{k}" for k in range(len(inits))), [test] if test else []
     whole = Loop(name, count, variables, tuple(inits), tuple(nexts), tuple(tests), parallel)
     if count is not None and sizes.at_most(count, 0):
@@ -263,13 +273,31 @@ def loop(
     names = {v for v, p in zip(variables, whole.parameters) if p in same}
     bodies = substituted([*nexts, *tests], same, lambda x: names.isdisjoint(free_names(x)))
     changing = [k for k, p in enumerate(whole.parameters) if p not in same]
-    found = iter(outputs(_loop_of(whole.with_operands([*inits, *bodies])).keeping(changing)))
+    inside = walk(bodies)
+    is_sure = whole.surely_runs(0) and not any(
+        isinstance(x, Control) and not whole.bound.isdisjoint(free_names(x)) for x in inside
+    )
+    ahead = () if is_sure else _fallible([*same.values(), *given], set(inside))
+    parts = tuple(inits), tuple(bodies[: len(nexts)]), tuple(bodies[len(nexts) :])
+    found = iter(outputs(Loop(name, count, variables, *parts, parallel, ahead).keeping(changing)))
     return tuple(next(found) if k in changing else x for k, x in enumerate(inits))
 
 
-def _loop_of(x: Tensor) -> Loop:
-    assert isinstance(x, Loop)
-    return x
+def _fallible(roots: Sequence[Tensor], used: Collection[Tensor]) -> tuple[Tensor, ...]:
+    """The last ops under the roots that may fail. The others can leave a loop in any case."""
+    order = postorder([x for x in roots if x in used], lambda x: () if may_fail(x) else x.operands)
+    return tuple(filter(may_fail, order))
+
+
+def may_fail(x: Tensor) -> bool:
+    """A dynamic box or shape may be valid only where the body runs, and a loop may never end."""
+    if not x.operands:
+        return bool(x.lowering and x.symbols)
+    if not x.is_core or x.lowering != "loops" or isinstance(x, Gather):
+        return True
+    has_own_sizes = x.is_view or not x.computes
+    fails = any(isinstance(body, Body) and body.may_fail for body in x.attributes)
+    return fails or (has_own_sizes and bool(x.symbols))
 
 
 def branch(test: Tensor, thens: Sequence[Tensor], elses: Sequence[Tensor]) -> tuple[Tensor, ...]:

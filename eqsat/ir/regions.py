@@ -17,11 +17,10 @@ from eqsat.ir.control import (
     Loop,
     Yielded,
     free_names,
+    may_fail,
     substituted,
 )
 from eqsat.ir.graph import postorder
-from eqsat.ir.movement import Gather
-from eqsat.ir.scalar import Body
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 
@@ -74,6 +73,13 @@ def _pruned(roots: Sequence[Tensor], order: Sequence[Tensor]) -> list[Tensor]:
     return [new[root] for root in roots]
 
 
+def _first_needed(x: Tensor) -> Sequence[Tensor]:
+    """The operands that need no body to run."""
+    if isinstance(x, Control):
+        return (*x.heads, *x.ahead) if isinstance(x, Loop) else x.heads
+    return x.operands
+
+
 class _Scope:
     """The tensors that are computed whenever some roots are."""
 
@@ -95,38 +101,39 @@ class _Scope:
 
     def _add(self, roots: Sequence[Tensor]) -> list[Control]:
         def needs(x: Tensor) -> Sequence[Tensor]:
-            return () if x in self._eager else x.heads if isinstance(x, Control) else x.operands
+            return () if x in self._eager else _first_needed(x)
 
         new = [x for x in postorder(roots, needs) if x not in self._eager]
         self._eager.update(new)
         return [x for x in new if isinstance(x, Control)]
 
     def _invariants(self, control: Control) -> Iterator[Tensor]:
-        pending: list[tuple[Tensor, frozenset[str], bool]] = []
-        seen: set[tuple[Tensor, bool]] = set()
+        pending: list[tuple[Tensor, frozenset[str], bool, bool]] = []
+        seen: set[tuple[Tensor, bool, bool]] = set()
 
-        def enter(x: Control, bound: frozenset[str], is_sure: bool) -> None:
-            for k, body in enumerate(() if x.is_conditional else x.bodies):
-                pending.extend((y, bound | x.bound, is_sure and x.surely_runs(k)) for y in body)
+        def enter(x: Control, bound: frozenset[str], is_sure: bool, repeats: bool) -> None:
+            repeats |= isinstance(x, Loop)
+            for k, body in enumerate(x.bodies if repeats or not x.is_conditional else ()):
+                state = bound | x.bound, is_sure and x.surely_runs(k), repeats
+                pending.extend((y, *state) for y in body)
 
-        enter(control, frozenset(), True)
+        enter(control, frozenset(), True, False)
         while pending:
-            x, bound, is_sure = pending.pop()
-            if x in self._eager or (x, is_sure) in seen:
+            x, bound, is_sure, repeats = pending.pop()
+            if x in self._eager or (x, is_sure, repeats) in seen:
                 continue
-            seen.add((x, is_sure))
+            seen.add((x, is_sure, repeats))
             is_invariant = not is_free(x) and bound.isdisjoint(free_names(x))
             if is_invariant and (is_sure or not self._may_fail(x)):
                 yield x
-            elif isinstance(x, Control):
-                pending += [(y, bound, is_sure) for y in x.heads]
-                enter(x, bound, is_sure)
-            else:
-                pending += [(y, bound, is_sure) for y in x.operands]
+                continue
+            pending += [(y, bound, is_sure, repeats) for y in _first_needed(x)]
+            if isinstance(x, Control):
+                enter(x, bound, is_sure, repeats)
 
     def _may_fail(self, root: Tensor) -> bool:
         new = postorder([root], lambda x: () if x in self._eager else x.operands)
-        return any(_may_fail(x) for x in new if x not in self._eager)
+        return any(may_fail(x) for x in new if x not in self._eager)
 
     def _operands(self, x: Tensor) -> Sequence[Tensor]:
         if not isinstance(x, Control):
@@ -159,14 +166,3 @@ class _Scope:
         if isinstance(x, Let):
             return Form(kind, bodies, captured, names=x.names, checks=x.checks)
         return Form(kind, bodies, captured)
-
-
-def _may_fail(x: Tensor) -> bool:
-    """A dynamic box or shape may be valid only where the body runs, and a loop may never end."""
-    if not x.operands:
-        return bool(x.lowering and x.symbols)
-    if not x.is_core or x.lowering != "loops" or isinstance(x, Gather):
-        return True
-    has_own_sizes = x.is_view or not x.computes
-    fails = any(isinstance(body, Body) and body.may_fail for body in x.attributes)
-    return fails or (has_own_sizes and bool(x.symbols))

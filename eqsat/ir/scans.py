@@ -68,14 +68,14 @@ class Scan(Tensor, core=True):
         here = (*at, control.counter(name, count).expr)
         if len(at) < self.axis:
             filled = self._filled(control.carried(name, [out])[0], here)
-            return control.loop(name, count, [out], [filled], parallel=True)[0]
+            return control.loop(name, count, [out], [filled], None, True, self.operands)[0]
         inits = [out, *(part_at(x, at) for x in self.inits)]
         so_far, *accumulators = control.carried(name, inits)
         terms = [*(part_at(x, here) for x in self.xs), *accumulators]
         nexts = [generic(y, inits[1].shape) for y in self.body(*map(element, terms))]
         box = _box_at(self.shape, here)
         filled = Insert(Reshape(nexts[self.result], box.shape), so_far, box)
-        return control.loop(name, count, inits, [filled, *nexts])[0]
+        return control.loop(name, count, inits, [filled, *nexts], given=self.xs)[0]
 
     def work(self) -> Work:
         steps = self.steps

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.numpy_functions.loops import executed
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -36,7 +38,7 @@ def test_the_examples_run(page, extra):
     scope = {"__name__": "guide"}
     for block in blocks:
         if extra_needed(block) in (None, extra):
-            exec(block, scope)
+            executed(block, scope)
 
 
 def test_the_architecture_page_shows_what_is_printed(capsys):

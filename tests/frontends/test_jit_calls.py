@@ -72,6 +72,11 @@ def test_only_inplace_lets_a_fallback_change_the_arguments(inplace):
     assert x.tolist() == ([1, 3, 4, 5, 6, 7] if inplace else X.tolist())
 
 
+def test_a_complex_argument_on_the_second_call(compiled):
+    magnitude = eqsat.jit(lambda z: abs(z))
+    assert [magnitude(np.array([z]))[0] for z in (3 + 4j, 2j)] == [5, 2]
+
+
 def test_an_argument_that_cannot_be_traced_goes_to_numpy():
     with pytest.warns(UserWarning, match="MaskedArray"):
         assert eqsat.jit(lambda x: x.sum())(np.ma.array(X, mask=X > 2)) == 3

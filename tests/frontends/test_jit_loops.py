@@ -4,6 +4,7 @@
 import copy
 import inspect
 import itertools
+import linecache
 import math
 
 import numpy as np
@@ -41,8 +42,8 @@ def built(body):
     """A function of the arguments that the body names. ` | ` starts a line."""
     names = [x for x in ARGUMENTS if x in "".join(c if c.isalnum() else " " for c in body).split()]
     scope = {"np": np, "math": math, "itertools": itertools, "eqsat": eqsat}
-    exec(f"{PRELUDE}def f({', '.join(names)}):\n " + body.replace(" | ", "\n "), scope)
-    return scope["f"]
+    source = f"{PRELUDE}def f({', '.join(names)}):\n " + body.replace(" | ", "\n ")
+    return loops.executed(source, scope)["f"]
 
 
 def assert_close(actual, expected):
@@ -123,6 +124,26 @@ for k in range(3): |  y += x |  while y.max() > 1: y /= 2
 for i in range(12): |  if x[i] > 0.5: y += 1; continue
 for _ in range(9): z = z * z / abs(z) | return z
 for i in range(12): x[i] = np.arange(i).sum() + np.ones(i).sum() + len(y[i:]) + A[:i, :i].trace()
+for k in range(99): |  x /= 2 |  if x.max() < 0.01: break |  y += x | return k
+for i in range(3): |  if x[i] > 0.5: y += 1; break
+for i in range(9): |  x += 1 |  if i == 4: break
+u = np.zeros(12) | for _ in range(99): |  if u.sum() > 30: break |  u = u + x | return u
+e, n = np.inf, 0 | while e > 0.01 and n < 50: x /= 2; e = x.max(); n += 1 | return n, e
+n = 0 | while n < 999: x += n; n += 1 | return n
+while True: |  new = x / 2 |  if new.max() < 0.01: return new |  x = new
+for _ in range(99): |  x = x / 2 |  if x.max() < 0.01: return x, y | return x, y
+for i in range(1, 12): |  v, j = x[i], i - 1 |  while j >= 0 and x[j] > v: x[j + 1] = x[j]; j -= 1 |  x[j + 1] = v
+for i in range(12): |  w = 0j |  for n in range(20): |   w = w * w + z[i] - 1 |   if abs(w) > 2: break |  x[i] = n
+s, most = 0, -np.inf | for v in x - 0.5: |  s += v |  if s < 0: s = 0 |  if s > most: most = s | return most
+P = np.eye(12) | for i in range(12): P = P / 2 + 1; x = P @ x / 99 | return x
+for i in range(1, 12): x[at[i]:] += y[:-at[i]]
+out, s = [], 0.0 | for i in range(40): s = s / 2 + x[i % 12]; out.append(s) | return np.array(out), out[3]
+out = [x] | for _ in range(40): x = np.tanh(x + y); out.append(x) | return np.stack(out, 1), np.hstack(out), out
+ts, us, t = [], [], 0.0 | for _ in range(40): t += 0.5; ts.append(t); us.append((z * t, x[0] * t)) | return ts, us
+out = [] | for i in range(40): |  for j in range(33): out.append(x * i - j) | return np.vstack(out)
+out = [] | for i in range(40): |  if x[i % 12] > 0.5: out.append(x * i) |  else: out.append(y) | return np.array(out)
+return np.array([x[: 12 - k % 9] @ y[k % 9 :] for k in range(50)])
+return np.array([[x[i % 12] * j for j in range(40)] for i in range(50)])
 return eqsat.fori_loop(0, 5, lambda i, s: s + h[i], 0.0)
 return eqsat.fori_loop(at[1], at[5], lambda i, s: dict(a=s["a"] + x * i, n=s["n"] + 1), dict(a=np.zeros(12), n=0))
 def step(i, u): u[i] += u[i - 1]; return u | return eqsat.fori_loop(1, 12, step, x)
@@ -183,6 +204,21 @@ for i in range(12): x[i:i + 2] = y[:1] if i < 11 else 0
 for i in range(1, 12): A[:i, :i] += x[:1 + (i - 1) * (i % 2)]
 for i in range(9): |  r = range(i) |  x += len(r) + sum(r) + (2 in r)
 for i in range(0): x += 1
+out = [] | for _ in range(40): x += 1; out.append(x) | return out[0] + 0
+out = [] | for _ in range(40): x = x * 1; x[0] += 1; out.append(x[:2]); x += 1 | return out
+out = [] | for _ in range(40): y[0] += 1; y = y + 1; out.append(y) | return out
+out = [] | for _ in range(40): x = x + 1; out.append(x) | x[0] = 0; return out
+out = [] | for _ in range(40): out.append(x) | out[0][0] = 7; return out[1] + 0
+out = [] | for i in range(40): out.append(A[i % 12]) | A[:] = 0; return np.stack(out)
+out = same = [x] | for _ in range(40): out.append(same[-1] * 2) | return out
+out = [] | for i in range(40): |  if i % 3: out.append(x * i) | return out
+out = [] | for i in range(40): out.append([x * i]) | out[0].append(y); return out
+out = [] | for i in range(40): out.append(x[: i % 5] * 2) | return out
+out = [] | for i in range(40): |  out.append(x * i) |  if i == 35: break | return out
+i = 5; out = [x * i for i in range(40)] | return [x for x in x][i], out[i], [(k := j) for j in range(3)], k
+n = 1 | while n < 12: x[n:] += x[:-n].copy(); n *= 2 | else: y += n
+for i in range(9): |  try: |   if i == 4: break |  finally: x += 1
+for i in range(20): |  if i == 15: return x + i |  x += 1 | return x
 return eqsat.cond(x[0] > 2, lambda u: (u, 1), lambda u: (-u, 2), y), eqsat.cond(x[0] < 2, lambda: h[0], lambda: 0.0)
 def grow(): x[0] += 1 | eqsat.cond(y[0] < 2, grow, lambda: None); eqsat.cond(y[0] > 2, grow, lambda: None)
 return eqsat.cond(at[-1] < 12, lambda: x[at[-1]], lambda: x[0])
@@ -201,19 +237,56 @@ def test_loops_as_native_code(k):
     check(ROLLED[k])
 
 
+def test_a_value_from_before_a_loop_is_not_computed_on_each_trip():
+    body = "u, v = np.sort(y), np.exp(A)[at % 12] | while x.sum() < 99: | "
+    function = built(body + " x += 1 |  if x[0] > 2: x += u + v[3] | return x")
+    args = [ARGUMENTS[name] for name in inspect.signature(function).parameters]
+    plan = str(eqsat.jit(function, fullgraph=True).optimize(*args).plan)
+    before, _, inside = plan.partition(", while ")
+    assert all(op in before and op not in inside for op in ("exp(", ": call"))
+
+
+def test_few_trips_over_large_arrays_fuse():
+    def fir(x, w):
+        total = np.zeros_like(x[16:])
+        for k in range(16):
+            total += w[k] * x[k : k - 16]
+        return total
+
+    assert len(eqsat.jit(fir).optimize(np.ones(9999), np.ones(16)).plan.kernels) == 1
+
+
+def test_a_source_that_has_changed_is_not_used():
+    function = built("while x.max() > 0.01: x = x / 2 | return x")
+    lines = linecache.cache[function.__code__.co_filename][2]
+    lines[:] = [line.replace("x / 2", "x / 3") for line in lines]
+    with pytest.warns(UserWarning, match="plain numpy"):
+        assert_close(eqsat.jit(function)(ARGUMENTS["x"]), function(ARGUMENTS["x"]))
+
+
 def test_drawn_loops():
     verdicts = [loops.check(number, False, number % 3 == 0) for number in range(24)]
     assert [why for verdict, why in verdicts if verdict == "wrong"] == []
     assert sum(verdict == "equal" for verdict, _ in verdicts) > 16
 
 
-def test_the_program_does_not_grow_with_the_trips():
-    def diffuse(u, steps):
-        for _ in range(steps):
-            u[1:-1] = (u[:-2] + u[2:]) / 2
-        return u
+def diffuse(u, steps):
+    for _ in range(steps):
+        u[1:-1] = (u[:-2] + u[2:]) / 2
+    return u
 
-    few, many = (eqsat.jit(diffuse).trace(np.ones(9), n) for n in (10, 10**9))
+
+def history(u, steps):
+    states = []
+    for _ in range(steps):
+        u = np.tanh(u)
+        states.append(u)
+    return states, np.stack(states)
+
+
+@pytest.mark.parametrize(("function", "counts"), [(diffuse, (10, 10**9)), (history, (40, 400))])
+def test_the_program_does_not_grow_with_the_trips(function, counts):
+    few, many = (eqsat.jit(function).trace(np.ones(9), n) for n in counts)
     assert len(walk(few.roots)) == len(walk(many.roots))
 
 

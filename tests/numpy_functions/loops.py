@@ -1,5 +1,6 @@
 """Draws functions with loops, branches and aliases. They compute in integers, and so exactly."""
 
+import linecache
 import traceback
 import warnings
 from contextlib import nullcontext
@@ -40,6 +41,10 @@ t = t * 0.5 + {n}
 p = (p[1], p[0] + {e})
 out[{i}] = {e}
 log.append({n})
+kept.append({w})
+kept.append({v})
+sums.append({e})
+s = 0
 """.strip().splitlines()
 _PARTS = {
     "v": ["a", "b", "c"],
@@ -48,9 +53,9 @@ _PARTS = {
         "{v}[{i}]",
         "{v}[{s}].sum()",
         "M[{i}, {s}].sum()",
-        "s",
+        "np.int64(s)",
         "p[0]",
-        "s * 0 + {n}",
+        "np.int64(s) * 0 + {n}",
         "out[{i}]",
     ],
     "n": ["{c}", "{c} + {c}", "{c} - 1", "2 * {c}", "{c} // 2", "9 - {c}", "k", "2", "-{c}"],
@@ -62,6 +67,7 @@ _PARTS = {
 }
 _START = """def f(a, b, M):
     c, s, k, t, p, out, log = a * 2, a[0], 0, 0.0, (a[1], b[1]), np.zeros(10, int), []
+    kept, sums = [], []
 """
 
 
@@ -73,25 +79,48 @@ class _Draft:
         choices = (self.counters or ["1"]) if kind == "c" else _PARTS[kind]
         return self.random.choice(choices).format_map(self)
 
+    def loop(self, depth):
+        counter, form = f"i{depth}", self.random.choice(["for"] * 5 + ["while", "long"])
+        if form == "for":
+            yield f"for {counter} in range({self['range']}):"
+        elif form == "long":
+            yield f"for j{depth} in range({self.random.choice([32, 33])}):"
+            yield f"    {counter} = j{depth} % 10"
+        else:
+            yield f"{counter} = -1"
+            yield f"while {counter} < 9 and ({counter} < 2 or {self['test']}):"
+            yield f"    {counter} += 1"
+        self.counters.append(counter)
+        yield from (f"    {line}" for line in self.block(depth + 1))
+        self.counters.pop()
+
     def block(self, depth):
         for _ in range(self.random.randint(1, 3)):
             draw = self.random.random()
             if draw < (0.7, 0.2, 0.1, 0)[min(depth, 3)]:
-                yield f"for i{depth} in range({self['range']}):"
-                self.counters.append(f"i{depth}")
-                yield from (f"    {line}" for line in self.block(depth + 1))
-                self.counters.pop()
+                yield from self.loop(depth)
             elif draw > 0.85 and 0 < depth < 4:
                 yield f"if {self['test']}:"
                 yield from (f"    {line}" for line in self.block(depth + 1))
-                yield from self.random.choice([[]] * 9 + [["    continue"]] * 2 + [["    break"]])
+                yield from self.random.choice(
+                    [[]] * 9 + [["    continue"]] * 2 + [["    break"]] * 3
+                )
             else:
                 yield self.random.choice(_SIMPLE).format_map(self)
 
 
 def source_of(number):
     body = "".join(f"    {line}\n" for line in _Draft(number).block(0))
-    return f"{_START}{body}    return a, b, c, s, k, t, p, out, log\n"
+    # Where only some trips leave the Python int in `s`, it has numpy's type after all of them.
+    return f"{_START}{body}    return a, b, c, np.int64(s), k, t, p, out, log, kept, sums\n"
+
+
+def executed(source, scope):
+    """As a notebook does it, so that the source can be found."""
+    name = f"<cell {hash(source)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    exec(compile(source, name, "exec"), scope)
+    return scope
 
 
 def _outcome(function, length):
@@ -118,7 +147,7 @@ def in_reference(programs=None):
 
 
 def _check(number, dynamic):
-    exec(source_of(number), scope := {"np": np})
+    scope = executed(source_of(number), {"np": np})
     jitted = eqsat.jit(scope["f"], inplace=True, fullgraph=True, dynamic=dynamic)
     for length in (10, 12) if dynamic else (10,):
         try:

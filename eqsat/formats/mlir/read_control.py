@@ -64,6 +64,14 @@ class ControlReader:
     def _tensors(self, values: Sequence[Any]) -> list[Tensor]:
         return [self.scope.tensors[value] for value in values]
 
+    def _given(self, op: Any) -> list[Tensor]:
+        """What its regions use from before it."""
+        ops = [op.operation, *bindings.descendants(op.operation)]
+        blocks = (block for x in ops for region in x.regions for block in region.blocks)
+        own = {*(v for x in ops for v in x.results), *(v for b in blocks for v in b.arguments)}
+        used = (value for x in ops for value in x.operands if value not in own)
+        return [self.scope.tensors[value] for value in used if value in self.scope.tensors]
+
     def _yielded(self, block: Any) -> list[Tensor]:
         return self._tensors(self.read_ops(block).operands)
 
@@ -167,7 +175,7 @@ class ControlReader:
         before, after = (region.blocks[0] for region in op.regions)
         if counted := _counting(op):
             return self._counting_while(op, *counted)
-        name = scope.new_key()
+        name, given = scope.new_key(), self._given(op)
         *carried, earlier = control.carried(name, [*inits, _PASSED])
 
         def tested(xs: Sequence[Tensor]) -> list[Tensor]:
@@ -181,7 +189,7 @@ class ControlReader:
             self._define(after.arguments, tested(carried)[1:])
             nexts = self._shaped_like(self._yielded(after), inits)
             nexts = guards.around([*nexts, self._passed(earlier)])
-        *last, passed = control.loop(name, None, [*inits, _PASSED], nexts, test)
+        *last, passed = control.loop(name, None, [*inits, _PASSED], nexts, test, given=given)
         with self._body(surely_runs=True) as guards:
             return [*guards.around(tested(last)[1:]), passed]
 
@@ -252,7 +260,8 @@ class ControlReader:
         if mapping:
             scope.mappings[name] = mapping
         is_parallel = mapping is not None and nexts[-1] is earlier
-        return around.around(control.loop(name, count, inits, nexts, parallel=is_parallel))
+        given = self._given(variable.owner.owner)
+        return around.around(control.loop(name, count, inits, nexts, None, is_parallel, given))
 
     def _index(self, value: Any, is_unsigned: bool) -> Tensor:
         if isinstance(value, int):

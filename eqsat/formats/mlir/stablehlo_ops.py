@@ -137,7 +137,7 @@ def _scatter_together(
     at = tuple(Reshape(start, (1,)) for start in starts.values())
     parts = (Reshape(generic(value, tuple(window)), (1, *window)) for value in new)
     nexts = [Scatter(overwriting(x.dtype), tuple(starts), x, at, y) for x, y in zip(carried, parts)]
-    return list(control.loop(name, rows, dests, nexts))
+    return list(control.loop(name, rows, dests, nexts, given=[*columns.values(), *updates]))
 
 
 def _sort_of(op: Any) -> Reading:

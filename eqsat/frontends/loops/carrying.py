@@ -16,8 +16,10 @@ from eqsat.arrays.attempts import attempt
 from eqsat.arrays.dispatch import StandIn
 from eqsat.arrays.numbers import Integer, number, size_of
 from eqsat.arrays.scopes import Binding
+from eqsat.arrays.tables import lift_site
 from eqsat.arrays.traced import Traced
 from eqsat.frontends.loops.leaves import (
+    holds_exactly,
     kind_of,
     like,
     promoted,
@@ -27,7 +29,7 @@ from eqsat.frontends.loops.leaves import (
 )
 from eqsat.frontends.loops.variables import TEST, Variables
 from eqsat.frontends.nesting import containers, flatten
-from eqsat.frontends.state.values import ATOMS, same
+from eqsat.frontends.state.values import ATOMS, MISSING, same
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import fill
@@ -56,10 +58,13 @@ class Carrying:
         """The leaves that each variable has before the loop, if trips assign to it."""
         self._closed: dict[Key, Size] = {}
         self._seeded: set[str] = set()
+        self._ends = self.original
         self.carried: dict[Key, Any] = {}
         """For each, a value of its kind."""
         self.needs_a_trip = False
         """What it gives is right only for a loop of one trip or more."""
+        self.tests_data = False
+        """A trip has branched on data, so it may not be possible to peel one."""
         self.starts: dict[Key, Any] = {}
         self.ends: dict[Key, Any] = {}
         """What is carried into the latest trip, and out of it."""
@@ -120,7 +125,8 @@ class Carrying:
 
     def review(self, is_older: Callable[[Any], bool]) -> Next:
         """Compare the end of a trip with the guesses. `is_older` tells a list from before it."""
-        ends = self._variables.get()
+        ends = self._ends = self._variables.get()
+        self.tests_data |= attempt().scope.tests_data
         if any(flatten(self._values[name], id) != x for name, x in self._outlines.items()):
             return Next.UNROLL
         changed = [name for name, x in self._values.items() if ends[name] is not x]
@@ -141,16 +147,38 @@ class Carrying:
         is_equal = is_new and before == after and all(map(_is_same, starts, leaves))
         if is_equal and (self._variables.may_promote or not list(containers(ends[name]))):
             return Next.NOTHING
-        if is_new and name not in self._variables.read_first:
+        if is_new and (name not in self._variables.read_first or self.entry[name] is MISSING):
             return self._seed(name, ends[name])
         if before != after:
-            return Next.PEEL
-        if self._variables.may_promote:
-            leaves = [x if x is y else promoted(x, y) for x, y in zip(leaves, starts)]
+            return self._make_complex(name, ends[name]) if is_new else Next.PEEL
+        if self._variables.may_promote or self.tests_data:
+            leaves = [x if x is y else self._promoted(x, y) for x, y in zip(leaves, starts)]
             ends[name] = with_leaves(ends[name], leaves)
         self._rebound.setdefault(name, starts)
         steps = [self._review_leaf((name, k), *pair) for k, pair in enumerate(zip(starts, leaves))]
         return max([*steps, Next.AGAIN if is_new else Next.NOTHING])
+
+    def _promoted(self, x: Any, model: Any) -> Any:
+        """Python's own loops may change a type only where no value changes by it."""
+        is_allowed = self._variables.may_promote or (self.tests_data and holds_exactly(model, x))
+        return promoted(x, model) if is_allowed else x
+
+    def _make_complex(self, name: str, end: Any) -> Next:
+        start = self.entry[name]
+        is_wide = isinstance(end, StandIn) and isinstance(end, np.complex128)
+        if not (self.tests_data and is_wide and type(start) in (int, float, complex)):
+            return Next.PEEL
+        self.entry[name], self._rebound[name] = end, [float(start.real), float(start.imag)]
+        self.carried |= {(name, k): x for k, x in enumerate(taken_apart(end)[1])}
+        return Next.AGAIN
+
+    def lift_plain_arrays(self) -> None:
+        """Run again with a traced array in the place of a plain one that trips replace."""
+        for name, value in self.original.items():
+            for x in taken_apart(value)[1] if self._ends[name] is not value else ():
+                if issubclass(type(x), np.ndarray):
+                    attempt().watch_arrays()
+                    lift_site(x)
 
     def _seed(self, name: str, end: Any) -> Next:
         """No trip reads what it held before, so its kind is taken from what a trip leaves."""
@@ -177,7 +205,9 @@ class Carrying:
             return Next.NOTHING
         loses_order = isinstance(start, Traced) and start.contiguous > getattr(end, "contiguous", 1)
         if kind_of(start) is None or kind_of(start) != kind_of(end) or loses_order:
-            fits = self._variables.may_promote and kind_of(promoted(start, end)) == kind_of(end)
+            may_promote = self._variables.may_promote or self.tests_data
+            fits = may_promote and kind_of(self._promoted(start, end)) == kind_of(end)
+            fits = fits and (self._variables.may_promote or not loses_order)
             if not fits or kind_of(end) is None:
                 return Next.PEEL
             start = end

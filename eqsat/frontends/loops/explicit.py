@@ -13,7 +13,8 @@ from eqsat.arrays.numbers import number, progression
 from eqsat.arrays.operands import BOOL, lift
 from eqsat.arrays.tables import is_unknown
 from eqsat.frontends.cloning import cloned
-from eqsat.frontends.loops.rolling import Loop, is_worth_rolling
+from eqsat.frontends.loops.rolling import Loop
+from eqsat.frontends.loops.statements import is_worth_rolling
 from eqsat.frontends.loops.variables import TEST, Variables
 from eqsat.frontends.state.values import MISSING
 from eqsat.support.errors import Error

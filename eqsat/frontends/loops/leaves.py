@@ -72,6 +72,20 @@ def like(x: Any, tensor: Tensor, causes: Sequence[Hashable]) -> Any:
     return made
 
 
+def holds_exactly(model: Any, x: Any) -> bool:
+    """Whether `x` is a number that computes alike with the type of the scalar `model`."""
+    if kind_of(model) is float:
+        return type(x) is int and abs(x) < 1 << 24
+    if not (isinstance(model, Traced) and model.is_scalar):
+        return False
+    if isinstance(x, np.generic):
+        return bool(x.dtype == model.dtype)
+    if model.dtype == np.float32:
+        is_small = type(x) in (int, float) and (abs(x) == np.inf or abs(x) < 1 << 24)
+        return bool(is_small and x == float(np.float32(x)))
+    return is_weak(x) and model.dtype in (np.int64, np.float64)
+
+
 def promoted(x: Any, model: Any) -> Any:
     """`x` as a value of the kind of `model`, if it is a weaker one. Otherwise it stays."""
     if kind_of(x) is int and kind_of(model) is float:

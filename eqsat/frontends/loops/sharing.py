@@ -52,6 +52,22 @@ class Sharing:
             and all(_are_distinct(x) for x in [self._entry, *(trip.ends for trip in self._trips)])
         )
 
+    def spares(self, held: Collection[Memory]) -> bool:
+        """Whether no trip writes to these after the one that leaves them."""
+        written = {key for trip in self._trips for key in trip.nexts if isinstance(key, Memory)}
+        may_change = (written or self._is_written) and any(x.has_aliases for x in held)
+        is_overwritten = self._is_written and self._is_carried(held)
+        return written.isdisjoint(held) and not may_change and not is_overwritten
+
+    def near(self, held: Collection[Memory], results: dict[Key, Memory]) -> list[Memory]:
+        """All that one of these may be, in some trip."""
+        return (
+            [*held, *self._entry.values(), *results.values()] if self._is_carried(held) else [*held]
+        )
+
+    def _is_carried(self, held: Collection[Memory]) -> bool:
+        return any(x in held for t in self._trips for x in (*t.starts.values(), *t.ends.values()))
+
     def settle(self, results: dict[Key, Memory], may_skip: bool) -> None:
         """Note all that each result may be the same memory as."""
         if self._is_written:
