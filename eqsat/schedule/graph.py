@@ -139,7 +139,7 @@ def _graph(
     names = {x: f"{prefix}%{k}" for k, x in enumerate(order)}
     known, inputs = known_among(order), dict(given)
     for x in order:
-        is_given = x.lowering is None and (not x.operands or is_external(x))
+        is_given = is_external(x) or not (x.lowering or x.operands or isinstance(x, Closed))
         if (x in known or is_given) and not is_free(x) and x not in given:
             inputs[x] = buffer(names[x], "constant" if x in known else "argument", x)
     handed_over = dict.fromkeys(y for x in order if is_external(x) for y in x.operands)

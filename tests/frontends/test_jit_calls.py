@@ -77,6 +77,12 @@ def test_a_complex_argument_on_the_second_call(compiled):
     assert [magnitude(np.array([z]))[0] for z in (3 + 4j, 2j)] == [5, 2]
 
 
+def test_a_method_of_an_object_with_slots_causes_no_new_trace(capsys):
+    f = eqsat.jit(lambda x: print("traced") or x + np.mgrid[0:2, 0:6][0])
+    assert_close(f(X), f(X))
+    assert capsys.readouterr().out == "traced\n"
+
+
 def test_an_argument_that_cannot_be_traced_goes_to_numpy():
     with pytest.warns(UserWarning, match="MaskedArray"):
         assert eqsat.jit(lambda x: x.sum())(np.ma.array(X, mask=X > 2)) == 3

@@ -237,6 +237,10 @@ def test_loops_as_native_code(k):
     check(ROLLED[k])
 
 
+def test_a_body_that_takes_no_tensor_from_outside_is_run():
+    check("k = 0 | for i in range(9): |  if i % 2: k += i | return k + x")
+
+
 def test_a_value_from_before_a_loop_is_not_computed_on_each_trip():
     body = "u, v = np.sort(y), np.exp(A)[at % 12] | while x.sum() < 99: | "
     function = built(body + " x += 1 |  if x[0] > 2: x += u + v[3] | return x")

@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Hashable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from eqsat.arrays.attempts import attempt
 from eqsat.arrays.memory import Lens, Memory
 from eqsat.arrays.numbers import Real
@@ -48,7 +46,7 @@ class Appending:
             return None
         if any(not leaves for _, leaves in parts):
             return None
-        nexts = {}
+        nexts: dict[Key, Tensor] = {}
         for k, column in enumerate(zip(*(leaves for _, leaves in parts))):
             if not all(map(_is_row, column)):
                 return None
@@ -79,10 +77,10 @@ def _is_row(x: Any) -> bool:
 
 
 def _rows(whole: Tensor, model: Any, site: Hashable, near: Collection[Memory]) -> list[Any]:
-    places = [(k,) for k in range(int(whole.shape[0]))]
+    places = [(k,) for k in range(sizes.estimate(whole.shape[0]))]
     if not isinstance(model, Traced):
         return [Real(part_at(whole, at), [site]) for at in places]
-    if np.isscalar(model):
+    if model.is_scalar:
         return [Traced(part_at(whole, at), model.dtype) for at in places]
     stack = Traced(whole, model.dtype)
     for memory in near:

@@ -28,6 +28,9 @@ class Holder:
     def set(self, key: Any, value: Any) -> None:
         raise NotImplementedError
 
+    def may_hold(self, key: Any) -> bool:
+        return True
+
     def changes(self) -> dict[Any, Any]:
         """The present value under each key that has changed."""
         now = dict.fromkeys(self.before, MISSING) | self.contents()
@@ -105,6 +108,9 @@ class Attributes(Holder):
 
     def contents(self) -> dict[Any, Any]:
         return {name: x for name in self._names if (x := self._get(name, MISSING)) is not MISSING}
+
+    def may_hold(self, key: Any) -> bool:
+        return key in self._names
 
     def _get(self, key: str, default: Any) -> Any:
         try:

@@ -205,7 +205,7 @@ class Reach:
     def _attribute(self, x: Any, name: str) -> tuple[list[Any], bool]:
         if libraries.is_opaque(x):
             return [], False
-        found = [self._get(holder, name) for holder in self._own_holders(x)]
+        found = [self._get(own, name) for own in self._own_holders(x) if own.may_hold(name)]
         is_certain = True
         for base in self._classes(x):
             if self.is_users(base):
