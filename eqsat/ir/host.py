@@ -23,5 +23,10 @@ class HostOp(Tensor):
         known = (concrete([x], sizes)[0] if isinstance(x, Expr) else x for x in options)
         return np.asarray(function(*known, *operands))
 
+    def called(self, values: Sizes, *operands: Array) -> Array:
+        """A loop may make many small calls, and ours need none of the checks that a user's get."""
+        with np.errstate(all="ignore"):
+            return self.call(values, *operands)
+
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         return self.call(sizes, *operands)

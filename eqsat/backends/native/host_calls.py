@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -30,16 +31,20 @@ class HostCalls:
 
     def address(self, call: HostCall) -> int:
         # A loop around the call changes some sizes from trip to trip.
-        symbols = {(s, self.slots[s]) for x in (call.op, *call.op.operands) for s in x.symbols}
+        used = {s for x in (call.op, *call.op.operands) for s in x.symbols}
+        symbols = {s.name: self.slots[s] for s in used}
+        buffers = [*zip(call.operands, call.op.operands), (call.result, call.op)]
+        words = [*symbols.values(), *(self.slots[buffer] for buffer, _ in buffers)]
+
+        @lru_cache(1)  # Most trips of a loop pass the same memory as the last.
+        def prepared(*_: int) -> tuple[Sizes, list[Array]]:
+            values = {**self.values, **{name: self.frame[k] for name, k in symbols.items()}}
+            return values, [self._array(buffer, x, values) for buffer, x in buffers]
 
         def kernel(*_: int) -> None:
             try:
-                values = {**self.values, **{s.name: self.frame[k] for s, k in symbols}}
-                operands = [
-                    self._array(buffer, x, values)
-                    for buffer, x in zip(call.operands, call.op.operands)
-                ]
-                self._array(call.result, call.op, values)[...] = call.op.called(values, *operands)
+                values, (*operands, result) = prepared(*[self.frame[k] for k in words])
+                result[...] = call.op.called(values, *operands)
             except BaseException as error:  # It cannot pass through native code.
                 self.raised.append(error)
                 self.frame[0] = HOST_FAILED

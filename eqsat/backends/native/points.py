@@ -232,8 +232,22 @@ class PointEmitter:
         mask = b.both(mask, p.mask) if lanes > 1 or (mask and mask.lanes > 1) else mask
         if mask and mask.lanes > lanes:
             pointer, lanes = b.splat(pointer, mask.lanes), mask.lanes
-        value = self.read(self.pointer(access.buffer), pointer, dtype, lanes, mask)
+        base = self.pointer(access.buffer)
+        if mask is None and pointer.lanes > 1 and self.takes_every_other(access, p):
+            value = self.every_other(base, b.lane(pointer, 0), dtype, lanes)
+        else:
+            value = self.read(base, pointer, dtype, lanes, mask)
         return b.binary("icmp ne", value, number(0, "i8")) if dtype is DType.i1 else value
+
+    def takes_every_other(self, access: Access, p: Point) -> bool:
+        is_uniform = all(p.names[v.name].lanes == 1 for v in sizes.symbols(access.address))
+        return is_uniform and p.vector is not None and sizes.stride(access.address, p.vector) == 2
+
+    def every_other(self, base: Value, first: Value, dtype: DType, lanes: int) -> Value:
+        """Two runs are far quicker than a gather. They overlap, so as to end where it would."""
+        second = self.b.offset(first, memory_type(dtype), i64(lanes - 1))
+        low, high = (self.read(base, pointer, dtype, lanes) for pointer in (first, second))
+        return self.b.shuffle(low, high, [2 * k + (2 * k >= lanes) for k in range(lanes)])
 
     def read(
         self, base: Value, pointer: Value, dtype: DType, lanes: int, mask: Value | None = None
