@@ -40,6 +40,8 @@ _BLOCKS = 8
 _LEAST_ROWS = 4
 _MOST_KEPT = 0.8
 """Blocks that keep more of the work than this would be cut again and again."""
+_SHORT_SUM = 4096
+"""A matrix product adds this many terms in f32 too."""
 
 
 @identity(step_of("cmpi", operands=some(having(position))))
@@ -258,8 +260,8 @@ def running(op: str, x: Tensor, axis: int, blank: Band, count: Size) -> Tensor:
         return Window(source, IndexMap(shape, replaced(at, axis, index(at[axis]))))
 
     terms = along(x, length, lambda k: length - 1 - k) if high is None else x
-    is_narrow_sum = op == "addf" and x.dtype is DType.f32
-    totals = widely_summed(terms, axis) if is_narrow_sum else scan(op, terms, axis)
+    is_long = op == "addf" and x.dtype is DType.f32 and not sizes.at_most(length, _SHORT_SUM)
+    totals = widely_summed(terms, axis) if is_long else scan(op, terms, axis)
 
     def last(row: Size) -> Size:
         return row + high if high is not None else length - 1 - row - (low or 0)

@@ -33,7 +33,7 @@ _FRUITLESS_STEPS = 3
 
 def schedules(start: Scheduled, model: CostModel, deadline: float) -> Iterator[Scheduled]:
     """Schedules that the model may prefer to `start`."""
-    if (best := _Descent(start, model, deadline).finish()) is not start:
+    if (best := _settled(start, model, deadline)) is not start:
         yield best
     if (patience := patience_of(model)) <= 1:
         return
@@ -44,6 +44,20 @@ def schedules(start: Scheduled, model: CostModel, deadline: float) -> Iterator[S
         has_paid = has_paid or checked(model.plan_cost, step.plan) < least
         if count >= _FRUITLESS_STEPS and not has_paid:
             return
+
+
+def _settled(start: Scheduled, model: CostModel, deadline: float) -> Scheduled:
+    """Each body is a plan of its own, and what makes one trip cheaper makes its loop so."""
+    best = _Descent(start, model, deadline).finish()
+    changes = [
+        (name, key, value)
+        for body in best.decisions.bodies
+        for name, choices in _settled(body, model, deadline).given.values.items()
+        if choices != body.given.values.get(name)
+        for key, value in vars(choices).items()
+        if value is not None
+    ]
+    return (attempt(best, changes, insist=False) or best) if changes else best
 
 
 class _Descent:

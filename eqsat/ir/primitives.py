@@ -31,9 +31,12 @@ def gather(table: Any, *index: Any) -> Any:
 
 
 def inserted(dest: Any, where: Any, x: Any) -> Any:
-    result = np.array(dest)
-    result[where] = x
-    return result
+    return written(np.array(dest), where, x)
+
+
+def written(dest: Any, where: Any, x: Any) -> Any:
+    dest[where] = x
+    return dest
 
 
 def unsigned(x: Any) -> Any:

@@ -31,6 +31,10 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
+class Unwritten(Empty, core=True):
+    """Memory of which a loop writes every element, and reads none."""
+
+
 class Scan(Tensor, core=True):
     """Accumulator number `result` after each step of `body` along `axis` of `xs`, from `inits`.
 
@@ -60,7 +64,7 @@ class Scan(Tensor, core=True):
 
     def expand(self) -> Tensor:
         """A loop for each axis up to its own, so that a step takes one run of memory."""
-        return Empty(self.type) if 0 in self.shape else self._filled(Empty(self.type), ())
+        return Empty(self.type) if 0 in self.shape else self._filled(Unwritten(self.type), ())
 
     def _filled(self, out: Tensor, at: Shape) -> Tensor:
         """`out`, with the results whose positions begin with `at`."""

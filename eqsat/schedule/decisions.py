@@ -28,6 +28,8 @@ class Decisions:
         self.given, self.target = given, target
         self.made: dict[str, dict[str, Any]] = defaultdict(dict)
         self.offers: list[Offer] = []
+        self.bodies: list[Any] = []
+        """A `Scheduled` for each body of a loop or branch, which has offers of its own."""
 
     def about(self, name: str) -> Decider:
         return Decider(self, name)
@@ -40,6 +42,7 @@ class Decisions:
         for name, made in other.made.items():
             self.made[name].update(made)
         self.offers += other.offers
+        self.bodies += other.bodies
 
 
 class Decider:

@@ -109,6 +109,7 @@ def _built(group: Group, context: Context, decisions: Decisions) -> Kernel:
     def lower_body(graph: Graph) -> Plan:
         body = Lowering(graph)(Schedule(decisions.given, target=decisions.target))
         decisions.made.update(body.decisions.made)
+        decisions.bodies.append(body)
         return body.plan
 
     if isinstance(group.call, BodyCall):

@@ -12,6 +12,7 @@ from eqsat.ir.closed import Closed
 from eqsat.ir.control import Yielded
 from eqsat.ir.graph import postorder
 from eqsat.ir.scalar import Scalar
+from eqsat.ir.scans import Unwritten
 from eqsat.ir.tensor import Tensor
 from eqsat.loops.buffers import Buffer, buffer
 from eqsat.loops.kernel import HostCall
@@ -76,7 +77,8 @@ class _Builder:
             yield self._body_call(x)
         elif x in placement.stored and not isinstance(x, Yielded):
             self.buffers[x] = own = self._buffer(x, self.graph.names[x])
-            yield from self._fill(x, own) if own.size != 0 else ()
+            is_blank = isinstance(x, Fresh) and isinstance(x.x, Unwritten)
+            yield from self._fill(x, own) if own.size != 0 and not is_blank else ()
         for use in placement.uses[x]:
             if x in self.buffers:
                 self.values[x, use] = load(self.buffers[x].at(use.at, use.guards))

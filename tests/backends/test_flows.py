@@ -11,7 +11,7 @@ import eqsat
 from eqsat.backends import Backend, walk
 from eqsat.backends.registry import emit
 from eqsat.dsl import Box, DType, Insert, Slice, Span, TensorType, elementwise, fill, sizes
-from eqsat.extraction import Target
+from eqsat.extraction import CostModel, Target
 from eqsat.ir import control
 from eqsat.ir.compute import reduce
 from eqsat.ir.movement import Gather, Reshape
@@ -195,6 +195,43 @@ signal.setitimer(signal.ITIMER_REAL, 0.1)
 f(np.float64(1))"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
     assert b"KeyboardInterrupt" in done.stderr
+
+
+def test_numpy_source_copies_a_carried_array_once(monkeypatch):
+    def count_up(x):
+        x = x.copy()
+        for i in range(1, 40):
+            for j in range(20):
+                if x[i - 1, j] > 2:
+                    x[i, j] = x[i - 1, j] + 1
+        return x
+
+    x, copies, array = np.arange(800.0).reshape(40, 20), [], np.array
+    run = eqsat.jit(count_up, backend="numpy", fullgraph=True)
+    np.testing.assert_array_equal(run(x), count_up(x))
+    monkeypatch.setattr(np, "array", lambda y, **k: copies.append(np.size(y)) or array(y, **k))
+    run(x)
+    assert 1 <= copies.count(800) <= 2
+
+
+def test_the_cost_model_chooses_the_schedule_of_a_body():
+    def layers(x, w):
+        for _ in range(8):
+            scores = x @ x.T
+            x = np.exp(scores - scores.max(1, keepdims=True)) @ x @ w
+        return x
+
+    class LeastScratch(CostModel):
+        def cost(self, work):
+            return work.local_bytes
+
+    args = np.empty((70, 24), "f4"), np.empty((24, 24), "f4")
+    plans = (
+        eqsat.jit(layers, rules="none", cost=cost).optimize(*args).plan
+        for cost in ("roofline", LeastScratch())
+    )
+    usual, chosen = (plan.work.local_bytes for plan in plans)
+    assert chosen < usual
 
 
 WRITE_ROW = """

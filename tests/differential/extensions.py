@@ -186,7 +186,8 @@ def sort(b):
     is_dynamic = [s.is_dynamic for s in x.sizes]
     xs = [x, *(b.cast(operand(b, x.shape, "i32"), is_dynamic) for _ in range(b.between(0, 1)))]
     comparator, keys = _ranking(b, x, dialect, xs[1:])
-    text = f"{dialect}.sort dimension({axis}) outs({names_and_types(xs)}) {comparator}"
+    ins = f"ins({names_and_types(xs)}) " * (dialect == "iree_linalg_ext")
+    text = f"{dialect}.sort dimension({axis}) {ins}outs({names_and_types(xs)}) {comparator}"
     result = b.emit(f"{text} -> {', '.join(y.type for y in xs)}", len(xs))
     order = np.argsort(keys, axis, kind="stable")
     for k, y in enumerate(xs):

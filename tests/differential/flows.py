@@ -103,7 +103,7 @@ class _Writer:
             counter = b.choice(fitting)
             base = b.between(0, room - counter.most)
             return b.choice([Index(base, 1, counter), Index(base + counter.most, -1, counter)])
-        return Index(b.between(0, room))
+        return Index(b.between(0, min(room, extent - 1)))  # MLIR refuses a literal at the end.
 
     def element(self, counters):
         """One element as an index, in MLIR and in numpy."""

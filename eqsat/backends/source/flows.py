@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from eqsat.backends.source import text
+from eqsat.backends.source.ownership import updated
 from eqsat.backends.source.text import tuple_of
 from eqsat.ir import sizes
 from eqsat.ir.closed import Closed
 from eqsat.ir.regions import walk_within
 from eqsat.ir.tensor import Tensor
 
-Block = Callable[[Sequence[Tensor], Mapping[Tensor, str]], list[str]]
-"""From results and the names of what is given, to the statements that return those results."""
+Block = Callable[
+    [Sequence[Tensor], Mapping[Tensor, str], Collection[Tensor], Collection[int]], list[str]
+]
+"""From results, the names of what is given, and which of both are updated, to statements."""
 
 
 def changes_shapes(roots: Sequence[Tensor]) -> bool:
@@ -30,21 +33,27 @@ def changes_shapes(roots: Sequence[Tensor]) -> bool:
 
 
 def flow(
-    x: Closed, args: Sequence[str], name: str, names: text.SizeNames, block: Block
+    x: Closed, args: Sequence[str], name: str, names: text.SizeNames, block: Block, in_place: bool
 ) -> tuple[list[str], str]:
     """The definitions of its bodies, and the expression that runs it."""
     form, heads = x.form, args[: len(x.heads)]
     given = dict(zip(form.captured, args[len(heads) :]))
+    taken, lines = updated(x) if in_place else {}, []
+    owned = [[*(form.carried or x.heads), *form.captured][k] for k in taken.values()]
+    for number, y in enumerate(y for y in owned if y in given):  # Its name may be an expression.
+        lines.append(f"{name}_{number} = {given[y]}")
+        given[y] = f"{name}_{number}"
     count = "None" if form.count is None else names.size(form.count)
     bound = [form.counter] if form.counter else [symbol.name for symbol in form.names]
     carried = [f"{name}_{k}" for k in range(len(form.carried))]
-    lines, bodies = [], []
+    bodies = []
     with names.binding(bound) as variables:
         for k, body in enumerate(form.bodies):
             checks = [
                 f"checked({names.size(c.condition)} != 0, None, {c.message!r})" for c in form.checks
             ]
-            statements = [*checks, *block(body, given | dict(zip(form.carried, carried)))]
+            known, is_test = given | dict(zip(form.carried, carried)), form.has_test and k > 0
+            statements = [*checks, *block(body, known, *([(), ()] if is_test else [owned, taken]))]
             bodies.append(f"{name}_body{k}")
             header = f"{bodies[-1]}({', '.join([*variables, *carried])})"
             lines += text.function(header, statements).split("\n")[:-1]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
 from eqsat.backends.source import text
 from eqsat.backends.source.flows import changes_shapes, flow
+from eqsat.backends.source.ownership import Ownership
 from eqsat.backends.source.text import tuple_of
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import IndexMap
@@ -82,7 +83,7 @@ class Writer:
         names.update(zip(fixed, self.constants))
         parameters = list(names.values())
         self.calls: list[Tensor] = []
-        self._lines = self._block(results, names, self.result)
+        self._lines = self._block(results, names)
         self.symbols = list(self.sizes.variables)
         """The dynamic sizes that `run` takes."""
         first = [*["host"] * bool(self.calls), *self.sizes.variables.values()]
@@ -139,27 +140,40 @@ class Writer:
         self,
         results: Sequence[Tensor],
         given: Mapping[Tensor, str],
-        finish: Callable[[Tensor, str], str] = lambda _, name: name,
+        owned: Collection[Tensor] = (),
+        lasting: Collection[int] = (),
     ) -> list[str]:
+        """Statements that return the results. The `lasting` ones are left fit to overwrite."""
         outer, self._lines, names = self._lines, [], dict(given)
-        order = postorder(results, lambda x: () if x in names else self.reads(x))
-        steps = {x: self.reads(x) for x in order if x not in names}
+        # XLA finds for itself what can be updated in place, and frees memory.
+        memory = Ownership(results, owned) if self.xp == "np" else None
+
+        def needs(x: Tensor) -> Sequence[Tensor]:
+            return () if x in names else [*self.reads(x), *(memory.before(x) if memory else ())]
+
+        steps = {x: self.reads(x) for x in postorder(results, needs) if x not in names}
         uses = Counter([*results, *(y for reads in steps.values() for y in reads)])
         for x, reads in steps.items():
             name, args = f"v{next(self._numbers)}", [names[y] for y in reads]
+            args = memory.arguments(x, args, uses) if memory else args
             if isinstance(x, Closed):
-                definitions, value = flow(x, args, name, self.sizes, self._block)
+                definitions, value = flow(x, args, name, self.sizes, self._block, bool(memory))
                 self._lines += [*definitions, f"{name} = {value}"]
             else:
-                value = self._tensor(x, args)
+                value = memory.value(x, self._tensor(x, args)) if memory else self._tensor(x, args)
                 self._lines.append(f"{name} = {value}  # {x.dtype}{self.sizes.shape(x.shape)}")
             names[x] = name
             uses.subtract(reads)
             done = [names[y] for y in dict.fromkeys(reads) if y in steps and not uses[y]]
-            if done and self.xp == "np":  # XLA frees memory by itself.
+            if done and memory:
                 self._lines.append(f"del {', '.join(done)}")
         lines, self._lines = self._lines, outer
-        return [*lines, f"return [{', '.join(finish(x, names[x]) for x in results)}]"]
+        values = [names[x] for x in results]
+        for k in lasting if memory else ():
+            values[k] = memory.result(results[k], values[k], results)
+        if results is self.computation.results:
+            values = list(map(self.result, results, values))
+        return [*lines, f"return [{', '.join(values)}]"]
 
     def _tensor(self, x: Tensor, args: list[str]) -> str:
         match x:
@@ -189,7 +203,10 @@ class Writer:
             case Pad():
                 return self.pad(x, *args)
             case Insert():
-                return f"inserted({args[1]}, np.s_[{self.sizes.slices(x.box, x.shape)}], {args[0]})"
+                function = "written" if self.xp == "np" else "inserted"
+                return (
+                    f"{function}({args[1]}, np.s_[{self.sizes.slices(x.box, x.shape)}], {args[0]})"
+                )
             case Concat():
                 return f"{self.xp}.concatenate({tuple_of(args)}, {x.axis})"
             case Gather():

@@ -78,6 +78,8 @@ def _step(s: Scalar, args: list[Bounds]) -> Bounds:
             return any(is_so for is_so, _ in args), both
         case "remui" | "remsi" if args[1][0] and other is not None:
             return s.op == "remui" or is_natural, other - 1
+        case "subi" if len(natural) == 2:
+            return False, most
         case "addi" if len(natural) == 2:
             return _fitting(True, natural[0] + natural[1], s.dtype)
     return _UNKNOWN

@@ -99,7 +99,14 @@ def _region(block: Block, results: Sequence[Value]) -> str:
 
 def _let(outer: Writer, x: Closed) -> list[Value]:
     block = outer.block.nested()
-    block.symbols = {s.name: outer.scalar(y) for s, y in zip(x.form.names, x.heads)}
+    block.symbols = {}
+    for symbol, y in zip(x.form.names, x.heads):
+        value = outer.scalar(y)
+        if symbol.most is not None:  # It changes no value, and tells a reader the bound.
+            value = outer.block.emit(
+                f"arith.minui {value}, {outer.block.size(symbol.most)} : index"
+            )
+        block.symbols[symbol.name] = value
     for check in x.form.checks:
         block.check(check)
     inner = _inside(outer, x, 0, block)
