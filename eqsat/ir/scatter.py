@@ -15,7 +15,7 @@ from eqsat.ir.scalar import Body, apply
 from eqsat.ir.scans import name_for, part_at, ufunc_of
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.sources import size_tensor
-from eqsat.ir.tensor import Sizes, Tensor, walk
+from eqsat.ir.tensor import Sizes, Tensor
 from eqsat.ir.types import Array, DType, TensorType
 from eqsat.ir.work import Work
 
@@ -69,7 +69,7 @@ class Scatter(Tensor, core=True):
         if rows == 1:
             return self._with_row(self.dest, 0)
         [so_far] = control.carried(name, [self.dest])
-        sources = (y for x in self.indices for y in walk([x]))
+        sources = postorder(self.indices, lambda x: x.operands if _is_light(x) else ())
         step = self._with_row(so_far, control.counter(name, rows).expr)
         return control.loop(name, rows, [self.dest], [step], given=[*sources, self.updates])[0]
 

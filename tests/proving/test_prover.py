@@ -11,7 +11,10 @@ from eqsat.dsl import (
     ANY,
     Box,
     Generic,
+    Scan,
+    Scatter,
     Slice,
+    Sort,
     Tensor,
     Transpose,
     named,
@@ -60,6 +63,23 @@ def test_every_rare_fault_is_refuted_without_samples_by_a_script_that_shows_it()
     for proof in proofs:
         before, after = run_script(proof.script).values()
         assert [a.tobytes() for a in before] != [b.tobytes() for b in after], proof.name
+
+
+@pytest.mark.parametrize("op", [Scan, Sort, Scatter])
+def test_a_slice_does_not_move_along_the_lines_of_a_sequential_op(op):
+    @rule(Slice(var("op", op), var("box", Box)))
+    def cut_early(op, box):
+        """Wrong."""
+        if isinstance(op, Scatter):
+            require(op.rank == len(op.axes), "a window spans an axis")
+            return op.with_operands([Slice(op.dest, box), *op.operands[1:]])
+        lines = [
+            Slice(x, box if x.rank == op.rank else box.without([op.axis])) for x in op.operands
+        ]
+        return op.with_operands(lines)
+
+    proof = next(prove_rules([cut_early], rank=1, samples=0, time_limit=20))
+    assert proof.verdict == "refuted" or "could not be shown" in proof.scope
 
 
 def test_no_wrong_rule_is_proved():

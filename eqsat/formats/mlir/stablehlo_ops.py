@@ -205,6 +205,11 @@ def _reverse_of(op: Any) -> Reading | None:
     return lambda scope, xs, regions: [reversed_along(xs[0], axes)]
 
 
+def _bitcast_of(op: Any) -> Reading | None:
+    is_idle = op.result.type == op.operands[0].type and is_complex(op.result.type)
+    return (lambda scope, xs, regions: xs) if is_idle else None  # IREE crashes on those.
+
+
 def _windowed(read: Callable[..., Sequence[Tensor]], op: Any) -> Reading | None:
     windows = windows_of(op)
     return partial(read, windows) if windows else None
@@ -214,6 +219,7 @@ _READINGS: dict[str, Callable[[Any], Reading | None]] = {
     **LINALG_READINGS,
     "chlo.top_k": _top_k_of,
     "mhlo.topk": _top_k_of,
+    "stablehlo.bitcast_convert": _bitcast_of,
     "stablehlo.reduce_window": partial(_windowed, reduce_window),
     "stablehlo.reverse": _reverse_of,
     "stablehlo.scatter": _scatter_of,
