@@ -1,5 +1,6 @@
 """How compiling grows with long runs of movement: `python benchmarks/growth.py`.
 
+The loops go over lists, so that they are unrolled.
 It needs `pip install memray`. README.md in this folder has the method.
 """
 
@@ -21,7 +22,7 @@ Case = tuple[Callable[[np.ndarray], np.ndarray], tuple[int, ...]]
 
 def shuffles(count: int) -> Case:
     def function(x: np.ndarray) -> np.ndarray:
-        for _ in range(count):
+        for _ in [*range(count)]:
             x = np.maximum(x.reshape(4, 9, 100).transpose(1, 0, 2).reshape(36, 100) * 1.1, 0.1)
         return x
 
@@ -30,7 +31,7 @@ def shuffles(count: int) -> Case:
 
 def slices(count: int) -> Case:
     def function(x: np.ndarray) -> np.ndarray:
-        return np.concatenate([x[3 * k : 3 * k + 3] * (k + 2) for k in range(count)])
+        return np.concatenate([x[3 * k : 3 * k + 3] * (k + 2) for k in [*range(count)]])
 
     return function, (3 * count,)
 
@@ -50,7 +51,7 @@ def writes(count: int) -> Case:
 def recurrence(count: int) -> Case:
     def function(x: np.ndarray) -> np.ndarray:
         u = x.copy()
-        for k in range(1, count):
+        for k in [*range(1, count)]:
             u[k] += u[k - 1] / 2
         return u
 

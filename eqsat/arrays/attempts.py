@@ -69,7 +69,7 @@ class Attempt:
     ) -> None:
         """`package` is the function's own, which counts as the user's even if it is installed."""
         self.choices, self._deadline, self.package = choices or Choices(), deadline, package
-        self._spent = 0
+        self.spent = 0
         self.scope = Scope("L")
         self.examples: dict[Symbol, int] = {}
         """The dynamic sizes, with their values in this call."""
@@ -100,10 +100,10 @@ class Attempt:
     def spend(self) -> None:
         if self.ending:
             raise self.ending
-        self._spent += 1
-        if self._spent > _FEW_STEPS:
+        self.spent += 1
+        if self.spent > _FEW_STEPS:
             self.roll_short_loops()
-        if self._spent > MOST_STEPS:
+        if self.spent > MOST_STEPS:
             self.pass_budget(f"{MOST_STEPS:,} steps")
         if time.monotonic() > self._deadline:
             self.pass_budget(f"{SECONDS} seconds")

@@ -111,8 +111,8 @@ def _array(object: Any, dtype: Any = None) -> Traced:
     if not holds_traced(object):
         return mutable(lift(np.asanyarray(object, dtype)))
     x = lift(object)
-    dtype = x.dtype if dtype is None else dtype
-    return mutable(Traced(tensor_of(object, dtype), dtype, contiguous=x.contiguous))
+    tensor, dtype = (x.tensor, x.dtype) if dtype is None else (tensor_of(object, dtype), dtype)
+    return mutable(Traced(tensor, dtype, contiguous=x.contiguous))
 
 
 def _lifted(x: Any) -> Any:

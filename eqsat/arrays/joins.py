@@ -44,6 +44,11 @@ def _concatenate(
 @traces(np.stack)
 def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None, into: Any = None) -> Traced:
     xs: list[Any] = [lift(x) for x in arrays]
+    if dtype is into is None and len({(x.dtype, x.dims) for x in xs}) == 1:
+        whole, *others = rejoined([x.tensor for x in xs], None)
+        if not others and whole.rank > xs[0].ndim:
+            rows: Any = Traced(whole, xs[0].dtype)
+            return lift(np.moveaxis(rows, 0, axis)).copy("K")
     return _concatenate([np.expand_dims(x, axis) for x in xs], axis, dtype=dtype, into=into)
 
 

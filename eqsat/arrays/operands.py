@@ -103,6 +103,8 @@ def converted(x: Scalar, source: NumpyType, to: NumpyType) -> Scalar:
 
 def tensor_of(x: Any, dtype: Any, shape: Shape | None = None) -> Tensor:
     """`x` cast to `dtype`, and then broadcast to `shape`."""
+    if shape is None and issubclass(type(x), Traced) and x.dtype == dtype:
+        return x.tensor  # type: ignore[no-any-return]
     if isinstance(x, list | tuple) and holds_traced(x):
         x = [Traced(tensor_of(item, dtype), dtype) for item in x]
     elif isinstance(x, Number):

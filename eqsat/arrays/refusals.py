@@ -33,20 +33,19 @@ class NoSuchAttribute(Refused, AttributeError):
 
 BRANCH = (
     "a branch on a traced value cannot be followed, since its data is not known yet. Write "
-    "np.where(condition, a, b) for `if`, np.maximum for max(), and & or | for `and` or `or`"
+    "np.where(condition, a, b) or eqsat.cond for `if`, and & or | for `and` or `or`"
 )
 PLAIN_WRITE = (
     "a traced value cannot be written into a plain numpy array. Make the array from a traced one, "
     "as in np.zeros_like(x), np.zeros(shape, like=x) or x.copy()"
 )
 PLAIN_LOOKUP = (
-    "a plain array or list cannot be indexed by a traced value, and no slice can have traced "
-    "bounds. Pass the table as an argument, or write np.asarray(table, like=index)[index]"
+    "this list or plain array cannot be indexed by a traced value. Pass the table as an argument, "
+    "or write np.asarray(table, like=index)[index]"
 )
 TO_ARRAY = (
-    "a traced value cannot become a plain array, as np.asarray, np.array and code outside numpy "
-    "need. Drop the conversion, or write x.astype(dtype), x.copy(), np.stack([x, y]), or "
-    "np.asarray(a, like=x), which also makes a plain array traced"
+    "a traced value cannot become a plain array, as code outside numpy needs. Call that code "
+    "outside the jit function"
 )
 TO_NUMBER = (
     "a traced value cannot become a Python number, since its data is not known yet. Keep it an "

@@ -21,11 +21,11 @@ def _origin(x: Tensor) -> tuple[Tensor, int] | None:
         x = x.x
     if not isinstance(x, Slice) or not isinstance(k := x.box[0].start, int):
         return None
-    return (x.x, k) if x.box == Box.whole(x.x.shape).replace(0, Span(k, 1)) else None
+    return (x.x, k) if x.shape == (1, *x.x.shape[1:]) else None
 
 
-def rejoined(pieces: Sequence[Tensor], axis: int) -> Iterator[Tensor]:
-    """The pieces of a join, with each long run of successive rows as one."""
+def rejoined(pieces: Sequence[Tensor], axis: int | None) -> Iterator[Tensor]:
+    """The pieces of a join, with each long run of successive rows as one. None is a new axis."""
 
     def run_of(position: int) -> object:
         found = _origin(pieces[position])
@@ -38,6 +38,9 @@ def rejoined(pieces: Sequence[Tensor], axis: int) -> Iterator[Tensor]:
             continue
         (whole, first), shape = found, run[0].shape
         rows = Slice(whole, Box.whole(whole.shape).replace(0, Span(first, len(run))))
+        if axis is None:
+            yield Reshape(rows, (len(run), *shape))
+            continue
         order = (*range(1, axis + 1), 0, *range(axis + 1, len(shape) + 1))
         moved = Transpose(Reshape(rows, (len(run), *shape)), order)
         yield Reshape(moved, replaced(shape, axis, len(run) * shape[axis]))

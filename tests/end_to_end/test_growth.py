@@ -10,7 +10,7 @@ from eqsat.ir.tensor import walk
 
 def repeated(step, rounds):
     def function(x):
-        for k in range(rounds):
+        for k in [*range(rounds)]:  # A loop over a list is unrolled.
             x = step(x, k)
         return x
 
@@ -87,7 +87,8 @@ def test_four_times_the_chain_takes_about_four_times_the_room(name):
 
 def test_a_wide_concat_is_written_piece_by_piece_and_back_as_one_op():
     def function(x):
-        return np.concatenate([x[3 * k : 3 * k + 3] * (k + 2) for k in range(100)])
+        pieces = (x[3 * k : 3 * k + 3] * (k + 2) for k in range(100))  # A generator is not rolled.
+        return np.concatenate(list(pieces))
 
     x = counting((300,))
     result = eqsat.jit(function).optimize(x)
@@ -161,14 +162,14 @@ def test_dynamic_sizes_that_each_use_the_last_one_twice(backend):
 def test_a_loop_over_rows_keeps_no_array_between_its_writes():
     def function(x):
         u = x.copy()
-        for k in range(1, len(u)):
+        for k in [*range(1, len(u))]:
             u[k] += u[k - 1] / 2
             u[k - 1 : k + 1, k % 3] *= -1
         return u
 
     def plain(x):
         u = x.copy()
-        for k in range(1, len(u)):
+        for k in [*range(1, len(u))]:
             u[k] += u[k - 1] / 2
         return u
 

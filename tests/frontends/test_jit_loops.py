@@ -204,6 +204,7 @@ for i in range(12): x[i:i + 2] = y[:1] if i < 11 else 0
 for i in range(1, 12): A[:i, :i] += x[:1 + (i - 1) * (i % 2)]
 for i in range(9): |  r = range(i) |  x += len(r) + sum(r) + (2 in r)
 for i in range(0): x += 1
+a, b = 0, 1 | while a < 10**30: a, b = b, a + b | return x + float(a)
 out = [] | for _ in range(40): x += 1; out.append(x) | return out[0] + 0
 out = [] | for _ in range(40): x = x * 1; x[0] += 1; out.append(x[:2]); x += 1 | return out
 out = [] | for _ in range(40): y[0] += 1; y = y + 1; out.append(y) | return out

@@ -169,8 +169,9 @@ class Writer:
                 self._lines.append(f"del {', '.join(done)}")
         lines, self._lines = self._lines, outer
         values = [names[x] for x in results]
-        for k in lasting if memory else ():
-            values[k] = memory.result(results[k], values[k], results)
+        if memory:
+            for k in lasting:
+                values[k] = memory.result(results[k], values[k], results)
         if results is self.computation.results:
             values = list(map(self.result, results, values))
         return [*lines, f"return [{', '.join(values)}]"]

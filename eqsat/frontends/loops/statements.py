@@ -52,11 +52,14 @@ def steps(frame: FrameType, count: Size | None, item: Callable[[Size], Any]) -> 
 def _for_now(site: Hashable, trips: Iterator[int], is_endless: bool) -> Iterator[int]:
     """The trips of a loop that is unrolled, unless it turns out to need rolling."""
     now = attempt()
-    forks = len(now.scope.outcomes)
+    forks, spent = len(now.scope.outcomes), now.spent
     now.unrolled.append(site)
     try:
         for trip in trips:
-            if is_endless and (trip == _MANY_TRIPS or len(now.scope.outcomes) > forks):
+            is_long = (
+                trip >= _MANY_TRIPS and now.spent > spent
+            )  # Plain Python may just as well run.
+            if is_endless and (is_long or len(now.scope.outcomes) > forks):
                 now.roll(site)
             yield trip
     finally:
