@@ -111,9 +111,19 @@ def check(case, random, jax=False, iree=False, share=0.3):
 def kept_marks(program, case):
     """Those of the ops that cannot run. A loop or branch is one only for what its body holds."""
     kept = marks(program.to_mlir()) if marks(case.text) else []
-    unknown = (line for line in case.text.splitlines() if '"acme.same"' in line)
+    unknown = (line for line in _lines_that_run(case.text) if '"acme.same"' in line)
     assert set(marks("\n".join(unknown))) <= set(kept), "an unknown op is lost"
     return kept
+
+
+def _lines_that_run(text):
+    """From the last, without the bodies of loops of no trips, which may be dropped."""
+    dead_beyond = None
+    for line in reversed(text.splitlines()):
+        indent = len(line) - len(line.lstrip())
+        if dead_beyond is None or indent <= dead_beyond:
+            dead_beyond = indent if line.lstrip()[:1] == "}" and "trips = 0}" in line else None
+            yield line
 
 
 def check_extraction(program, egraph, case, random, jax=False, iree=False, share=0.3):

@@ -228,6 +228,12 @@ TILED = """func.func @main(%b: tensor<512xf32>, %x: tensor<256x512xf32>) -> tens
 }"""  # noqa: E501
 
 
+def test_iree_compiles_a_written_sort_of_many_elements():
+    x = np.random.default_rng(0).random((3, 9000), np.float32)
+    written = eqsat.jit(lambda x: np.argsort(x, 0)).trace(x).to_mlir()
+    np.testing.assert_array_equal(compile_with_iree(written)(x)[0], np.argsort(x, 0))
+
+
 def test_a_tiled_slice_of_a_broadcast_runs_without_the_broadcast():
     result = eqsat.optimize(eqsat.parse(TILED))
     b, x = np.arange(512, dtype=np.float32), np.arange(2.0**17, dtype=np.float32).reshape(256, 512)

@@ -44,6 +44,9 @@ def write_extension(block: Block, x: Extension, value: Callable[[Tensor], Value]
         f"iree_linalg_ext.yield {result} : {x.body.results[0].dtype}\n"
         f"}} -> {', '.join(out.type for out in outs)}"
     )
+    for k, out in enumerate(outs):
+        if k != x.position:  # IREE would put an unused result on the stack, which is small.
+            block.emit(f"util.optimization_barrier {name}#{k} : {out.type}")
     return Value(f"{name}#{x.position}", outs[x.position].type)
 
 
