@@ -18,6 +18,7 @@ from eqsat.ir.movement import Gather, Reshape
 from eqsat.ir.program import Check, Function, Port, Program
 from eqsat.ir.sources import Parameter, constant
 from eqsat.loops.kernel import flattened
+from tests.differential.checks import fenced
 
 f64, index = DType.f64, DType.index
 
@@ -195,6 +196,16 @@ signal.setitimer(signal.ITIMER_REAL, 0.1)
 f(np.float64(1))"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
     assert b"KeyboardInterrupt" in done.stderr
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_short_strides_read_nothing_past_their_last_element(dtype):
+    def parts(x):
+        return [x[(len(x) - 1) % step :: step] + 1 for step in (2, 3, 4)]
+
+    x = fenced(np.arange(768).astype(dtype), True)
+    for actual, expected in zip(eqsat.jit(parts)(x), parts(x), strict=True):
+        np.testing.assert_array_equal(actual, expected)
 
 
 def test_numpy_source_copies_a_carried_array_once(monkeypatch):

@@ -44,6 +44,7 @@ from eqsat.loops.values import (
 
 _EXACT_STEPS = 512
 """An f32 accumulator that would take more steps than this is kept in f64."""
+_SHORT_STEP = 4
 _STREAMED_BYTES = 16
 """A store that goes past the caches must be aligned, and numpy aligns no further than this."""
 
@@ -233,21 +234,28 @@ class PointEmitter:
         if mask and mask.lanes > lanes:
             pointer, lanes = b.splat(pointer, mask.lanes), mask.lanes
         base = self.pointer(access.buffer)
-        if mask is None and pointer.lanes > 1 and self.takes_every_other(access, p):
-            value = self.every_other(base, b.lane(pointer, 0), dtype, lanes)
+        if mask is None and pointer.lanes > 1 and (step := self.short_step(access, p)):
+            value = self.from_runs(base, b.lane(pointer, 0), dtype, lanes, step)
         else:
             value = self.read(base, pointer, dtype, lanes, mask)
         return b.binary("icmp ne", value, number(0, "i8")) if dtype is DType.i1 else value
 
-    def takes_every_other(self, access: Access, p: Point) -> bool:
+    def short_step(self, access: Access, p: Point) -> int | None:
+        """How far apart the lanes are, if that is a few elements."""
         is_uniform = all(p.names[v.name].lanes == 1 for v in sizes.symbols(access.address))
-        return is_uniform and p.vector is not None and sizes.stride(access.address, p.vector) == 2
+        step = sizes.stride(access.address, p.vector) if is_uniform and p.vector else None
+        return step if isinstance(step, int) and 2 <= step <= min(_SHORT_STEP, p.lanes) else None
 
-    def every_other(self, base: Value, first: Value, dtype: DType, lanes: int) -> Value:
-        """Two runs are far quicker than a gather. They overlap, so as to end where it would."""
-        second = self.b.offset(first, memory_type(dtype), i64(lanes - 1))
-        low, high = (self.read(base, pointer, dtype, lanes) for pointer in (first, second))
-        return self.b.shuffle(low, high, [2 * k + (2 * k >= lanes) for k in range(lanes)])
+    def from_runs(self, base: Value, first: Value, dtype: DType, lanes: int, step: int) -> Value:
+        """A few runs are far quicker than a gather. The last overlaps, to end where that would."""
+        b, found, last = self.b, None, (lanes - 1) * step
+        for start in [*range(0, last + 1 - lanes, lanes), last + 1 - lanes]:
+            run = self.read(base, b.offset(first, memory_type(dtype), i64(start)), dtype, lanes)
+            places = (k * step - start for k in range(lanes))
+            picks = [lanes + at if 0 <= at < lanes else k for k, at in enumerate(places)]
+            found = b.shuffle(found or run, run, picks)
+        assert found
+        return found
 
     def read(
         self, base: Value, pointer: Value, dtype: DType, lanes: int, mask: Value | None = None
