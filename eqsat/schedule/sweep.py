@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from eqsat.ir import scalar, sizes
@@ -9,7 +10,7 @@ from eqsat.ir.sizes import Symbol
 from eqsat.ir.types import DType
 from eqsat.loops.buffers import Access, Buffer, temporary
 from eqsat.loops.kernel import block_start
-from eqsat.loops.nest import Nest, extent, is_weight, points
+from eqsat.loops.nest import Nest, Traffic, extent, is_weight, points
 from eqsat.loops.patterns import product_along
 from eqsat.loops.values import Combine, Holds, Load, load
 from eqsat.schedule.copies import walks_far
@@ -17,6 +18,7 @@ from eqsat.schedule.decisions import Decider, Fault
 from eqsat.schedule.grids import VECTOR_BLOCK, Grid, choose_blocks
 from eqsat.schedule.schedule import Misfit
 from eqsat.schedule.split import in_parts
+from eqsat.schedule.traffic import too_far
 
 _FEW_ROWS = 24
 """A product with more rows than two tiles have repays the packing of panels instead."""
@@ -61,7 +63,14 @@ def swept_by_rows(nest: Nest, decide: Decider) -> Sweep | None:
     count = max(-(-extent(column) // run), -(-_FEWEST_BLOCKS // points(batch)))
     block = -(-extent(column) // count // VECTOR_BLOCK) * VECTOR_BLOCK
     grid = choose_blocks((*batch, column), len(batch) + 1, max(1, block), decide)
-    return _sweep(nest, fold, steps, grid, rows)
+    sweep = _sweep(nest, fold, steps, grid, rows)
+    stripe = (sizes.stride(matrix.address, fold.loops[0]) or 0) * steps * matrix.dtype.bytes
+    if isinstance(stripe, int) and stripe > 0 and not too_far(stripe):
+        # A product loads too seldom for the machine's own prefetcher to get ahead in a short run.
+        ahead = decide("prefetch", lambda: stripe * bool(rows), too_far, lambda _: [0, stripe])
+        if ahead:
+            sweep.nests[1] = replace(sweep.nests[1], traffic=Traffic(ahead, (matrix.buffer,)))
+    return sweep
 
 
 def _fold_down_columns(nest: Nest, decide: Decider) -> tuple[Combine, Load] | None:

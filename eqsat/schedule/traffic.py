@@ -19,6 +19,10 @@ _SMALL_SHARE = 4
 """A buffer that takes less than this part of a core's cache is likely to be there."""
 
 
+def too_far(distance: int) -> Fault:
+    return f"must be at most {_FARTHEST}" if distance > _FARTHEST else None
+
+
 def with_traffic(
     regions: Sequence[Nest], decide: Decider, cached: Collection[Buffer]
 ) -> list[Nest]:
@@ -27,14 +31,10 @@ def with_traffic(
     least = decide.target.cache_bytes // _SMALL_SHARE
     touched = dict.fromkeys(access.buffer for access in (main.store, *main.loads))
     far = [b for b in touched if b not in cached and b.tensor.type.estimated_bytes >= least]
-
-    def fault(distance: int) -> Fault:
-        return f"must be at most {_FARTHEST}" if distance > _FARTHEST else None
-
     # A product goes down a panel of columns, so what comes next is the panel beside it.
     span = main.tile.span * main.store.buffer.dtype.bytes
     distances = (0, span, 2 * span) if main.tile.dot else (0, *_DISTANCES)
-    ahead = decide("prefetch", lambda: 0, fault, lambda _: distances) if far else 0
+    ahead = decide("prefetch", lambda: 0, too_far, lambda _: distances) if far else 0
     may_stream = main.store.buffer in far and main.tile.lanes > 1
     obstacle = None if may_stream else "it stores no large buffer by vectors for later kernels"
     streams = decide.flag("streams", False, obstacle)
