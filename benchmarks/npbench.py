@@ -27,7 +27,16 @@ import numpy as np
 Row = dict[str, Any]
 Function = Callable[..., Any]
 TURN = 0.05
-"""Seconds for which a contestant runs in each round, and before that lets others' threads park."""
+"""Seconds for which a contestant runs in each round."""
+
+
+def wait_until_idle() -> None:
+    """OpenBLAS's threads spin for 0.1 s after a call, and would slow the next turn."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(TURN / 4)
+        if time.process_time() - before < TURN / 20:
+            return
 
 
 class Case:
@@ -59,7 +68,7 @@ class Case:
         return seconds, [*results, *(x for x in args if isinstance(x, np.ndarray))]
 
     def seconds(self, function: Function) -> float:
-        time.sleep(TURN)
+        wait_until_idle()
         times, stop = [], time.perf_counter() + TURN
         while not times or time.perf_counter() < stop:
             times.append(self.call(function)[0])
