@@ -121,6 +121,8 @@ def body_graph(
     given: Sequence[Tensor], inputs: Mapping[Tensor, Buffer], homes: Sequence[Tensor], prefix: str
 ) -> Graph:
     """Each result goes to the memory of its input in `homes`, if there are any."""
+    if any(x.lowering == "ops" for x in walk(given)):  # A constant outside is none in here.
+        given = enclosed(list(map(expanded(given).__getitem__, given)))
     roots, memories = versioned(given, homes, dict(enumerate(homes)))
     roots = [x for x in roots if x.type.size != 0 and not (homes and unshaped(x) in inputs)]
     order = walk(roots)

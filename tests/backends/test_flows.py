@@ -10,7 +10,7 @@ import pytest
 import eqsat
 from eqsat.backends import Backend, walk
 from eqsat.backends.registry import emit
-from eqsat.dsl import Box, DType, Insert, Slice, Span, TensorType, elementwise, fill, sizes
+from eqsat.dsl import Box, DType, Insert, Slice, Span, TensorType, elementwise, fill, scan, sizes
 from eqsat.extraction import CostModel, Target
 from eqsat.ir import control
 from eqsat.ir.compute import reduce
@@ -206,6 +206,13 @@ def test_short_strides_read_nothing_past_their_last_element(dtype):
     x = fenced(np.arange(768).astype(dtype), True)
     for actual, expected in zip(eqsat.jit(parts)(x), parts(x), strict=True):
         np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_scan_of_a_constant_in_an_arm():
+    table, test = constant(np.arange(5.0), f64), given(0, dtype=DType.i1)
+    arms = [scan("addf", table, 0)], [table]
+    run = eqsat.optimize(program([test], control.branch(test, *arms)), "none").compile()
+    assert [run(np.array(x))[-1] for x in (True, False)] == [10, 4]
 
 
 def test_numpy_source_copies_a_carried_array_once(monkeypatch):
