@@ -139,7 +139,8 @@ def _changes(point: _Point) -> Iterator[Change]:
         return ((name, key, value),) if is_open else ()
 
     def is_large(buffer: Buffer) -> bool:
-        return buffer in home and _bytes(buffer) > _SMALL * point.held[step]
+        # What a scan starts from has no writer.
+        return buffer in home and buffer in writer and _bytes(buffer) > _SMALL * point.held[step]
 
     def made_local(buffers: Sequence[Buffer]) -> Change:
         # Small blocks would compute much of a value twice, so its readers' are proposed anew.

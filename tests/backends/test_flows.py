@@ -215,6 +215,22 @@ def test_a_scan_of_a_constant_in_an_arm():
     assert [run(np.array(x))[-1] for x in (True, False)] == [10, 4]
 
 
+@pytest.mark.parametrize("cost", ["memory", "measured", "kernels"])
+def test_every_way_to_extract_takes_scans_and_loops(cost):
+    def function(x):
+        u = np.cumsum(x * 2, 0)
+        for _ in range(9):
+            u = np.tanh(u @ x)
+        return np.sort(u)[:, :2]
+
+    x = np.random.default_rng(0).random((40, 40))
+    egraph = eqsat.saturate(eqsat.jit(function).trace(x))
+    results = [eqsat.extract(egraph, cost, time_limit=1), *eqsat.frontier(egraph)]
+    for result in results:
+        np.testing.assert_allclose(result.compile()(x), function(x))
+    assert "Loop" in results[0].to_html()
+
+
 def test_numpy_source_copies_a_carried_array_once(monkeypatch):
     def count_up(x):
         x = x.copy()
