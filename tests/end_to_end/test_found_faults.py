@@ -376,3 +376,18 @@ def test_a_kernel_shares_fewer_loops_only_where_all_its_nests_can():
     y, sibling = eqsat.optimize(program).compile()(x, 4, w)
     np.testing.assert_allclose(y, expected, atol=1e-12)
     np.testing.assert_array_equal(sibling, -x)
+
+
+def test_a_shape_that_is_a_padded_tensor():
+    text = """
+func.func @main(%x: tensor<?xi64>, %n: index) -> tensor<?x1xi64> {
+  %one = arith.constant 1 : index
+  %first = tensor.from_elements %n : tensor<1xindex>
+  %shape = tensor.pad %first low[0] high[1] {
+  ^bb0(%i: index):
+    tensor.yield %one : index
+  } : tensor<1xindex> to tensor<2xindex>
+  %y = tensor.reshape %x(%shape) : (tensor<?xi64>, tensor<2xindex>) -> tensor<?x1xi64>
+  return %y : tensor<?x1xi64>
+}"""
+    assert_gives(text, [np.arange(3), np.array(3)], np.arange(3)[:, None])

@@ -8,7 +8,7 @@ from typing import Any
 from eqsat.formats.mlir.bindings import Unsupported
 from eqsat.ir import sizes
 from eqsat.ir.compute import Generic
-from eqsat.ir.movement import Concat, View
+from eqsat.ir.movement import Concat, Pad, View
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scalar_ops import INTEGER_PREDICATES
 from eqsat.ir.sizes import Shape, Size
@@ -111,6 +111,14 @@ class SizeTracer:
                     inner = tuple(i - start * (a == x.axis) for a, i in enumerate(index))
                     if sizes.within(inner[x.axis], part.shape[x.axis]):
                         return self.element(part, inner)
+            case Pad():
+                inner = tuple(i - low for i, low in zip(index, x.padding.low))
+                if all(map(sizes.within, inner, x.x.shape)):
+                    return self.element(x.x, inner)
+                if any(
+                    sizes.at_most(n, i) or sizes.at_most(i, -1) for i, n in zip(inner, x.x.shape)
+                ):
+                    return self.element(x.value, ())
             case Generic():
                 values: dict[Scalar, Size] = {}
 
