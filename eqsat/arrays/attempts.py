@@ -64,6 +64,9 @@ class Choices:
 
 
 class Attempt:
+    checks_sizes = False
+    """A dynamic size may be checked as one from data is."""
+
     def __init__(
         self, choices: Choices | None = None, deadline: float = math.inf, package: str = ""
     ) -> None:

@@ -104,7 +104,7 @@ def require(gap: Size, problem: str) -> None:
     if assumes(gap):
         return
     now = attempt()
-    if proves(-gap - 1) or not sizes.symbols(gap) & {*from_data()}:
+    if proves(-gap - 1) or not (now.checks_sizes or sizes.symbols(gap) & {*from_data()}):
         refuse(problem, gap)
     now.scope.events.append(Check(sizes.truth_at_most(0, gap), problem))
     now.scope.facts += (gap,)

@@ -133,6 +133,8 @@ def size_of(x: Any) -> Size:
     """As `operator.index`."""
     if type(x) is Integer:
         return x.expr
+    if type(x) is sizes.Expr:
+        return x
     scalar: Any = x
     if isinstance(x, StandIn) and scalar.dtype.kind in "iu" and not scalar.ndim:
         return _from_data(each(scalar.tensor), scalar.dtype)

@@ -19,9 +19,9 @@ from eqsat.arrays.operands import BOOL, INT64, common_type, lift, tensor_of, win
 from eqsat.arrays.refusals import Refused
 from eqsat.arrays.shapes import require_same, stretches
 from eqsat.arrays.traced import Traced
-from eqsat.ir.attributes import Einsum, omit, pick
+from eqsat.ir.attributes import Box, Einsum, omit, pick
 from eqsat.ir.compute import Contract, reduce
-from eqsat.ir.movement import Reshape, Transpose, place, squeeze
+from eqsat.ir.movement import Slice, Transpose, place, squeeze
 from eqsat.ir.sizes import Size, estimate
 from eqsat.ir.sources import fill
 from eqsat.ir.tensor import Tensor
@@ -77,7 +77,7 @@ def _distinct(x: Tensor, labels: Labels, extents: dict[Hashable, Size]) -> _Fact
     """A factor without the axes that broadcast, and with a diagonal for each repeated label."""
     broadcasts = [k for k, n in enumerate(x.shape) if n == 1 != extents[labels[k]]]
     x, labels = squeeze(x, broadcasts), omit(labels, broadcasts)
-    x = Reshape(x, tuple(extents[label] for label in labels))
+    x = Slice(x, Box.whole(extents[label] for label in labels))
     unique = tuple(dict.fromkeys(labels))
     shape = tuple(extents.get(label, 1) for label in unique)
     return _Factor(window(x, shape, lambda at: pick(at, map(unique.index, labels))), unique)

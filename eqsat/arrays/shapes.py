@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from eqsat.arrays import deciding
 from eqsat.arrays.refusals import Refused
 from eqsat.ir import sizes
-from eqsat.ir.attributes import replaced
-from eqsat.ir.movement import Reshape
+from eqsat.ir.attributes import Box, replaced
+from eqsat.ir.movement import Slice
 from eqsat.ir.sizes import Shape, Size
 from eqsat.ir.tensor import Tensor
 
@@ -42,15 +42,19 @@ def common_shape(*shapes: Shape) -> Shape:
             elif n != common[axis] and not stretches(n, common[axis]):
                 given = " and ".join(map(str, shapes))
                 require_same(n, common[axis], f"cannot broadcast shapes {given} together")
-                common[axis] = n if type(n) is int else common[axis]
+                common[axis] = min(common[axis], n, key=_intricacy)
     return tuple(common)
+
+
+def _intricacy(n: Size) -> tuple[int, int]:
+    return len(sizes.calls(n)), len(sizes.symbols(n))
 
 
 def respelled(x: Tensor, shape: Shape, problem: str) -> Tensor:
     """`x`, whose shape must equal `shape` but may be spelled otherwise."""
     for n, wanted in zip(x.shape, shape, strict=True):
         require_same(n, wanted, problem)
-    return Reshape(x, shape)
+    return Slice(x, Box.whole(shape))  # A reshape would divide its index by the sizes.
 
 
 def filled_in(shape: Shape, count: Size) -> Shape:
