@@ -17,7 +17,7 @@ from eqsat.backends.source.jax_runtime import op_by_op, with_64_bits
 from eqsat.backends.source.jax_writer import JaxWriter
 from eqsat.backends.source.library import load, with_library
 from eqsat.ir import primitives, sizes
-from eqsat.ir.arguments import argument_sizes, as_argument
+from eqsat.ir.arguments import argument_sizes, as_argument, in_order
 from eqsat.ir.calling import Computation
 from eqsat.ir.interpreter import compute
 from eqsat.support.errors import Error
@@ -63,10 +63,9 @@ class JaxFunction:
 
         self._largest = largest
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
         function = self._function
-        if len(args) != len(function.inputs):
-            raise Error(f"@{function.name} takes {len(function.inputs)} arguments, not {len(args)}")
+        args = in_order(function, args, named)
         values: dict[str, int] = {}
         arrays = [self._argument(k, x, values) for k, x in enumerate(args)]
         function.check_sizes(values)
@@ -99,7 +98,7 @@ class JaxFunction:
     def _argument(self, k: int, x: Any, values: dict[str, int]) -> Any:
         function = self._function
         port, parameter = function.inputs[k], function.parameters[k]
-        label = f"argument {k} (arg{k}) of @{function.name}"
+        label = function.label_of(k)
         if not isinstance(x, jax.Array):
             x = as_argument(x, port, label)
             values |= argument_sizes(port, parameter, x)

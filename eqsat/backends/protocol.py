@@ -44,6 +44,11 @@ class Job:
 
     @cached_property
     def unenclosed(self) -> Computation:
+        if measures := self.program.entry.measures:
+            raise Error(
+                f"{self.program.source}: {measures[0].place} takes a size from data, so the "
+                "program runs in stages, and is not one function"
+            )
         computation = close(self.program)
         require_runnable(computation)
         require_lowerings(computation.results)

@@ -33,13 +33,18 @@ def read_inputs(path: str, program: Program) -> list[Array]:
     except (ValueError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise Error(f"{path}: cannot read it as an archive from np.savez: {error}") from None
     found = []
-    for k, port in enumerate(ports):
-        array = arrays.get(f"arg{k}", arrays.get(f"arr_{k}"))
+    names = program.input_names
+    for k, (port, name) in enumerate(zip(ports, names)):
+        spellings = [name, *(n for n in (f"arg{k}", f"arr_{k}") if n not in names)]
+        array = next((arrays[n] for n in spellings if n in arrays), None)
         if array is None:
-            raise Error(f"{path} has no array called arg{k}. It has: {', '.join(arrays) or 'none'}")
+            wanted = " or ".join(spellings[:-1] or spellings)
+            raise Error(
+                f"{path} has no array called {wanted}. It has: {', '.join(arrays) or 'none'}"
+            )
         is_raw_bf16 = port.type.dtype is DType.bf16 and array.dtype == "V2"
         found.append(array.view(port.numpy) if is_raw_bf16 else array)
-    if {f"arg{len(ports)}", f"arr_{len(ports)}"} & set(arrays):
+    if {f"arg{len(ports)}", f"arr_{len(ports)}"} & set(arrays).difference(names):
         raise Error(
             f"{path} has more arrays than the {len(ports)} that @{program.entry.name} takes"
         )

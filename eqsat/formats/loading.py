@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from eqsat.formats.mlir import limits
 from eqsat.ir.program import Program
-from eqsat.support.errors import Error
+from eqsat.support.errors import Error, import_extra
 from eqsat.support.files import check_size, has_suffix, read_stream
 
 
@@ -30,11 +30,11 @@ def load(
                 return load_stream(file, source, function=function, section=section)
     except OSError as error:
         raise Error(f"cannot read {source}: {error.strerror}") from None
-    from eqsat.formats.mlir import reader
-    from eqsat.formats.onnx import importer
+    import_extra("onnx", "onnx")
+    from eqsat.formats.onnx import reader
 
     with _within_memory(source):
-        return reader.read(importer.import_onnx(source), source, function)
+        return reader.read(source, function)
 
 
 def load_stream(

@@ -3,16 +3,45 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from eqsat.ir import sizes
-from eqsat.ir.function import Port
+from eqsat.ir.function import Function, Port
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import Array
 from eqsat.support.errors import Error
+
+
+def in_order(
+    function: Function, args: tuple[Any, ...], named: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """A value for each input, from the first few by position and the rest by name."""
+    names = function.input_names
+    if len(args) > len(names) or (
+        len(args) < len(names) and not (named or function.inputs[0].name)
+    ):
+        raise Error(f"@{function.name} takes {len(names)} arguments, not {len(args)}")
+    for name in named:
+        if position_of(function, name) < len(args):
+            raise Error(f"@{function.name} is given {name!r} twice: by position, and by name")
+    if missing := [name for name in names[len(args) :] if name not in named]:
+        given = len(args) + len(named)
+        raise Error(
+            f"@{function.name} takes {len(names)} arguments, not {given}: "
+            f"it lacks {', '.join(map(repr, missing))}"
+        )
+    return (*args, *(named[name] for name in names[len(args) :]))
+
+
+def position_of(function: Function, name: str) -> int:
+    if name not in (names := function.input_names):
+        known = ", ".join(names) or "none"
+        raise Error(f"@{function.name} has no input called {name!r}. It has: {known}")
+    return names.index(name)
 
 
 def as_argument(value: Any, port: Port, label: str) -> Array:

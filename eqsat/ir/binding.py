@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from eqsat.ir import sizes
-from eqsat.ir.arguments import argument_sizes, as_argument
+from eqsat.ir.arguments import argument_sizes, as_argument, position_of
 from eqsat.ir.assumptions import Assumption
 from eqsat.ir.attributes import Box, IndexMap, Padding, Span, Spread, omit
 from eqsat.ir.function import Check, Function
@@ -18,11 +18,12 @@ from eqsat.ir.types import TensorType
 from eqsat.support.errors import Error, IllTyped
 
 
-def bind(function: Function, constants: Mapping[int, Any]) -> Function:
+def bind(function: Function, constants: Mapping[Any, Any]) -> Function:
     if not isinstance(constants, Mapping):
         raise Error(f"bind takes a dict from positions to arrays, not {type(constants).__name__}")
     if function.verbatim:
         raise Error(f"cannot bind arguments of @{function.name}, since it has branches")
+    constants = _by_position(function, constants)
     bound: dict[Tensor, Tensor] = {}
     known: dict[Symbol, Size] = {}
     for position, value in constants.items():
@@ -48,26 +49,33 @@ def bind(function: Function, constants: Mapping[int, Any]) -> Function:
         if symbol in known:
             condition = sizes.truth_equal(symbol.expr, known[symbol])
             checks.append(Check(condition, f"a bound argument fixes it at {known[symbol]}", "bind"))
-    new: dict[Tensor, Tensor] = {}
+    parameters = omit(function.parameters, constants)
+    rest = replace(function, inputs=inputs, parameters=parameters, checks=tuple(checks))
     try:
-        for x in walk([*function.roots, *function.parameters]):
-            new[x] = bound.get(x) or x.__class__(*(_substitute(f, known, new) for f in x.fields))
+        return with_sizes(rest, known, bound)
     except IllTyped as error:
         raise Error(f"the bound arguments do not fit the program: {error}") from None
+
+
+def with_sizes(
+    function: Function, known: Mapping[Symbol, Size], bound: Mapping[Tensor, Tensor] = {}
+) -> Function:
+    """The function with other sizes for some symbols, and other tensors for some parameters."""
+    new: dict[Tensor, Tensor] = {}
+    for x in walk([*function.roots, *function.parameters]):
+        new[x] = bound.get(x) or x.__class__(*(_substitute(f, known, new) for f in x.fields))
     return replace(
         function.with_roots(new[root] for root in function.roots),
-        inputs=inputs,
-        parameters=tuple(new[x] for x in omit(function.parameters, constants)),
-        checks=tuple(checks),
+        parameters=tuple(new[x] for x in function.parameters),
         lines={new[x]: line for x, line in function.lines.items() if x in new},
     )
 
 
-def assume(function: Function, facts: Mapping[int, Any]) -> Function:
+def assume(function: Function, facts: Mapping[Any, Any]) -> Function:
     if not isinstance(facts, Mapping):
         raise Error(f"assume takes a dict from positions to facts, not {type(facts).__name__}")
     new: dict[Tensor, Tensor] = {}
-    for position, stated in facts.items():
+    for position, stated in _by_position(function, facts).items():
         if position not in range(count := len(function.inputs)):
             raise Error(f"there is no argument {position!r}: @{function.name} takes {count}")
         port, old = function.inputs[position], function.parameters[position]
@@ -85,6 +93,13 @@ def assume(function: Function, facts: Mapping[int, Any]) -> Function:
         parameters=tuple(new[x] for x in function.parameters),
         lines={new[x]: line for x, line in function.lines.items() if x in new},
     )
+
+
+def _by_position(function: Function, values: Mapping[Any, Any]) -> dict[int, Any]:
+    found = {position_of(function, k) if isinstance(k, str) else k: x for k, x in values.items()}
+    if len(found) < len(values):
+        raise Error("an argument is given twice: by position, and by name")
+    return found
 
 
 def false_assumption(function: Function, args: Sequence[Any]) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.ir.arguments import argument_sizes, as_argument
+from eqsat.ir.arguments import argument_sizes, as_argument, in_order
 from eqsat.ir.control import Trimmed
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Reshape
@@ -27,7 +27,7 @@ class Computation:
     """A pure function from `parameters` to `results`, which is all that a back end sees.
 
     Mutable globals follow the arguments, and stores follow the results. Then come the counts of the
-    results whose shapes depend on data, and last the effects.
+    results whose shapes depend on data, the values of the measures, and last the effects.
     """
 
     function: Function
@@ -85,7 +85,8 @@ def close(program: Program) -> Computation:
     whole = (x.x if isinstance(x, Trimmed) else x for x in entry.results)
     counts = (n for x in entry.results if isinstance(x, Trimmed) for n in x.counts)
     stored = (value for _, value in entry.stores)
-    results = tuple(new[root] for root in (*whole, *stored, *counts, *entry.effects))
+    measured = (measure.value for measure in entry.measures)
+    results = tuple(new[root] for root in (*whole, *stored, *counts, *measured, *entry.effects))
     return Computation(entry, entry.parameters + held, results, state, startup)
 
 
@@ -120,17 +121,17 @@ class Executable:
         ]
         self._is_viewed = any(port.is_viewed for port in function.outputs)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
         function = self._function
-        if len(args) != len(self._plain):
-            raise Error(f"@{function.name} takes {len(self._plain)} arguments, not {len(args)}")
+        if named or len(args) != len(self._plain):
+            args = in_order(function, args, named)
         arrays = list(args)
         values: dict[str, int] = {}
         for k, (shape, dtype) in enumerate(self._plain):
             x = args[k]
             if type(x) is not np.ndarray or x.shape != shape or x.dtype is not dtype:
                 port = function.inputs[k]
-                arrays[k] = as_argument(x, port, f"argument {k} (arg{k}) of @{function.name}")
+                arrays[k] = as_argument(x, port, function.label_of(k))
                 values |= argument_sizes(port, function.parameters[k], arrays[k])
         if function.checks:
             function.check_sizes(values)

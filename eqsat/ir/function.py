@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eqsat.ir import sizes
-from eqsat.ir.sizes import Shape, Size
+from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.tensor import Tensor, listing
 from eqsat.ir.types import TensorType
 from eqsat.support.errors import Error
@@ -35,6 +35,8 @@ class Port:
     """The op that imports or exports it as a buffer view, cut at each of its operands."""
     complex: bool = False
     """The last axis of `type` is the real and the imaginary part of what is declared."""
+    name: str = ""
+    """As the user's file has it, if that names its arguments and results."""
 
     @property
     def shape(self) -> Shape:
@@ -85,6 +87,16 @@ class Check:
     """It is a `cf.assert`, and not something that an op takes for granted."""
 
 
+class Measure(NamedTuple):
+    """A size that data decides, without any bound. A call finds it before it plans more memory."""
+
+    symbol: Symbol
+    value: Tensor
+    """A rank-0 index, which depends only on the measures of earlier stages."""
+    stage: int
+    place: str
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     name: str
@@ -110,20 +122,37 @@ class Function:
     """The device mapping that MLIR gave each parallel loop, by the loop's name."""
     verbatim: str = field(default="", repr=False)
     """Its whole text, where it has branches and is written back as it was."""
+    measures: tuple[Measure, ...] = ()
+    """Where it has any, it runs in stages, and its checks wait for the sizes that they need."""
 
     def __str__(self) -> str:
         return listing(self.roots)
 
     @property
     def roots(self) -> tuple[Tensor, ...]:
-        return (*self.results, *(value for _, value in self.stores), *self.effects)
+        stored, measured = (value for _, value in self.stores), (m.value for m in self.measures)
+        return (*self.results, *stored, *self.effects, *measured)
+
+    @property
+    def input_names(self) -> list[str]:
+        return [port.name or f"arg{k}" for k, port in enumerate(self.inputs)]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [port.name or f"out{k}" for k, port in enumerate(self.outputs)]
+
+    def label_of(self, position: int) -> str:
+        """What messages call an argument."""
+        name = self.inputs[position].name or f"arg{position}"
+        return f"argument {position} ({name}) of @{self.name}"
 
     def with_roots(self, roots: Iterable[Tensor]) -> Function:
         new = iter(roots)
         results = tuple(next(new) for _ in self.results)
         stores = tuple((name, next(new)) for name, _ in self.stores)
         effects = tuple(next(new) for _ in self.effects)
-        return replace(self, results=results, stores=stores, effects=effects)
+        measures = tuple(measure._replace(value=next(new)) for measure in self.measures)
+        return replace(self, results=results, stores=stores, effects=effects, measures=measures)
 
     def check_sizes(self, values: Mapping[str, int]) -> None:
         for check in self.checks:

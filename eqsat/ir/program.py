@@ -49,6 +49,15 @@ class Program:
         return self.functions[self.entry_index]
 
     @property
+    def input_names(self) -> list[str]:
+        """The names that a call may give its arguments by: the file's, or else `arg0`…"""
+        return self.entry.input_names
+
+    @property
+    def output_names(self) -> list[str]:
+        return self.entry.output_names
+
+    @property
     def roots(self) -> tuple[Tensor, ...]:
         return tuple(root for function in self.functions for root in function.roots)
 
@@ -56,15 +65,15 @@ class Program:
         new = iter(roots)
         return replace(self, functions=tuple(f.with_roots(new) for f in self.functions))
 
-    def bind(self, constants: Mapping[int, Any]) -> Program:
-        """Make the arguments at these positions constants. The rest keep their order.
+    def bind(self, constants: Mapping[Any, Any]) -> Program:
+        """Make the arguments at these positions or names constants. The rest keep their order.
 
         The arrays are held by reference: changing one later has no defined effect.
         """
         return self._with_entry(bind(self.entry, constants))
 
-    def assume(self, facts: Mapping[int, Any]) -> Program:
-        """State facts about the arguments at these positions, which rules may rely on.
+    def assume(self, facts: Mapping[Any, Any]) -> Program:
+        """State facts about the arguments at these positions or names, for rules to rely on.
 
         A fact is `finite`, `nonnegative`, `positive`, `symmetric`, a range `(lo, hi)`, or a list.
         """

@@ -73,7 +73,7 @@ def _pruned(roots: Sequence[Tensor], order: Sequence[Tensor]) -> list[Tensor]:
     return [new[root] for root in roots]
 
 
-def _first_needed(x: Tensor) -> Sequence[Tensor]:
+def first_needed(x: Tensor) -> Sequence[Tensor]:
     """The operands that need no body to run."""
     if isinstance(x, Control):
         return (*x.heads, *x.ahead) if isinstance(x, Loop) else x.heads
@@ -101,7 +101,7 @@ class _Scope:
 
     def _add(self, roots: Sequence[Tensor]) -> list[Control]:
         def needs(x: Tensor) -> Sequence[Tensor]:
-            return () if x in self._eager else _first_needed(x)
+            return () if x in self._eager else first_needed(x)
 
         new = [x for x in postorder(roots, needs) if x not in self._eager]
         self._eager.update(new)
@@ -127,7 +127,7 @@ class _Scope:
             if is_invariant and (is_sure or not self._may_fail(x)):
                 yield x
                 continue
-            pending += [(y, bound, is_sure, repeats) for y in _first_needed(x)]
+            pending += [(y, bound, is_sure, repeats) for y in first_needed(x)]
             if isinstance(x, Control):
                 enter(x, bound, is_sure, repeats)
 

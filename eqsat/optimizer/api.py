@@ -17,6 +17,7 @@ from eqsat.extraction.problem import Extractor
 from eqsat.extraction.solve import DefaultSeconds, find_extractor, seconds_allowed
 from eqsat.ir.calling import reference
 from eqsat.ir.program import Program
+from eqsat.ir.stages import staged
 from eqsat.ir.tensor import walk
 from eqsat.optimizer import choice_cache
 from eqsat.optimizer.preference import Preferred, preferred_names
@@ -34,10 +35,12 @@ DEFAULT_NODE_LIMIT = 200_000
 _SATURATION_SHARE = 0.6
 
 
-def evaluate(program: Program, *args: Any) -> Any:
+def evaluate(program: Program, *args: Any, **named: Any) -> Any:
     """Run a program in the reference interpreter, which defines what it means."""
     _require_program(program)
-    return reference(program)(*args)
+    return (staged(program, reference) if program.entry.measures else reference(program))(
+        *args, **named
+    )
 
 
 def optimize(

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import html
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from eqsat.backends.registry import NamedBackend, compile_program
-from eqsat.extraction.cost import CostModel
+from eqsat.extraction.candidate import lower_entry
+from eqsat.extraction.cost import CostModel, checked, cost_model
+from eqsat.extraction.scheduling import schedules
 from eqsat.ir.program import Program
+from eqsat.ir.stages import staged
 from eqsat.loops.plan import Plan
 from eqsat.optimizer.donation import Donate, cheapest_in_place, donations
 from eqsat.optimizer.figures import OpByOp
@@ -77,7 +82,19 @@ class Result:
         The arguments at the positions in `donate` may be overwritten, to hold results.
         """
         program, plan = self.program, self.plan
+        if program.entry.measures:
+            donations(self.egraph.program, donate)  # They are checked, but nothing is overwritten.
+            return staged(
+                program,
+                lambda x: compile_program(x, self._plan_of(x), backend, threads, check_bounds),
+            )
         if pairs := donations(self.egraph.program, donate):
             choices = self.program, self.egraph.program
             program, plan = cheapest_in_place(choices, pairs, self.schedule, self.cost_model)
         return compile_program(program, plan, backend, threads, check_bounds)
+
+    def _plan_of(self, stage: Program) -> Plan:
+        start = lower_entry(stage, Schedule(target=self.schedule.target))
+        model = cost_model(self.cost_model)
+        plans = (x.plan for x in (start, *schedules(start, model, math.inf)))
+        return min(plans, key=partial(checked, model.plan_cost))

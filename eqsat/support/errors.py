@@ -12,6 +12,10 @@ class IllTyped(Error):
     """An op was built from operands that its type rule refuses."""
 
 
+class Unsupported(Error):
+    """Valid input that has no meaning in the IR. The message, if any, says why."""
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

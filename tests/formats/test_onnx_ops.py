@@ -105,10 +105,8 @@ def test_a_scatter_counts_from_the_end_and_checks_its_indices(load):
 
 
 def test_a_refusal_names_the_node(load):
-    with pytest.raises(eqsat.Error, match=r"RandomUniformLike node y0: .* ignore its seed"):
-        load("y0 = RandomUniformLike<seed = 1.0>(x)", {"x": X}, {})
-    with pytest.raises(eqsat.Error, match="Softsign node y0"):
-        load("y0 = Softsign(x)", {"x": X}, {})
+    with pytest.raises(eqsat.Error, match="the Cast node 's': the type string is not supported"):
+        load("s = Cast<to = 8>(x)  y0 = Cast<to = 1>(s)", {"x": X}, {})
 
 
 def test_a_lowering_that_never_ends_is_stopped(monkeypatch):
@@ -132,7 +130,7 @@ func.func @main(%x: !x) -> !y attributes {torch.onnx_meta.opset_version = 19 : s
 def test_a_selection_of_the_node_tests(tmp_path):
     names = "qlinearmatmul_3D_uint8_float32|gridsample_nearest|sce_mean_weight_ii|div_uint64"
     names += "|spacetodepth_crd_mode_example|rotary_embedding_expanded|l2normalization_axis_0"
-    names += "|attention_4d_causal_fp16_expanded|lrn_float16_large_values"
+    names += "|attention_4d_causal_expanded|lrn_float16_large_values"
     command = [sys.executable, "-m", "tests.onnx_nodes", f"^test_({names})$", "--jobs=1"]
     subprocess.run(
         [*command, "--save", tmp_path / "now"], cwd=Path(__file__).parents[2], check=True

@@ -45,7 +45,7 @@ def test_an_argument_of_an_opaque_op_can_be_bound():
     ("constants", "message"),
     [
         ({3: W}, "cannot bind argument 3: @main takes 3"),
-        ({"w": W}, "cannot bind argument 'w'"),
+        ({"w": W}, "has no input called 'w'"),
         ([W], "takes a dict"),
         ({1: W.astype(float)}, r"argument 1 of @main must be tensor<\?xf32>.*float64"),
         ({0: X, 1: W[:3]}, "sizes of this op's operands do not agree"),

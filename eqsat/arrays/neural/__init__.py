@@ -17,7 +17,7 @@ from eqsat.arrays.neural.norms import (
     standardized,
 )
 from eqsat.arrays.neural.pooling import average_pool, max_pool, max_pool_indices, sum_pool
-from eqsat.arrays.neural.resampling import interpolated, repeated, taken
+from eqsat.arrays.neural.resampling import KERNELS, interpolated, repeated, taken
 from eqsat.arrays.neural.scalars import (
     applied,
     erf,
@@ -32,6 +32,7 @@ from eqsat.arrays.neural.scalars import (
 from eqsat.arrays.neural.windows import Sliding, padded, patches
 
 __all__ = [
+    "KERNELS",
     "Sliding",
     "applied",
     "attention",

@@ -49,7 +49,7 @@ def _cubic(d: Any, a: float) -> Any:
     return np.where(d <= 1, near, np.where(d < 2, far, 0))
 
 
-_KERNELS: dict[str, tuple[Callable[[Any, float], Any], int]] = {
+KERNELS: dict[str, tuple[Callable[[Any, float], Any], int]] = {
     "linear": (_linear, 1),
     "cubic": (_cubic, 2),
 }
@@ -72,7 +72,7 @@ def interpolated(
     `kernel` is `linear`, or `cubic` with that `coefficient`. A `stretch` above 1 widens it, against
     aliasing. A tap outside the axis reads its edge, or is left out.
     """
-    axis, (weigh, reach) = normalize_axis_index(axis, x.ndim), _KERNELS[kernel]
+    axis, (weigh, reach) = normalize_axis_index(axis, x.ndim), KERNELS[kernel]
     last, reach = x.shape[axis] - 1, math.ceil(reach * stretch)
     places = places if type(last) is int else lift(places)
     taps = [np.floor(places) + k for k in range(1 - reach, reach + 1)]

@@ -17,6 +17,7 @@ from eqsat.backends.native.host_calls import HOST_FAILED, HostCalls
 from eqsat.backends.native.module import Module
 from eqsat.backends.native.runtime import HEADER, STEP_WORDS, WORKSPACE, runtime
 from eqsat.backends.native.slots import Block, Launched, Slot
+from eqsat.ir.arguments import in_order
 from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.index_limits import OverflowCheck
 from eqsat.ir.primitives import ProgramError
@@ -244,7 +245,9 @@ def native_function(
     if computation.state or computation.trims or any(port.is_viewed for port in ports):
         return general
 
-    def call(*args: Any) -> Any:
+    def call(*args: Any, **named: Any) -> Any:
+        if named:
+            args = in_order(function, args, named)
         # Checking arguments in Python would be most of a small call. Arguments like the last
         # call's need no more than the runtime's own check.
         try:

@@ -16,6 +16,7 @@ from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Size
 from eqsat.ir.types import DType, TensorType
 from eqsat.support.errors import Error
+from eqsat.support.errors import Unsupported as Unsupported
 
 DYNAMIC = -(1 << 63)
 
@@ -37,10 +38,6 @@ _RENAMED = {
     "dim": "tensor.dim",
     "subtensor": "tensor.extract_slice",
 }
-
-
-class Unsupported(Error):
-    """Valid MLIR that has no meaning in the IR. The message, if any, says why."""
 
 
 def new_context() -> Any:

@@ -10,7 +10,7 @@ from eqsat.formats.mlir.bindings import DYNAMIC, Unsupported
 from eqsat.formats.mlir.constants import Constants
 from eqsat.formats.mlir.data_bounds import upper_bound
 from eqsat.formats.mlir.guards import Guards
-from eqsat.formats.mlir.read_sizes import SizeTracer
+from eqsat.formats.size_tracer import SizeTracer
 from eqsat.ir import dynamic, sizes
 from eqsat.ir.attributes import Box
 from eqsat.ir.compute import element, generic

@@ -1,1 +1,1 @@
-"""ONNX in."""
+"""Reads ONNX models into the IR, by running their nodes on traced arrays."""
