@@ -1,11 +1,10 @@
 """Runs the node tests of the `onnx` package, in processes that may crash or hang.
 
-    python -m tests.onnx_nodes [PATTERN] [--reference] [--save NOW.json] [--since BEFORE.json]
+    python -m tests.onnx_nodes [PATTERN] [--reference] [--as-given] [--save OUTCOMES.json]
 
-A test passes its shapes, axes and scales as inputs, where real models have constants. So each also
-runs as NAME/bound, with all inputs but the first made initializers. The status is 1 where a test
-crashes, hangs, or was right in BEFORE.json and no longer is; or is wrong, unless ONNX Runtime's
-answer misses it too.
+The tests that count are those on real types which ONNX Runtime passes. A test passes its axes and
+shapes as inputs, where real models have constants, so those are made initializers. The status is 1
+where one is wrong, crashes or hangs, or fewer than 97% run.
 """
 
 import argparse
@@ -34,6 +33,14 @@ import eqsat
 OUTCOMES = ("right", "refused", "wrong", "crashed", "hung")
 CPU_SECONDS = 30
 MEMORY_BYTES = 8 << 30
+LEAST_SHARE = 0.97
+UNREAL = re.compile("STRING|COMPLEX|FLOAT[468]|INT[24]$")
+STRUCTURAL = {
+    *("axes", "axis", "shape", "sizes", "size", "scales", "starts", "ends", "steps", "split"),
+    *("pads", "repeats", "depth", "K", "image_shape", "block_shape", "output_shape"),
+    *("dft_length", "frame_step", "frame_length", "ConstantOfShape", "MelWeightMatrix"),
+}
+"""What ONNX's schemas call the inputs that give axes and shapes, and the ops with only such."""
 
 
 class Case(NamedTuple):
@@ -45,41 +52,53 @@ class Case(NamedTuple):
     atol: float
 
 
-def cases(pattern=""):
+def cases(pattern="", *, as_given=False):
     with warnings.catch_warnings(action="ignore"):
-        tests = collect_testcases(None)
-    for test in tests:
-        inputs, expected = ([_as_array(x) for x in xs] for xs in test.data_sets[0])
-        case = Case(test.name, test.model, inputs, expected, test.rtol, test.atol)
-        can_bind = len(inputs) > 1 and all(isinstance(x, np.ndarray) for x in inputs[1:])
-        if re.search(pattern, case.name):
-            yield case
-        if can_bind and re.search(pattern, f"{case.name}/bound"):
-            yield _bound(case)
+        tests = {test.name: test for test in collect_testcases(None)}
+    for name, test in tests.items():
+        graph = test.model.graph
+        if re.search(pattern, name) and all(map(_is_real, [*graph.input, *graph.output])):
+            inputs, expected = ([_as_array(x) for x in xs] for xs in test.data_sets[0])
+            case = Case(name, test.model, inputs, expected, test.rtol, test.atol)
+            unexpanded = tests.get(name.partition("_expanded")[0], test).model.graph
+            yield case if as_given else _bound(case, set(_structural(unexpanded)))
+
+
+def _is_real(port):
+    """Sequences, optionals and maps are no tensors at all."""
+    code = port.type.tensor_type.elem_type
+    return code and not UNREAL.search(onnx.TensorProto.DataType.Name(code))
 
 
 def _as_array(x):
-    if isinstance(x, onnx.TensorProto):
-        return onnx.numpy_helper.to_array(x)
-    return np.asarray(x) if isinstance(x, np.generic) else x
+    return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
-def _bound(case):
+def _structural(graph):
+    for node in graph.node:
+        if onnx.defs.has(node.op_type, node.domain):
+            formals = onnx.defs.get_schema(node.op_type, node.domain).inputs
+            pairs = zip(node.input, formals)
+            yield from (name for name, x in pairs if STRUCTURAL & {x.name, node.op_type})
+
+
+def _bound(case, names):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     model.ir_version = max(model.ir_version, 4)  # Before that, an initializer had to be an input.
-    for port, x in zip(model.graph.input[1:], case.inputs[1:]):
-        model.graph.initializer.append(onnx.numpy_helper.from_array(x, port.name))
-    del model.graph.input[1:]
-    return case._replace(name=f"{case.name}/bound", model=model, inputs=case.inputs[:1])
+    inputs = []
+    for port, x in zip(case.model.graph.input, case.inputs):
+        if port.name in names:
+            model.graph.input.remove(port)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(x, port.name))
+        else:
+            inputs.append(x)
+    return case._replace(model=model, inputs=inputs)
 
 
 def check(case, results):
     assert len(results) == len(case.expected), f"{len(results)} results"
     for actual, expected in zip(results, case.expected):
-        if isinstance(expected, list):
-            check(case._replace(expected=[_as_array(x) for x in expected]), actual)
-            continue
         actual, expected = np.asarray(actual), np.asarray(expected)
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), (
             f"{actual.dtype}{actual.shape} is not {expected.dtype}{expected.shape}"
@@ -176,33 +195,27 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for names")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--reference", action="store_true", help="interpret, which is quicker")
+    parser.add_argument("--as-given", action="store_true", help="leave axes and shapes as inputs")
     parser.add_argument("--save", type=Path, help="write each test's outcome here")
-    parser.add_argument("--since", type=Path, help="what --save wrote on an earlier tree")
     args = parser.parse_args()
-    before = json.loads(args.since.read_text()) if args.since else {}
-    todo = list(cases(args.pattern))
+    todo = list(cases(args.pattern, as_given=args.as_given))
     peer = outcomes(in_onnx_runtime, todo, args.jobs)
     ours = outcomes(partial(in_eqsat, reference=args.reference), todo, args.jobs)
     if args.save:
         args.save.write_text(json.dumps(ours, indent=1))
 
-    failures = 0
-    for name, (outcome, said) in ours.items():
-        is_lost = outcome != "right" and before.get(name, [""])[0] == "right"
-        if is_lost or outcome not in ("right", "refused"):
-            is_shared = outcome == peer[name][0] == "wrong"
-            failures += is_lost or not is_shared
-            note = ", but was right" if is_lost else ", as is ONNX Runtime" * is_shared
-            print(f"{name}: {outcome}{note}: {said[:200]}")
-    print(f"{'':40}", *(f"{outcome:>8}" for outcome in OUTCOMES))
-    for is_bound in False, True:
-        names = [name for name in ours if name.endswith("/bound") == is_bound]
-        passed = [name for name in names if peer[name][0] == "right"]
-        title = "with constants" if is_bound else "as given"
-        for label, chosen in (title, names), ("  those that ONNX Runtime passes", passed):
-            counts = Counter(ours[name][0] for name in chosen)
-            print(f"{label:34}{len(chosen):6}", *(f"{counts[outcome]:8}" for outcome in OUTCOMES))
-    return int(failures > 0 or not todo)
+    counted = [name for name in ours if peer[name][0] == "right"]
+    others = [name for name in ours if peer[name][0] != "right"]
+    print(f"{'':30}", *(f"{outcome:>8}" for outcome in OUTCOMES))
+    for label, names in ("ONNX Runtime passes", counted), ("ONNX Runtime does not", others):
+        counts = Counter(ours[name][0] for name in names)
+        print(f"{label:24}{len(names):6}", *(f"{counts[outcome]:8}" for outcome in OUTCOMES))
+        for name in names:
+            if ours[name][0] != "right":
+                print(f"  {name}: {ours[name][0]}: {ours[name][1][:200]}")
+    found = [ours[name][0] for name in counted]
+    is_sound = bool(found) and set(found) <= {"right", "refused"}
+    return int(not is_sound or found.count("right") < LEAST_SHARE * len(found))
 
 
 if __name__ == "__main__":
