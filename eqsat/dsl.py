@@ -49,6 +49,7 @@ from eqsat.ir.movement import (
     place,
     squeeze,
 )
+from eqsat.ir.narrow import Dequantized, NarrowContract
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.products import Factor, Indexing, Product, SumOfProducts
 from eqsat.ir.scalar import Body, Scalar
@@ -83,6 +84,7 @@ __all__ = [
     "Constant",
     "Contract",
     "DType",
+    "Dequantized",
     "Einsum",
     "Empty",
     "Factor",
@@ -97,6 +99,7 @@ __all__ = [
     "Iota",
     "Loops",
     "Mask",
+    "NarrowContract",
     "Options",
     "Pad",
     "Padding",

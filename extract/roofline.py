@@ -43,7 +43,7 @@ class Roofline(CostModel):
             work.weighted_flops / machine.ops_per_second
             + (work.accesses - machine.hoisting * work.hoisted) / machine.accesses_per_second
             + work.scattered / machine.scattered_per_second
-            + work.contraction_flops / machine.contraction_flops_per_second
+            + (work.contraction_flops - work.spared_flops) / machine.contraction_flops_per_second
             + work.contraction_outputs / machine.contraction_outputs_per_second
             + work.math_flops / machine.math_flops_per_second
             + work.gathered / machine.gathered_per_second

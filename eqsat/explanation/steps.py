@@ -15,7 +15,7 @@ from eqsat.ir.tensor import Tensor
 from eqsat.rewrite.egraph import ENode, Firing
 from eqsat.rewrite.patterns import Hole
 from eqsat.rewrite.provenance import source_lines
-from eqsat.schedule.graph import is_known
+from eqsat.schedule.constants import is_known
 from eqsat.schedule.lowering import lower
 from eqsat.support.quantities import quantity
 

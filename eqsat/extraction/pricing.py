@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
 
 from eqsat.extraction import ties
 from eqsat.extraction.cost import CostModel, checked, cost_model
@@ -23,7 +22,7 @@ from eqsat.ir.sizes import estimate
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.work import Work
 from eqsat.rewrite.egraph import EGraph, ENode
-from eqsat.schedule.graph import is_known
+from eqsat.schedule.constants import Held, held
 
 STORED, FUSED = 0, 1
 """Problem class `2 * e + mode` is e-class `e`: in memory, or at hand in a consumer's loops."""
@@ -60,26 +59,19 @@ class Priced:
         return list(dict.fromkeys(enode for enode in found if enode))
 
 
-class _Held(NamedTuple):
-    """What reading all of a stored value touches."""
-
-    size: int
-    """In bytes. A view that repeats its source takes no more than that does."""
-    is_known: bool
-
-    def read(self, most: float = math.inf) -> Work:
-        size = int(min(self.size, most))
-        return Work(bytes_read=size, constant_bytes=size * self.is_known)
+def _read(value: Held, most: float = math.inf) -> Work:
+    size = int(min(value.size, most))
+    return Work(bytes_read=size, constant_bytes=size * value.is_known)
 
 
 def price(egraph: EGraph, model: CostModel) -> Priced:
     @cache
-    def load_cost(held: _Held) -> float:
-        return checked(model.cost, held.read())
+    def load_cost(value: Held) -> float:
+        return checked(model.cost, _read(value))
 
     @cache
     def options(
-        head: Tensor, operands: tuple[_Held, ...], hoisted: tuple[int, ...], is_in_place: bool
+        head: Tensor, operands: tuple[Held, ...], hoisted: tuple[int, ...], is_in_place: bool
     ) -> list[tuple[int, tuple[int, ...], float, int]]:
         return [
             (mode, modes, checked(model.cost, work), ties.of_node(head, mode == STORED))
@@ -87,7 +79,7 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
             for mode, modes, work in [_with_loads(way, head, operands, hoisted)]
         ]
 
-    held, given = _holdings(egraph), set(egraph.original.values())
+    holdings, given = _holdings(egraph), set(egraph.original.values())
     scopes = Scopes(egraph)
     nodes: list[Node] = []
     enodes: list[ENode | None] = []
@@ -96,31 +88,30 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
         for enode in filter(scopes.admits, members):
             if enode.head.lacks_lowering() and enode not in given:
                 continue  # It is only a step between two rules.
-            operands = tuple([held[child] for child in enode.children])
+            operands = tuple([holdings[child] for child in enode.children])
             outer = tuple([k for k, c in enumerate(enode.children) if scopes.times(c) < times])
             is_in_place = not enode.head.is_view and scopes.takes_over(enode)
             for mode, modes, own, tie in options(enode.head, operands, outer, is_in_place):
                 children = tuple([2 * child + m for child, m in zip(enode.children, modes)])
                 nodes.append(Node(2 * eclass + mode, children, own * times, tie))
                 enodes.append(enode)
-        load = load_cost(held[eclass]) * times
+        load = load_cost(holdings[eclass]) * times
         nodes.append(Node(2 * eclass + FUSED, (2 * eclass + STORED,), load))
         enodes.append(None)
     roots = tuple(2 * root + STORED for root in egraph.roots)
     return Priced(Problem(nodes, 2 * len(egraph.classes), roots), enodes, frozenset(scopes.trips))
 
 
-def _holdings(egraph: EGraph) -> list[_Held]:
-    held: list[_Held] = []
+def _holdings(egraph: EGraph) -> list[Held]:
+    found: list[Held] = []
     for eclass, members in enumerate(egraph.classes):
-        size, known = members[0].head.type.estimated_bytes, False
+        ways = [Held(members[0].head.type.estimated_bytes, False)]
         for _, head, children in members:
             if all(child < eclass for child in children):
-                known = known or is_known(head, all(held[child].is_known for child in children))
-                if is_free(head):
-                    size = min(size, held[children[0]].size) if children else 0
-        held.append(_Held(size, known))
-    return held
+                ways.append(held(head, [found[child] for child in children]))
+        known, narrow = any(w.is_known for w in ways), any(w.is_narrow for w in ways)
+        found.append(Held(min(way.size for way in ways), known, narrow))
+    return found
 
 
 def serialize(egraph: EGraph, cost: str | CostModel = "roofline") -> Serialized:
@@ -139,15 +130,15 @@ Way = tuple[int, tuple[int, ...], Work]
 """An op's own mode, its operands' modes, and its work."""
 
 
-def _ways(x: Tensor, operands: Sequence[_Held]) -> Iterator[Way]:
+def _ways(x: Tensor, operands: Sequence[Held]) -> Iterator[Way]:
     stored, fused, one = (STORED,) * len(operands), (FUSED,) * len(operands), Work(ops=1)
-    known = is_known(x, all(operand.is_known for operand in operands))
+    known = held(x, operands).is_known
     if x.lowering == "ops" and not known and not x.is_core:
         yield from _ways_of_expansion(x, operands)
     elif x.is_view:
         yield STORED, stored, one
         if x.repeats:  # Its source is read many times, so it is stored.
-            yield FUSED, stored, one + operands[0].read(x.type.estimated_bytes)
+            yield FUSED, stored, one + _read(operands[0], x.type.estimated_bytes)
         elif not known:
             yield FUSED, fused, one
     elif is_free(x):
@@ -155,7 +146,7 @@ def _ways(x: Tensor, operands: Sequence[_Held]) -> Iterator[Way]:
     elif known or x.lowering is None:
         yield STORED, stored, one
     elif x.lowering != "loops":
-        reads = (operand.read() for operand in operands)
+        reads = (_read(operand) for operand in operands)
         yield STORED, stored, sum(reads, one + x.work() + _written(x))
     else:
         modes, work = _in_loops(x, operands) if x.computes else (fused, one)
@@ -167,13 +158,13 @@ def _in_place(insert: Tensor) -> Way:
     return STORED, (FUSED, STORED), Work(ops=1) + _written(insert.operands[0])
 
 
-def _with_loads(way: Way, x: Tensor, operands: Sequence[_Held], hoisted: Sequence[int]) -> Way:
+def _with_loads(way: Way, x: Tensor, operands: Sequence[Held], hoisted: Sequence[int]) -> Way:
     """An operand that is computed ahead of a loop is stored, and loaded on each trip."""
     mode, modes, work = way
     for k in hoisted:
         if modes[k] == FUSED:
             modes = replaced(modes, k, STORED)
-            work += operands[k].read(x.type.estimated_bytes if x.is_view else math.inf)
+            work += _read(operands[k], x.type.estimated_bytes if x.is_view else math.inf)
     return mode, modes, work
 
 
@@ -184,33 +175,31 @@ def _written(x: Tensor) -> Work:
     )
 
 
-def _in_loops(x: Tensor, operands: Sequence[_Held]) -> tuple[tuple[int, ...], Work]:
+def _in_loops(x: Tensor, operands: Sequence[Held]) -> tuple[tuple[int, ...], Work]:
     """A table is stored, and so is an operand whose elements a fold reads many times."""
     modes, work = [], replace(x.work(), ops=1)
     reads = x.reads(sizes.positions((*x.shape, *(x.fold_shape or ()))))
-    for y, held, read in zip(x.operands, operands, reads):
+    for y, value, read in zip(x.operands, operands, reads):
         is_stored = read.at is None or (read.each_step and estimate(y.type.size) != x.steps)
         modes.append(STORED if is_stored else FUSED)
         if is_stored:
-            work += held.read(math.inf if read.each_step else x.type.estimated_bytes)
+            work += _read(value, math.inf if read.each_step else x.type.estimated_bytes)
     return tuple(modes), work
 
 
-def _ways_of_expansion(x: Tensor, operands: Sequence[_Held]) -> Iterator[Way]:
+def _ways_of_expansion(x: Tensor, operands: Sequence[Held]) -> Iterator[Way]:
     """The sum over the ops that it lowers to, each fused into its users where it can be."""
-    root, held = expanded([x])[x], dict(zip(x.operands, operands))
+    root, holdings = expanded([x])[x], dict(zip(x.operands, operands))
     order = ops_above(root, x.operands)
     for y in order:
-        size = min((held[z].size for z in y.operands), default=0) if is_free(y) else math.inf
-        known = is_known(y, all(held[z].is_known for z in y.operands))
-        held[y] = _Held(int(min(size, y.type.estimated_bytes)), known)
+        holdings[y] = held(y, [holdings[z] for z in y.operands])
     for mode in (FUSED, STORED):
         wanted, total = defaultdict(set, {root: {mode}}), Work()
         for y in reversed(order):
-            ways = {way[0]: way[1:] for way in _ways(y, [held[z] for z in y.operands])}
+            ways = {way[0]: way[1:] for way in _ways(y, [holdings[z] for z in y.operands])}
             is_stored = STORED in wanted[y] or FUSED not in ways
             modes, work = ways[STORED if is_stored else FUSED]
-            total += work + held[y].read() if is_stored and FUSED in wanted[y] else work
+            total += work + _read(holdings[y]) if is_stored and FUSED in wanted[y] else work
             for z, needed in zip(y.operands, modes):
                 wanted[z].add(needed)
         yield mode, tuple(min(wanted[y], default=FUSED) for y in x.operands), replace(total, ops=1)

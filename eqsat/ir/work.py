@@ -73,6 +73,8 @@ class Work:
     """How often an innermost loop starts, which counts where rows are short."""
     cells: int = 0
     """How many parts could run side by side. It is 0 where no grid is known yet."""
+    spared_flops: int = 0
+    """The part of `contraction_flops` that narrow types spare, by doing several at a time."""
     tensor_ops: tuple[OpSummary, ...] = field(default=(), compare=False, repr=False)
     """The ops that are computed, operands first."""
 

@@ -16,7 +16,7 @@ from eqsat.ir.work import OpSummary, Work
 from eqsat.loops.buffers import Access, Buffer
 from eqsat.loops.kernel import ALIGNMENT
 from eqsat.loops.nest import Nest, extent, is_weight, points
-from eqsat.loops.patterns import Product, crosswise_loads, product_along
+from eqsat.loops.patterns import Product, crosswise_loads, narrow, product_along
 from eqsat.loops.values import Combine, Dot, Fold, Load, conditional_folds, loops_of
 
 _SHARED_BY = 8
@@ -135,20 +135,22 @@ class _NestCount:
         if test := conditional_folds(nest.scalars).get(fold):
             steps = int(steps * sizes.share(test.conditions))
         self.times.update(dict.fromkeys(fold.inside, steps))
+        group = tile.group if fold is tile.dot else 1
         if not nest.vector_loop:
             self.total["runs"] += nest.points * points(fold.loops[:-1])
         elif tile.lanes > 1:
             width = max(1, min(tile.width, -(-extent(nest.vector_loop) // tile.lanes)))
             if fold is tile.dot:
                 self.total["contraction_loads"] += int(
-                    steps * slots * (1 / width + 1 / tile.height)
+                    steps / group * slots * (1 / width + 1 / tile.height)
                 )
             if points(fold.loops) > _LATENCY**2:  # Shorter folds overlap their neighbours.
                 slots *= max(1, _LATENCY / (width * tile.height))
         if isinstance(fold, Dot):
             self.total["contraction_flops"] += 2 * steps
+            self.total["spared_flops"] += 2 * (steps - steps // group)
             self.total["contraction_outputs"] += nest.points
-            self.total["idle_contraction_flops"] += int(2 * steps * (slots - 1))
+            self.total["idle_contraction_flops"] += int(2 * steps / group * (slots - 1))
         elif isinstance(fold, Combine):
             self.count_op(fold.combiner, steps, slots)
 
@@ -157,15 +159,17 @@ class _NestCount:
         tile, rows = self.nest.tile, max(1, points(product.rows))
         passes = max(1, -(-rows // math.prod(self.block[v] for v in product.rows)))
         factor = self.nest.points * points(product.dot.loops) // rows
-        self.total["reread_bytes"] += (passes - 1) * factor * product.dot.dtype.bytes
-        if tile.packed and not tile.packs_ahead:
+        self.total["reread_bytes"] += (passes - 1) * factor * product.dot.dtype.bytes // tile.group
+        if tile.packs_in_call:
             self.total["packed"] += passes * factor
         scalars, vectors = scalar.walk([product.scalars]), scalar.walk([product.vectors])
         self.times.update({s: self.times[s] // _SHARED_BY for s in scalars})
         self.times.update({s: self.times[s] // rows for s in vectors})
+        if tile.group > 1:  # The instruction widens both.
+            self.times.update(dict.fromkeys(product.dot.terms, 0))
         if tile.dot is product.dot:
             # One is computed in a single lane for each tile. So is the other, unless it is packed.
-            again = passes if tile.packed else self.tiles_along(product.rows, tile.height)
+            again = passes if tile.packs_in_call else self.tiles_along(product.rows, tile.height)
             self.repeats = dict.fromkeys(scalars, _SHARED_BY / tile.width)
             self.repeats |= dict.fromkeys(vectors, again)
 
@@ -181,14 +185,14 @@ class _NestCount:
         elements = count if load.is_gather else points(sizes.loops(load.address))
         self.read[load.buffer] += elements
         in_product = product and inside is product.dot
-        if product and in_product and load is product.scalars:
+        if product and in_product and load is narrow(product.scalars, product.dot):
             self.total["local_bytes"] += elements * load.dtype.bytes * (load.buffer in self.scratch)
             return
         if not in_product and not load.is_gather and load.buffer not in self.scratch:
             self.count_passes(load, elements * load.dtype.bytes)
-        is_packed, repeats = load is tile.packed, self.repeats.get(load, 1)
+        is_packed, repeats = load is tile.held, self.repeats.get(load, 1)
         if in_product and is_weight(load):
-            if is_packed or load not in self.repeats:
+            if is_packed or tile.packs_ahead or load not in self.repeats:
                 return
             scattered = 0 if self.is_dense(load.access, inside, ()) else count
         else:

@@ -129,10 +129,7 @@ class Kernel:
         if self.flow:  # So do the scratch and the panels of the kernels that it inlines.
             inlined = (kernel for kernel, is_inlined, _ in self.inner() if is_inlined)
             return tuple(k.scratch_offsets[-1] + n for k in inlined for n in (0, *k.panels))
-        tiles = (nest.tile for nest in self.nests)
-        return tuple(
-            t.panel_size * t.packed.dtype.bytes for t in tiles if t.packed and not t.packs_ahead
-        )
+        return tuple(nest.tile.panel_bytes for nest in self.nests if nest.tile.packs_in_call)
 
     @cached_property
     def scratch_offsets(self) -> tuple[Size, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.loops import values
 from eqsat.loops.buffers import Access, Buffer
-from eqsat.loops.values import Dot, Fold, Load
+from eqsat.loops.values import Dot, Fold, Holds, Load
 
 
 class Tile(NamedTuple):
@@ -25,21 +25,40 @@ class Tile(NamedTuple):
     dot: Dot | None = None
     """In a product or a stencil, the fold that the rows run together."""
     packed: Scalar | None = None
-    """Its factor that is read from a panel, in which each step of the fold is one tile wide."""
+    """Its factor that is read from panels, in which each step of the fold is one tile wide."""
+    widens_once: bool = False
+    """A weight that is stored narrow is widened into a panel, and not again by each tile."""
 
     @property
     def span(self) -> int:
         return self.lanes * self.width
 
     @property
-    def packs_ahead(self) -> bool:
-        """Whether the panels are made once, before any call and so before any size is known."""
-        return bool(self.packed and is_weight(self.packed) and isinstance(self.panel_size, int))
+    def group(self) -> int:
+        """The steps of the dot that it takes at once."""
+        return self.dot.group if self.dot and self.packed else 1
 
     @property
-    def panel_size(self) -> Size:
-        assert self.dot is not None
-        return sizes.product(loop.extent for loop in self.dot.loops) * self.span
+    def held(self) -> Scalar | None:
+        """What the panels hold of the factor. A group of steps is not widened."""
+        return self.packed.args[0] if self.packed and self.group > 1 else self.packed
+
+    @property
+    def packs_ahead(self) -> bool:
+        """Whether its loads have panels that are made once, before any size is known."""
+        return bool(self.packed and is_weight(self.packed) and isinstance(self.panel_bytes, int))
+
+    @property
+    def packs_in_call(self) -> bool:
+        """Whether each thread fills a panel as it goes."""
+        if not self.packs_ahead:
+            return bool(self.packed)
+        return not isinstance(self.held, Load) and (self.widens_once or self.group > 1)
+
+    @property
+    def panel_bytes(self) -> Size:
+        assert self.dot and self.held
+        return words(self.dot.loops, self.group) * self.group * self.span * self.held.dtype.bytes
 
 
 class Traffic(NamedTuple):
@@ -144,12 +163,26 @@ class Nest:
 
 
 def is_weight(factor: Scalar) -> bool:
-    """Whether a factor can be packed once, before any call."""
-    if not (load := values.plain_load(factor)) or load.buffer.role != "constant":
+    """Whether a factor comes of constants alone, which can be packed once, before any call."""
+    parts = scalar.walk([factor]) if factor.args else [factor]
+    loads = [s for s in parts if isinstance(s, Load)]
+    if any(isinstance(s, Fold | Holds) for s in parts):
+        return False
+    return bool(loads) and all(map(_is_packable, loads))
+
+
+def _is_packable(load: Load) -> bool:
+    if load.is_gather or load.buffer.role != "constant":
         return False
     used = sizes.symbols(load.address)
     is_static = all(v.stop is not None and isinstance(v.extent, int) for v in used)
     return is_static and sizes.is_affine(load.address)
+
+
+def words(loops: Sequence[Symbol], group: int) -> Size:
+    """How many groups of steps cover some loops, where a group stays in one run of the last."""
+    extents = [v.extent for v in loops]
+    return sizes.product([*extents[:-1], *(sizes.ceildiv(n, group) for n in extents[-1:])])
 
 
 def points(loops: Iterable[Symbol]) -> int:

@@ -39,6 +39,11 @@ def product_along(nest: Nest, name: str | None, *, guards: bool = False) -> Prod
     return None
 
 
+def narrow(factor: Scalar, dot: Dot) -> Scalar:
+    """A factor as a tile reads it. An instruction that takes a group of steps does the widening."""
+    return factor.args[0] if dot.group > 1 else factor
+
+
 def stencil_row(nest: Nest) -> Symbol | None:
     """In a short dot such as a depthwise convolution, a loop whose steps share their taps."""
     dot = nest.main_dot

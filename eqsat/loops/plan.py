@@ -30,12 +30,14 @@ class Plan:
     vector_bits: int
     shares_arena: bool = False
     """Scratch takes the gaps between temporaries, and so does not stay in its core's cache."""
+    dot_products: tuple[str, ...] = ()
+    """The target's instructions for narrow types."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "inputs", MappingProxyType(dict(self.inputs)))
 
     def __reduce__(self) -> tuple[object, ...]:
-        rest = self.results, self.ops, self.vector_bits, self.shares_arena
+        rest = self.results, self.ops, self.vector_bits, self.shares_arena, self.dot_products
         return Plan, (self.kernels, dict(self.inputs), *rest)
 
     def __repr__(self) -> str:

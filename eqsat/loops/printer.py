@@ -60,6 +60,7 @@ def nest_lines(nest: Nest) -> Iterator[str]:
     if tile.rows:
         notes.append(f"{' '.join(map(repr, tile.rows))} by {tile.height}")
     notes += ["panels"] * bool(tile.packed)
+    notes += [f"{tile.group} steps at once"] * (tile.group > 1)
     notes += [f"fetches {nest.traffic.ahead} bytes ahead"] * bool(nest.traffic.ahead)
     notes += ["streams"] * nest.traffic.streams
     yield (f"for {_ranges(nest.loops)}:" if nest.loops else "once:") + (

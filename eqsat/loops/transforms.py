@@ -62,12 +62,18 @@ def find_merge(found: Sequence[Size], loops: Sequence[Symbol], first: int = 0) -
     return None
 
 
+def split_fold(fold: Fold) -> Fold:
+    """With loops in which its addresses are affine, as far as that can be."""
+    while change := find_split(expressions(fold.inside), fold.loops):
+        fold = fold.over(change[1], change[0])
+    return fold
+
+
 def tidy_folds(nest: Nest) -> Nest:
     """Give each fold affine loops, as few as possible, with the smallest steps innermost."""
 
     def tidy(fold: Fold) -> Scalar:
-        while change := find_split(expressions(fold.inside), fold.loops):
-            fold = fold.over(change[1], change[0])
+        fold = split_fold(fold)
         if isinstance(fold, Combine) and len(fold.loops) > 1:
             loads = [s.address for s in fold.inside if isinstance(s, Load)]
             # A factor that spans the vector lanes gets packed, so the other one sets the order.

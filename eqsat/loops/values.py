@@ -80,6 +80,7 @@ class _Steps(NamedTuple):
     """How many of the args are initial values. The rest are terms."""
     combiner: str = ""
     result: int = 0
+    may_flush: bool = False
 
 
 class Fold(Scalar):
@@ -126,6 +127,16 @@ class Combine(Fold):
 class Dot(Combine):
     """A sum whose term is the product of its two `terms`."""
 
+    @property
+    def group(self) -> int:
+        """How many steps one instruction can take: a word of bytes, or of bf16 that may flush."""
+        forms = {(s.op[:3], s.args[0].dtype if s.args else None) for s in self.terms}
+        if not self.loops or self.dtype.bits != 32:
+            return 1
+        if forms == {("ext", DType.bf16)} and self.detail.may_flush:
+            return 2
+        return 4 if forms == {("ext", DType.i8)} else 1
+
 
 class Recurrence(Fold):
     """Accumulators that go through the steps in order. Each term is one's next value."""
@@ -164,8 +175,11 @@ def combine(op: str, loops: Iterable[Symbol], start: Scalar, term: Scalar) -> Co
     return interned(Combine, "fold", (start, term), start.dtype, _Steps(tuple(loops), 1, op))
 
 
-def dot(loops: Iterable[Symbol], start: Scalar, left: Scalar, right: Scalar) -> Dot:
-    steps = _Steps(tuple(loops), 1, "addf" if start.dtype.is_float else "addi")
+def dot(
+    loops: Iterable[Symbol], start: Scalar, left: Scalar, right: Scalar, may_flush: bool = False
+) -> Dot:
+    """With `may_flush`, subnormal floats may count as 0."""
+    steps = _Steps(tuple(loops), 1, "addf" if start.dtype.is_float else "addi", 0, may_flush)
     return interned(Dot, "dot", (start, left, right), start.dtype, steps)
 
 

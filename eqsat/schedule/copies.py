@@ -11,8 +11,8 @@ from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Symbol
 from eqsat.loops.buffers import Access, buffer, temporary
 from eqsat.loops.nest import Nest, extent
-from eqsat.loops.patterns import product_along
-from eqsat.loops.values import Fold, Load, load, plain_load, substitute
+from eqsat.loops.patterns import narrow, product_along
+from eqsat.loops.values import Dot, Fold, Load, load, plain_load, substitute
 from eqsat.schedule.cycles import is_worth_copying
 from eqsat.schedule.decisions import Decider
 from eqsat.schedule.target import Target
@@ -37,7 +37,8 @@ def with_copies(nest: Nest, decide: Decider) -> list[Nest]:
         used = sizes.loops(s.address) - {inner}
         loops = (*(v for v in (*nest.loops, *fold.loops) if v in used), inner)
         copy = temporary(name := f"{decide.name}.copy{len(swaps)}", loops, s.dtype)
-        if s.buffer.role != "constant" and (row := _dense_row(s, inner, fold)):
+        is_by_words = isinstance(fold, Dot) and fold.group > 1
+        if s.buffer.role != "constant" and not is_by_words and (row := _dense_row(s, inner, fold)):
             line, copy = _by_lines(s, loops, row, name)
             copies.append(line)
         elif s.buffer.role == "constant":
@@ -82,9 +83,11 @@ def _against_the_grain(nest: Nest, target: Target) -> Iterator[tuple[Load, Fold,
         assert column
         if product and fold is product.dot:
             # As in `x.T @ y`. The other factor is packed into panels.
-            rows = plain_load(product.scalars) if product.rows and fold.loops else None
-            if rows and walks_far(rows, fold.loops[-1], target):
-                yield rows, fold, fold.loops[-1]
+            rows = plain_load(narrow(product.scalars, product.dot))
+            if rows and product.rows and fold.loops:
+                is_apart = product.dot.group > 1 and sizes.stride(rows.address, fold.loops[-1]) != 1
+                if is_apart or walks_far(rows, fold.loops[-1], target):
+                    yield rows, fold, fold.loops[-1]
             continue
         for s in fold.inside:  # As for the taps of a depthwise convolution.
             if isinstance(s, Load) and sizes.stride(s.address, column) not in (0, 1):

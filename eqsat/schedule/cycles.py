@@ -8,7 +8,7 @@ from eqsat.ir import scalar, sizes
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.loops.nest import Nest, extent, is_weight, points
-from eqsat.loops.patterns import Product, product_along
+from eqsat.loops.patterns import Product, narrow, product_along
 from eqsat.loops.values import Combine, Fold, Load, loops_of, plain_load
 
 _LANES = 8
@@ -79,6 +79,8 @@ def _cycles_across_lanes(fold: Fold) -> float:
 
 def _product_step(nest: Nest, product: Product, loop: Symbol) -> float:
     each = _TILE_STEP if extent(loop) > _LANES else _NARROW_TILE_STEP
+    if is_weight(product.scalars):  # It would be widened one element at a time.
+        each += _OP * (len(scalar.walk([narrow(product.scalars, product.dot)])) - 1)
     if not is_weight(product.vectors):
         each += _packing_cycles(product, loop) / max(1, points(product.rows))
         each *= 1 if loop is nest.loops[-1] else _ROWS_CUT
@@ -88,12 +90,12 @@ def _product_step(nest: Nest, product: Product, loop: Symbol) -> float:
 
 
 def _walks_down(product: Product) -> bool:
-    load, depth = plain_load(product.scalars), product.dot.loops
+    load, depth = plain_load(narrow(product.scalars, product.dot)), product.dot.loops
     return bool(load and depth and sizes.stride(load.address, depth[-1]) != 1)
 
 
 def _packing_cycles(product: Product, loop: Symbol) -> float:
-    factor, depth = product.vectors, product.dot.loops
+    factor, depth = narrow(product.vectors, product.dot), product.dot.loops
     cycles = _step_cycles(scalar.walk([factor]), loop) - _TILE_STEP
     by_squares = isinstance(factor, Load) and depth and sizes.stride(factor.address, depth[-1]) == 1
     return min(cycles, _TURNED) if by_squares else cycles

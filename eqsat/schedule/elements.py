@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from eqsat.ir import scalar, sizes
+from eqsat.ir.narrow import NarrowContract
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.sizes import Shape, Size, Symbol
@@ -67,7 +69,8 @@ class Element:
         return _wide_sum(lambda *args: values.combine(combiner, self.steps, *args), start, term)
 
     def dot(self, start: Scalar, left: Scalar, right: Scalar) -> Scalar:
-        return _wide_sum(lambda *args: values.dot(self.steps, *args), start, left, right)
+        build = partial(values.dot, self.steps, may_flush=isinstance(self.x, NarrowContract))
+        return _wide_sum(build, start, left, right)
 
     def fold_in_order(
         self, body: Body, terms: Sequence[Scalar], starts: Sequence[Scalar], result: int = 0

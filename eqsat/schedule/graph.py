@@ -15,39 +15,15 @@ from eqsat.ir.graph import postorder
 from eqsat.ir.regions import enclosed, is_free
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.loops.buffers import Buffer, Role, buffer
+from eqsat.schedule.constants import held_among, known_among
 from eqsat.schedule.schedule import Schedule
 from eqsat.schedule.versions import unshaped, versioned
 from eqsat.support.errors import Error
-
-_HOISTED_BYTES = 16 << 20
-"""A constant may grow to this size, or to four times its operands', by being computed ahead."""
 
 
 def is_external(x: Tensor) -> bool:
     """Whether `x` is an op that we do not compute. It takes its operands from memory."""
     return bool(x.operands) and x.lowering is None and not isinstance(x, Closed | Yielded)
-
-
-def is_known(x: Tensor, known_operands: bool) -> bool:
-    """Whether `x` is computed before any call, given whether all its operands are."""
-    if not known_operands or not x.is_fixed or x.symbols:
-        return False
-    if x.is_view or not x.operands:
-        return True
-    held = sum(y.type.estimated_bytes for y in x.operands if not _is_spread(y))
-    return x.type.estimated_bytes <= max(_HOISTED_BYTES, 4 * held)
-
-
-def known_among(order: Sequence[Tensor]) -> set[Tensor]:
-    known: set[Tensor] = set()
-    for x in order:
-        if is_known(x, known.issuperset(x.operands)):
-            known.add(x)
-    return known
-
-
-def _is_spread(x: Tensor) -> bool:
-    return is_free(x) and (x.repeats or not x.operands)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +40,8 @@ class Graph:
     ops: int
     memories: Mapping[Tensor, Tensor]
     """For each version of a memory that is updated in place, the first."""
+    narrow: frozenset[Tensor]
+    """The constants that widen a weight, and so are not computed ahead."""
 
     @cached_property
     def order(self) -> list[Tensor]:
@@ -139,7 +117,9 @@ def _graph(
 ) -> Graph:
     """A body has a `prefix`, and its results are temporaries of the plan around it."""
     names = {x: f"{prefix}%{k}" for k, x in enumerate(order)}
-    known, inputs = known_among(order), dict(given)
+    held, inputs = held_among(order), dict(given)
+    narrow = frozenset(x for x in order if held[x].is_narrow)
+    known = {x for x in order if held[x].is_known} - narrow
     for x in order:
         is_given = is_external(x) or not (x.lowering or x.operands or isinstance(x, Closed))
         if (x in known or is_given) and not is_free(x) and x not in given:
@@ -158,4 +138,4 @@ def _graph(
                 outputs[x] = results[-1]
     used = postorder([b.tensor for b in results], lambda x: () if x in inputs else x.operands)
     fanout = Counter(y for x in used for y in set(x.operands))
-    return Graph(names, fanout, inputs, outputs, tuple(results), ops, memories)
+    return Graph(names, fanout, inputs, outputs, tuple(results), ops, memories, narrow)

@@ -12,7 +12,7 @@ from eqsat.ir.sizes import Size, Symbol
 from eqsat.loops.buffers import Access, Buffer, buffer
 from eqsat.loops.nest import Nest, points
 from eqsat.loops.patterns import product_along
-from eqsat.loops.transforms import find_split, reach, tidy_folds
+from eqsat.loops.transforms import find_split, reach, split_fold, tidy_folds
 from eqsat.schedule.cycles import point_cycles
 from eqsat.schedule.decisions import Decider, Fault
 
@@ -32,6 +32,7 @@ def arrange(
         [old], (high, low) = change[0], (loop for loop in change[1] if loop not in nest.loops)
         digits |= {high: digits[old] // low.extent, low: digits[old] % low.extent}
         nest = nest.substitute(*change)
+    nest = nest.with_folds(split_fold)
     vector = _vector(nest, decide, is_free)
     order = _order(nest, vector, decide, is_free)
     if is_free and order != nest.loops:

@@ -72,8 +72,8 @@ class Lowering:
         groups = grouped(nests.steps, local, nests.overwrites, decisions)
         contexts = _contexts(groups, graph, nests)
         kernels = tuple(self._kernel(*pair, decisions) for pair in zip(groups, contexts))
-        bits, shares = schedule.target.vector_bits, schedule.shares_arena
-        plan = Plan(kernels, graph.inputs, graph.results, graph.ops, bits, shares)
+        machine = schedule.target.vector_bits, schedule.shares_arena, schedule.target.dot_products
+        plan = Plan(kernels, graph.inputs, graph.results, graph.ops, *machine)
         return Scheduled(self, schedule, plan, decisions, nests.computed)
 
     def _nests_under(self, schedule: Schedule) -> Nests:

@@ -181,7 +181,7 @@ class _Proposer:
             # The nest's grid would leave most threads none of a fold that fills a small part of it.
             is_part = bool(first.guards) and 2 * size <= estimate(first.root.type.size)
             return x.steps <= self.launch_ops or (is_first and not is_part)
-        if x.is_view or times <= size or not x.operands:
+        if x.is_view or times <= size or not x.operands or x in self.graph.narrow:
             return True
         is_arithmetic = bool(x.scalar_ops())
         work = x.work().weighted_flops // max(1, size) if is_arithmetic else _TRIVIAL

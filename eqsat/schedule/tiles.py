@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from eqsat.ir import sizes
+from eqsat.ir import scalar, sizes
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.sizes import Symbol
 from eqsat.loops.nest import Nest, Tile, extent, is_weight, points
 from eqsat.loops.patterns import Product, product_along, sharing_row, stencil_row
-from eqsat.loops.values import plain_load
+from eqsat.loops.values import Load, plain_load
 from eqsat.schedule.decisions import Decider, Fault
 from eqsat.schedule.target import Target
 
@@ -20,6 +20,8 @@ _ADDRESSED_ROWS = 12
 """Each row of a tile takes a general register for its address."""
 _SHORT_BODY, _LONG_BODY = 16, 64
 """Scalar ops. Several vectors of a short body hide its latency, and a long one would spill."""
+_MANY_VECTORS = 32
+"""With so many columns, a last panel that is not full is no great loss."""
 _PACKING_TILES = 4
 """A factor that is dense already repays its panel only if more tiles than this read it."""
 
@@ -50,7 +52,7 @@ def tiled(regions: Sequence[Nest], decide: Decider) -> list[Nest]:
         is_changed = packs != bool(usual.packed)
         packed = (_packable(nest, tile) if packs else None) if is_changed else tile.packed
         rows = _rows(nest, tile) if shape[2] > 1 else tile.rows
-        return Tile(*shape[:2], shape[2] if rows else 1, rows, tile.dot, packed)
+        return Tile(*shape[:2], shape[2] if rows else 1, rows, tile.dot, packed, tile.widens_once)
 
     return [replace(nest, tile=chosen(nest, tile)) for nest, tile in zip(regions, tiles)]
 
@@ -73,12 +75,19 @@ def _default(nest: Nest, target: Target) -> Tile:
         return Tile(lanes, _power_of_two(min(wanted, extent(vector) // lanes)))
     rows, factor = points(product.rows), product.vectors
     # 6 rows of 4 take fewer loads than 12 of 2, and cannot overfill a set of the first cache.
-    is_wide = rows <= 2 or (_most_rows(4, target) >= 6 and vectors % 4 == 0)
-    width = _power_of_two(min(vectors, 4 if is_wide else 2))
+    is_wide = _most_rows(4, target) >= 6 and (vectors % 4 == 0 or vectors >= _MANY_VECTORS)
+    # A large weight has the same panels for any rows, so that programs can share them.
+    is_large = (
+        is_weight(factor) and extent(vector) * points(product.dot.loops) > target.cache_bytes // 4
+    )
+    width = _power_of_two(min(vectors, 4 if is_wide or (rows <= 2 and not is_large) else 2))
+    if product.dot.group > 1 and not target.dot_products:  # Each word is taken apart in registers.
+        target = replace(target, registers=max(8, target.registers - width - 1))
     tile = Tile(lanes, width, _height(rows, width, target), product.rows, product.dot)
     is_dense = (load := plain_load(factor)) and sizes.stride(load.address, vector) == 1
     packs = is_weight(factor) or rows > (_PACKING_TILES * tile.height if is_dense else 1)
-    return tile._replace(packed=_packable(nest, tile) if packs else None)
+    widens_once = rows > 2 * tile.height and len(scalar.walk([factor])) > 2
+    return tile._replace(packed=_packable(nest, tile) if packs else None, widens_once=widens_once)
 
 
 def _rows(nest: Nest, usual: Tile) -> tuple[Symbol, ...]:
@@ -98,7 +107,8 @@ def _packable(nest: Nest, tile: Tile) -> Scalar | None:
     if not tile.dot or not (product := _product(nest)) or product.rows != tile.rows:
         return None
     is_ragged = any(sizes.loops(v.extent) for v in product.dot.loops)
-    is_guarded = (load := plain_load(product.vectors)) and load.guards
+    loads = [s for s in scalar.walk([product.vectors]) if isinstance(s, Load) and s.guards]
+    is_guarded = loads and (loads == [product.vectors] or is_weight(product.vectors))
     return None if is_ragged or is_guarded else product.vectors
 
 

@@ -27,7 +27,7 @@ from eqsat_extract.workloads import workloads
 
 STORED = Path(__file__).parents[1] / "stored"
 COUNTS = [field.name for field in fields(Work) if field.name != "tensor_ops"]
-SCHEDULED = COUNTS[COUNTS.index("scattered") + 1 :]
+SCHEDULED = COUNTS[COUNTS.index("scattered") + 1 : COUNTS.index("spared_flops")]
 KERNEL = Work(
     launches=1, weighted_flops=10**7, accesses=10**8, bytes_read=10**8, local_bytes=10**7, cells=64
 )
@@ -52,6 +52,12 @@ def test_a_schedules_work_is_priced_but_not_by_an_older_profile(key):
     old, new = Roofline(STORED / "profile.toml"), Roofline(replace(read_profile("cpu"), hoisting=1))
     assert old.cost(other) == old.cost(KERNEL)
     assert np.sign(new.cost(other) - new.cost(KERNEL)) == (-1 if key == "hoisted" else 1)
+
+
+def test_flops_that_narrow_types_spare_take_no_time():
+    model = Roofline()
+    narrow = model.cost(Work(contraction_flops=4000, spared_flops=3000))
+    assert narrow == model.cost(Work(contraction_flops=1000)) > 0
 
 
 def test_cores_take_cells_in_rounds():

@@ -120,6 +120,11 @@ class Builder:
             return x
         return self.pure(f"{op} {x} to {x._replace(element=element).type}", element, x.lanes)
 
+    def regrouped(self, x: Value, element: str, lanes: int) -> Value:
+        """The same bits, cut into other lanes."""
+        wanted = Value("", element, lanes).type
+        return x if x.type == wanted else self.pure(f"bitcast {x} to {wanted}", element, lanes)
+
     def call(self, name: str, result: Value | None, args: Sequence[Value]) -> Value:
         """Call a function whose result has the type of `result`."""
         returns = result.type if result else "void"

@@ -16,6 +16,9 @@ from eqsat.loops.buffers import Buffer
 from eqsat.loops.plan import Plan
 from eqsat.schedule.target import default_threads
 
+_SAMPLES, _COMPARED = 257, 1 << 20
+_packed: WeakValueDictionary[tuple[int, bytes], Array] = WeakValueDictionary()
+
 
 class Code:
     def __init__(self, module: Module, is_trial: bool = False) -> None:
@@ -47,8 +50,17 @@ class Code:
         tensors = [(s.source if isinstance(s, Packed) else s).tensor for s in new.values()]
         for (key, slot), value in zip(new.items(), compute(tensors)):
             found[key] = self._constants[key] = (
-                slot.panels.pack_constant(value)
+                _shared(slot.panels.pack_constant(value))
                 if isinstance(slot, Packed)
                 else np.require(value, requirements=["C", "A"])
             )
         return {slot: found[key] for slot, key in keys.items()}
+
+
+def _shared(packed: Array) -> Array:
+    """Equal panels that another function holds, if any do. Names could not tell that they are."""
+    flat = packed.reshape(-1).view(np.uint8)
+    other = _packed.setdefault((flat.size, flat[:: flat.size // _SAMPLES + 1].tobytes()), flat)
+    pieces = (slice(k, k + _COMPARED) for k in range(0, flat.size, _COMPARED))
+    is_equal = other is not flat and all(np.array_equal(flat[k], other[k]) for k in pieces)
+    return other if is_equal else flat

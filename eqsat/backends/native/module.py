@@ -20,6 +20,7 @@ from eqsat.loops.buffers import Buffer, buffer
 from eqsat.loops.kernel import Cut, Kernel
 from eqsat.loops.nest import Nest
 from eqsat.loops.plan import Plan
+from eqsat.schedule.target import Target
 
 _PART_CHARACTERS = 100_000
 """LLVM takes about twice as long over this much text as a process takes to start."""
@@ -40,7 +41,8 @@ class Module:
 
     def __init__(self, plan: Plan, check_bounds: bool = False) -> None:
         self.check_bounds, self.vector_bits = check_bounds, plan.vector_bits
-        self.shared = Shared(plan.vector_bits // 32, check_bounds)
+        usable = frozenset(plan.dot_products).intersection(Target.host().dot_products)
+        self.shared = Shared(plan.vector_bits // 32, check_bounds, usable)
         self.nests: dict[str, str] = {}
         self.lengths: dict[str, int] = {}
         self.kernels: dict[str, str] = {}

@@ -6,23 +6,26 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from eqsat.backends.native.bounds import size_of
 from eqsat.backends.native.builder import Builder, Value, i64
+from eqsat.backends.native.dots import dot_by_words
 from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.points import Point, PointEmitter, Shared
 from eqsat.backends.native.tables import tabulate
-from eqsat.ir import sizes
+from eqsat.ir import scalar, sizes
 from eqsat.ir.sizes import Symbol
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Cut, block_start
-from eqsat.loops.nest import Nest, extent
+from eqsat.loops.nest import Nest, Tile, extent
 from eqsat.loops.patterns import crosswise_loads
-from eqsat.loops.values import conditional_folds, loops_of
+from eqsat.loops.values import Load, conditional_folds
 
 PANEL = "panel"
 """The argument that points at a thread's space for packing."""
+_FEW_ROWS = 2
+"""Tiles of one row, which reuse nothing, are quicker for this many than one tall tile is."""
 
 
 class NestFunction:
@@ -36,7 +39,8 @@ class NestFunction:
         self.b = b = Builder(shared.declarations)
         self.nest = nest = tabulate(nest)
         self.tile = nest.tile
-        self.panels: Panels | None = None
+        self.weights: list[Panels] = []
+        """The panels that are made ahead of time."""
         self.arguments: dict[Buffer | Panels | Symbol | str, Value] = {}
         self.emitter = PointEmitter(b, self.argument, shared, nest.traffic)
         self.emitter.conditions = conditional_folds(nest.scalars)
@@ -102,7 +106,7 @@ class NestFunction:
                     for [q] in self.across(p.at({along.name: step}), vector, 1):
                         self.write(self.emitter.square(q, along, [] if q.mask else loads))
                 p = p.at({along.name: stack.enter_context(b.loop(end, stop))})
-            places = stack.enter_context(self.tiles_of_rows())[1] if rows else [{}]
+            places = stack.enter_context(self.tiles_of_rows(self.tile))[1] if rows else [{}]
             for at in self.across(p, vector, width):
                 self.write([q.at(row) for row in places for q in at])
 
@@ -118,8 +122,9 @@ class NestFunction:
         vector, span = self.nest.vector_loop, tile.span
         assert vector
         outer = [v for v in self.nest.loops if v is not vector and v not in tile.rows]
-        if tile.packed:
-            self.panels = Panels(tile, vector, [v for v in outer if v in loops_of(tile.packed)])
+        if tile.packed and tile.packs_ahead:
+            loads = (s for s in scalar.walk([tile.packed]) if isinstance(s, Load))
+            self.weights = [Panels(tile, load, vector, outer) for load in loads]
         base, end = (b.size(n, self.origin.names) for n in vector.range)
         # A panel belongs to the block that holds its first column.
         first, last = (self.round_up(edge, base, span) for edge in self.bounds(vector))
@@ -154,32 +159,60 @@ class NestFunction:
         return b.binary("add", base, b.binary("and", ahead, i64(-span)))
 
     def down_rows(self, columns: list[Point]) -> None:
-        b, tile, panels = self.b, self.tile, self.panels
-        assert tile.dot
-        is_constant = tile.packs_ahead
-        if panels and is_constant:
-            panel = panels.find_constant(b, base := self.argument(panels), columns[0])
-        elif panels:
-            panel = base = self.argument(PANEL)
-            panels.pack(self.emitter, panel, columns)
+        b, tile = self.b, self.tile
+        if tile.height == 1 or all(isinstance(v.extent, int) for v in tile.rows):
+            return self.run_tiles(tile, columns)
+        # One program takes a prompt and then single tokens, for which a tall tile is all waste.
+        is_few = b.binary("icmp sle", self.row_count(), i64(_FEW_ROWS))
+        with b.when(is_few):
+            self.run_tiles(tile._replace(height=1, widens_once=False), columns)
+        with b.when(b.binary("xor", is_few, Value("true", "i1"))):
+            self.run_tiles(tile, columns)
+
+    def run_tiles(self, tile: Tile, columns: list[Point]) -> None:
+        b, emitter, vector = self.b, self.emitter, self.nest.vector_loop
+        assert tile.dot and vector
+        sources = [
+            (w, self.argument(w), w.find_constant(b, self.argument(w), columns[0]))
+            for w in self.weights
+        ]
+
+        def read(at: Sequence[Point]) -> list[Point]:
+            for panels, base, panel in sources:
+                at = [panels.read(emitter, base, panel, p) for p in at]
+            return list(at)
+
+        weights = sorted(sources, key=lambda source: -sizes.estimate(source[0].constant_bytes))
+        if tile.held and tile.packs_in_call:
+            own, memory = Panels(tile, tile.held, vector, ()), self.argument(PANEL)
+            own.pack(emitter, memory, columns, read)
+            sources, weights = [(own, memory, memory)], []
         blocks = (self.grid[v.name].block if v.name in self.grid else extent(v) for v in tile.rows)
         usual_rows = math.prod(min(block, extent(v)) for block, v in zip(blocks, tile.rows))
 
         def preload(at: Sequence[Point]) -> list[Point]:
-            if panels and is_constant and usual_rows > tile.height:
-                panels.prefetch_next(b, panel, at[0].names, top, usual_rows)
-            return [panels.read(self.emitter, base, panel, p) if panels else p for p in at]
+            for panels, _, panel in weights[:1]:
+                if usual_rows > tile.height > 1:
+                    panels.prefetch_next(b, panel, at[0].names, top, usual_rows)
+                else:
+                    panels.prefetch_ahead(b, panel, at[0])
+            return read(at)
 
-        self.emitter.preloads[tile.dot] = preload
-        with self.tiles_of_rows() as (top, rows):
+        emitter.preloads[tile.dot] = preload
+        if tile.group > 1:
+            emitter.by_words[tile.dot] = partial(dot_by_words, emitter, tile, preload)
+        with self.tiles_of_rows(tile) as (top, rows):
             self.write([p.at(row) for row in rows for p in columns])
 
+    def row_count(self) -> Value:
+        lengths = (self.b.length(*self.bounds(v)) for v in self.tile.rows)
+        return reduce(partial(self.b.binary, "mul"), lengths, i64(1))
+
     @contextmanager
-    def tiles_of_rows(self) -> Iterator[tuple[Value, list[dict[str, Value]]]]:
+    def tiles_of_rows(self, tile: Tile) -> Iterator[tuple[Value, list[dict[str, Value]]]]:
         """A loop down a block's rows: the number of a tile's first, and the place of each."""
-        b, tile = self.b, self.tile
+        b, count = self.b, self.row_count()
         ranges = [(start, b.length(start, stop)) for start, stop in map(self.bounds, tile.rows)]
-        count = reduce(lambda a, n: b.binary("mul", a, n), (n for _, n in ranges), i64(1))
         last = b.binary("sub", count, i64(1))
         with b.loop(i64(0), count, tile.height) as top:
             rows: list[dict[str, Value]] = [{} for _ in range(tile.height)]

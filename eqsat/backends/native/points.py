@@ -75,6 +75,8 @@ class Shared:
     lanes: int
     """How many 32-bit elements a vector holds."""
     check_bounds: bool
+    instructions: frozenset[str] = frozenset()
+    """The dot products that both the target and this machine have."""
     declarations: dict[str, None] = field(default_factory=dict)
     codes: dict[str, int] = field(default_factory=dict)
     """The number of each assert's message."""
@@ -86,12 +88,15 @@ class PointEmitter:
     ) -> None:
         self.b, self.pointer, self.lanes, self.traffic = b, pointer, shared.lanes, traffic
         self.codes, self.check_bounds = shared.codes, shared.check_bounds
+        self.instructions = shared.instructions
         self.failure = b.variable(i64(0))
         self.nowhere = b.variable(Value("zeroinitializer", "i64", 16))._replace(
             element="ptr", lanes=1
         )
         self.preloads: dict[Scalar, Preload] = {}
         """For a fold, what gives some of its terms' values at each step."""
+        self.by_words: dict[Scalar, Callable[[list[Value], Sequence[Point]], list[Value]]] = {}
+        """For a dot that takes a group of steps at once, what gives its sums from their starts."""
         self.conditions: Mapping[Fold, Holds] = {}
         """A fold takes no steps at points of which none meets its condition."""
         self._depends: dict[Scalar, tuple[str, ...]] = {}
@@ -370,18 +375,26 @@ class PointEmitter:
                 mask = self.first_lanes(left, lanes)
                 yield [replace(p.at({loop.name: start}), vector=loop, lanes=lanes, mask=mask)]
 
+    def steps(self, start: Value, stop: Value, loop: Symbol, step: int = 1) -> Iterator[Value]:
+        """A pair of steps is written out, so that each knows which half of a byte it takes."""
+        if (loop.extent, step) == (2, 1):
+            with self.b.when(self.b.binary("icmp slt", start, stop)):
+                yield from (self.b.binary("add", start, i64(k)) for k in range(2))
+        else:
+            with self.b.loop(start, stop, step) as index:
+                yield index
+
+    def ahead(self, p: Point, loop: Symbol, steps: int) -> Point:
+        return p.at({loop.name: self.b.binary("add", p.names[loop.name], i64(steps))})
+
     def square(self, p: Point, along: Symbol, loads: Sequence[Scalar]) -> list[Point]:
         """`p` at each of `p.lanes` steps of `along`, given these loads, which run along it."""
-        b, lanes = self.b, range(p.lanes)
         assert p.vector
-
-        def ahead(loop: Symbol, steps: int) -> dict[str, Value]:
-            return {loop.name: b.binary("add", p.names[loop.name], i64(steps))}
-
-        runs = [Point({**p.names, **ahead(p.vector, p.shift + k)}, along, p.lanes) for k in lanes]
-        turned = {load: b.transposed(self.values(load, runs)) for load in loads}
+        lanes = range(p.lanes)
+        runs = [Point(self.ahead(p, p.vector, p.shift + k).names, along, p.lanes) for k in lanes]
+        turned = {load: self.b.transposed(self.values(load, runs)) for load in loads}
         return [
-            replace(p.at(ahead(along, k)), given={load: turned[load][k] for load in loads})
+            replace(self.ahead(p, along, k), given={load: turned[load][k] for load in loads})
             for k in lanes
         ]
 
@@ -396,6 +409,8 @@ class PointEmitter:
     def fold(self, fold: Fold, starts: list[list[Value]], at: Sequence[Point]) -> list[Value]:
         if isinstance(fold, Recurrence):
             return self.fold_in_order(fold, starts, at)
+        if fold in self.by_words:
+            return self.by_words[fold](starts[0], at)
         assert isinstance(fold, Combine)
         b, loops = self.b, fold.loops
         if at[0].vector is None and loops and extent(loops[-1]) >= 4:
@@ -409,12 +424,22 @@ class PointEmitter:
         is_unwidened_sum = fold.combiner == "addf" and dtype is fold.dtype
         if is_unwidened_sum and not sizes.at_most(steps, LONGEST_CHAIN):
             blocked = BlockedSum(b, cells, b.size(steps, at[0].names))
-        with self.loops(loops, at[0], blocked, self.is_needed(fold, at)) as names:
-            inner = [p.at(names) for p in at]
-            self.accumulate(fold, cells, dtype, self.preloads.get(fold, list)(inner))
+        pair = loops[-1] if fold in self.preloads and loops[1:] and loops[-1].extent == 2 else None
+        outer = [loop for loop in loops if loop is not pair]
+        with self.loops(outer, at[0], blocked, self.is_needed(fold, at)) as names:
+            for half in self._halves(pair, at[0]):
+                inner = [p.at(names | half) for p in at]
+                self.accumulate(fold, cells, dtype, self.preloads.get(fold, list)(inner))
         if blocked:
             blocked.finish()
         return [b.cast("fptrunc", b.read(cell), register_type(fold.dtype)) for cell in cells]
+
+    def _halves(self, pair: Symbol | None, p: Point) -> Iterator[dict[str, Value]]:
+        if pair is None:
+            yield {}
+        else:
+            start, stop = (self.b.size(n, p.names) for n in pair.range)
+            yield from ({pair.name: step} for step in self.steps(start, stop, pair))
 
     def is_needed(self, fold: Fold, at: Sequence[Point]) -> Value | None:
         if fold not in self.conditions:

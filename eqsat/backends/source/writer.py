@@ -41,7 +41,7 @@ from eqsat.ir.sizes import Shape
 from eqsat.ir.sources import Empty, Fill, Iota
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array, DType
-from eqsat.schedule.graph import known_among
+from eqsat.schedule.constants import known_among
 
 _REDUCERS = {
     "addf": "float_sum",
