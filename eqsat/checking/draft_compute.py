@@ -11,10 +11,13 @@ from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Axes, Einsum, IndexMap, Padding, pick
 from eqsat.ir.compute import Contract, Generic, Reduce, typed_op
 from eqsat.ir.movement import Pad, Window
+from eqsat.ir.narrow import Dequantized, NarrowContract, widened
 from eqsat.ir.products import TIMES, Indexing, SumOfProducts
 from eqsat.ir.scalar_ops import neutral
 from eqsat.ir.sizes import Shape, Size
+from eqsat.ir.sources import fill
 from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
 from eqsat.rewrite.patterns import SingleOp
 from eqsat.support.errors import IllTyped
 
@@ -45,7 +48,7 @@ def draft_reduce(d: Drafter) -> Tensor:
     return Reduce(body, axes, xs, inits, result)
 
 
-def draft_contract(d: Drafter) -> Tensor:
+def draft_contract(d: Drafter) -> Contract:
     kind = d.pick("contraction", ["matmul", "any", "convolution"])
     out, einsum = list(range(d.rank)), d.given.get("einsum")
     if einsum is None and kind == "convolution" and d.rank >= 3:
@@ -67,6 +70,22 @@ def draft_contract(d: Drafter) -> Tensor:
     loops += [d.extents.extent(d.draws, may_be_long=True) for _ in einsum.summed]
     lhs_value, rhs_value = (d.hole(pick(loops, x)) for x in (einsum.lhs, einsum.rhs))
     return Contract(lhs_value, rhs_value, d.zero_or_hole(d.shape), einsum)
+
+
+def draft_narrow_contract(d: Drafter) -> Tensor:
+    *factors, init = (wide := draft_contract(d)).operands
+    lhs, rhs = (d.hole(x.shape, DType.bf16 if d.dtype.is_float else DType.i8) for x in factors)
+    signs = d.attribute("are_unsigned", lambda: tuple(d.chance("unsigned", 0.5) for _ in factors))
+    return NarrowContract(lhs, rhs, init, wide.einsum, signs)
+
+
+def draft_dequantized(d: Drafter) -> Tensor:
+    axes = d.attribute("axes", lambda: tuple(k for k in range(d.rank) if d.chance("scaled", 0.2)))
+    shape, is_unsigned = pick(d.shape, axes), d.chance("unsigned", 0.5)
+    point = fill(d.pick("zero point", [0, 0, 3, 127]), DType.i32, shape)
+    byte = widened(d.hole(shape, DType.i8), DType.i32, is_unsigned)
+    zero, codes = point if d.chance("literal", 0.6) else byte, d.hole(d.shape, DType.i8)
+    return Dequantized(codes, zero, d.hole(shape), axes, is_unsigned)
 
 
 def draft_sum_of_products(d: Drafter) -> Tensor:
@@ -94,7 +113,7 @@ def draft_sum_of_products(d: Drafter) -> Tensor:
     return SumOfProducts(tuple(map(d.hole, shapes)), indexing, plus, scalar.const(scale, d.dtype))
 
 
-def _convolution(d: Drafter) -> Tensor:
+def _convolution(d: Drafter) -> Contract:
     """Channels first or last, with each operand's axes in the order of the loops."""
     channels_last = d.chance("channels last", 0.3)
     out = [*range(d.rank - 3), *("hwf" if channels_last else "fhw")]

@@ -21,6 +21,7 @@ from eqsat.ir.movement import (
     Transpose,
     Window,
 )
+from eqsat.ir.narrow import Dequantized, NarrowContract
 from eqsat.ir.products import SumOfProducts
 from eqsat.ir.scans import Scan
 from eqsat.ir.scatter import Scatter
@@ -41,6 +42,8 @@ DRAFTS: dict[type[Tensor], Callable[[Drafter], Tensor]] = {
     Generic: draft_compute.draft_generic,
     Reduce: draft_compute.draft_reduce,
     Contract: draft_compute.draft_contract,
+    NarrowContract: draft_compute.draft_narrow_contract,
+    Dequantized: draft_compute.draft_dequantized,
     SumOfProducts: draft_compute.draft_sum_of_products,
     Scan: draft_ordered.draft_scan,
     Scatter: draft_ordered.draft_scatter,

@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 import eqsat
-from eqsat.rewrite.numerics import LEVELS
+from eqsat.rewrite.numerics import LEVELS, PRECISIONS
 from eqsat.support.files import standard_input
 from eqsat.support.output import Output
 
@@ -45,6 +45,7 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time-limit", metavar="S", type=float, help="for saturation and extraction (default 60)")
     add("--node-limit", metavar="N", type=int, help="the most e-nodes (default 200000)")
     add("--numerics", choices=LEVELS, default="strict", help="what may change in floats")
+    add("--precision", choices=PRECISIONS, help="bf16 lets contractions round their operands")
     add(
         "--assume",
         metavar="N=FACT",
@@ -99,6 +100,7 @@ def optimize(program: eqsat.Program, options: argparse.Namespace) -> eqsat.Resul
         schedule=options.schedule,
         time_limit=options.time_limit,
         node_limit=options.node_limit,
+        precision=options.precision,
         prefer=options.prefer,
     )
 
@@ -129,6 +131,7 @@ def saturate(options: argparse.Namespace) -> eqsat.EGraph:
         options.numerics,
         time_limit=options.time_limit,
         node_limit=options.node_limit,
+        precision=options.precision,
     )
 
 

@@ -20,6 +20,7 @@ from eqsat.ir.program import Program
 from eqsat.ir.stages import staged
 from eqsat.ir.tensor import walk
 from eqsat.optimizer import choice_cache
+from eqsat.optimizer.precision import rounding_rules
 from eqsat.optimizer.preference import Preferred, preferred_names
 from eqsat.optimizer.result import Result
 from eqsat.optimizer.search import Search, pareto_front
@@ -56,26 +57,29 @@ def optimize(
     cache: bool = True,
     schedule: GivenSchedule = None,
     prefer: Preferred = None,
+    precision: str | None = None,
 ) -> Result:
     """The cheapest equal program that the rules reach. The time limit covers both halves.
 
     With `cache`, a choice that was slow to make is kept on disk for the next call like it.
     A `schedule`, its JSON or its file is followed, in place of the cost model's own.
     The result of a rule in `prefer` is used wherever it applies, whatever it costs.
+    With `precision="bf16"`, contractions may round their operands to that, where it is faster.
     """
     _require_program(program)
     _require_level(numerics)
     started, seconds, given = time.monotonic(), seconds_allowed(time_limit), _schedule(schedule)
     model, chosen, selected = cost_model(cost), find_extractor(extractor), select_rules(rules)
-    running = [rule.name for rule in selected if rule.runs_under(numerics)]
-    preferred = preferred_names(prefer, running, numerics, selected)
+    every = select_rules(selected, rounding_rules(precision))
+    running = [rule.name for rule in every if rule.runs_under(numerics)]
+    preferred = preferred_names(prefer, running, numerics, every)
     is_default, results = isinstance(seconds, DefaultSeconds), list[Result]()
 
     def search() -> choice_cache.Choice | None:
         """The choice, unless it was cut short."""
         share = seconds * _SATURATION_SHARE
         limit = DefaultSeconds(share) if is_default else share
-        egraph = saturate(program, selected, numerics, time_limit=limit, node_limit=node_limit)
+        egraph = saturate(program, every, numerics, time_limit=limit, node_limit=node_limit)
         result = Search(egraph, model, chosen, started + seconds, fallback, preferred).best(given)
         results.append(result)
         is_late = time.monotonic() - started > share and not model.uses_clock
@@ -111,6 +115,7 @@ def saturate(
     *,
     time_limit: float | None = None,
     node_limit: int | None = None,
+    precision: str | None = None,
 ) -> EGraph:
     """Apply the rules until they find nothing new, or a limit is reached.
 
@@ -121,7 +126,8 @@ def saturate(
     nodes = DEFAULT_NODE_LIMIT if node_limit is None else node_limit
     if not isinstance(nodes, int | float) or not nodes >= 0:
         raise Error(f"the node limit is a number, 0 or more, not {node_limit!r}")
-    allowed = [rule for rule in select_rules(rules) if rule.runs_under(numerics)]
+    selected = select_rules(rules, rounding_rules(precision))
+    allowed = [rule for rule in selected if rule.runs_under(numerics)]
     seconds = seconds_allowed(time_limit)
     are_stated = node_limit is not None or not isinstance(seconds, DefaultSeconds)
     with _collector_paused():

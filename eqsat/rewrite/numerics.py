@@ -5,6 +5,7 @@ from typing import Literal, get_args
 Numerics = Literal["strict", "fast", "real"]
 LEVELS: tuple[Numerics, ...] = get_args(Numerics)
 LEVEL_NAMES = "strict, fast or real"
+PRECISIONS = ("f32", "bf16")
 
 
 def allows(level: str, needed: str) -> bool:

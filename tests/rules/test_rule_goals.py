@@ -427,9 +427,9 @@ def test_a_retired_name_still_reaches_its_goal(name):
 
 
 def test_every_rule_has_a_goal():
-    """Convolutions have theirs in the tests of models."""
-    sets = rule_sets()
-    ours = {r.name for name in sets if name != "convolution" for r in select_rules(name)}
+    """Convolutions and quantized products have theirs in tests of their own."""
+    sets = set(rule_sets()) - {"convolution", "quantized"}
+    ours = {r.name for name in sets for r in select_rules(name)}
     assert ours == {*GOALS, *STEPS, *(name for name, *_ in SAVINGS)}
 
 
