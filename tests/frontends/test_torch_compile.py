@@ -6,7 +6,6 @@ import eqsat
 from eqsat.optimizer import api
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("torch_mlir")
 nn = torch.nn
 
 

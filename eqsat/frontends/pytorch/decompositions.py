@@ -1,24 +1,50 @@
-"""ATen ops in terms of simpler ones, where torch-mlir cannot lower them as they are."""
+"""An op that has no reader, in terms of simpler ones: mostly by PyTorch's own decompositions."""
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
-from eqsat.frontends.torch_corrections import corrections
-from eqsat.support.errors import import_extra
+_aten = torch.ops.aten
 
 
-def decompositions() -> dict[Any, Any]:
-    table = import_extra("torch_mlir.extras.fx_decomp_util", "torch").get_decomposition_table()
+def decomposed(node: Node) -> Any:
+    """A graph from the node's inputs to its value, or None."""
+    if "decomposed" not in node.meta:
+        node.meta["decomposed"] = _traced(node) if node.target in _table() else None
+    return node.meta["decomposed"] and node.meta["decomposed"].graph
+
+
+def _traced(node: Node) -> Any:
+    def call(*inputs: Any) -> Any:
+        given = dict(zip(node.all_input_nodes, inputs))
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
+        result = _table()[node.target](*args, **kwargs)
+        if result is NotImplemented:
+            return node.target(*args, **kwargs)
+        return list(result) if isinstance(result, tuple) else result
+
+    with torch._guards.TracingContext.get().fake_mode, enable_python_dispatcher():
+        module = make_fx(call)(*(x.meta["val"] for x in node.all_input_nodes))
+    for inner in module.graph.nodes:
+        inner.meta["is_inner"] = True
+    return module
+
+
+@cache
+def _table() -> dict[Any, Any]:
     return {
-        **table,
-        **corrections(),
+        **decomposition_table,
         # nn.MultiheadAttention and nn.TransformerEncoderLayer take these shortcuts in inference.
-        torch.ops.aten._native_multi_head_attention.default: _attention,
-        torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+        _aten._native_multi_head_attention.default: _attention,
+        _aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }
 
 
