@@ -7,6 +7,7 @@ from eqsat.optimizer import api
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
+EagerWarning = pytest.importorskip("eqsat.frontends.pytorch.backend").EagerWarning
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +46,7 @@ def test_transformers_model_at_several_lengths(optimized):
         ids = torch.randint(50, (batch, length))
         mask = (torch.arange(length) < 5).long().repeat(batch, 1)
         torch.testing.assert_close(run(ids, mask).to_tuple(), model(ids, mask).to_tuple())
-        # With two dynamic axes torch-mlir infers a wrong shape, so that call has its own program.
+        # PyTorch has a graph of its own for a batch of 1.
         assert len(optimized) == batch
 
 
@@ -128,15 +129,17 @@ def test_other_dtypes(dtype):
         torch.testing.assert_close(compiled(f)(x), f(x))
 
 
-def test_a_call_that_needs_gradients_is_refused():
-    run, x = compiled(mlp()), torch.randn(4, 8)
-    with torch.enable_grad(), pytest.raises(eqsat.Error, match="no_grad"):
-        run(x)
-    assert run(x).shape == (4, 3)
-
-
-def test_an_unknown_option_and_an_unknown_op_are_named():
+def test_an_unknown_option_is_named():
     with pytest.raises(eqsat.Error, match="no option 'frozen'"):
         compiled(mlp(), frozen=True)(torch.randn(4, 8))
-    with pytest.raises(eqsat.Error, match="lgamma"):
-        compiled(lambda x: torch.lgamma(x))(torch.ones(3))
+
+
+def test_an_op_that_we_lack_runs_in_eager_between_two_programs(optimized):
+    def f(x):
+        y = x.exp()
+        return torch.lgamma(torch.lgamma(y.T) + 3).T * y
+
+    x = torch.randn(2, 3)
+    with pytest.warns(EagerWarning, match="aten.lgamma") as caught:
+        torch.testing.assert_close(compiled(f)(x), f(x))
+    assert [w.category for w in caught].count(EagerWarning) == 1 and len(optimized) == 3

@@ -1,4 +1,4 @@
-"""Where torch-mlir or a fresh contiguous result would differ from eager PyTorch, eqsat does not."""
+"""Where numpy's meaning or a fresh contiguous result would differ from eager PyTorch, eqsat does not."""
 
 import runpy
 import threading
@@ -134,9 +134,8 @@ def test_random_ops_draw_what_eager_draws():
     agrees(f, grid().T)
 
 
-def test_draws_that_depend_on_data_are_refused():
-    with pytest.raises(eqsat.Error, match=r"multinomial.*depend on data"):
-        compiled(lambda x: torch.multinomial(x.exp(), 1))(grid())
+def test_draws_that_depend_on_data_keep_their_place_among_the_others():
+    agrees(lambda x: (torch.multinomial(x.exp(), 2) + 1, torch.rand_like(x) * 2), grid())
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

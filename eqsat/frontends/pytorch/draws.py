@@ -65,8 +65,9 @@ def separate_draws(graph: Any) -> set[Node]:
                 node.update_arg(0, empty)
                 continue
             drawn.add(noise := call(_noise, like, empty, node.args[1]))
-            results = call(_aten.mul.Tensor, like, x, noise), call(
-                _aten.ne.Scalar, node.meta["val"][1], noise, 0
+            results = (
+                call(_aten.mul.Tensor, like, x, noise),
+                call(_aten.ne.Scalar, node.meta["val"][1], noise, 0),
             )
         for item in list(node.users):
             item.replace_all_uses_with(results[item.args[1]])

@@ -36,7 +36,9 @@ def is_packed(like: Any) -> bool:
         if not statically_known_true(like.stride(axis) == step):
             return False
         step = step * like.shape[axis]
-    return not statically_known_true(step == 0) and statically_known_true(like.storage_offset() == 0)
+    return not statically_known_true(step == 0) and statically_known_true(
+        like.storage_offset() == 0
+    )
 
 
 def laid_out(x: Any, strides: Sequence[int], offset: int) -> Any:

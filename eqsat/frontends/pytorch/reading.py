@@ -61,7 +61,7 @@ class Reader:
         self._sizes = Sizes(torch._guards.TracingContext.get().fake_mode.shape_env, sources)
         self._attempt = _Checked()
         self._values: dict[Node, Any] = {}
-        self._parameters: dict[Input, Traced] = {}
+        self._parameters: dict[Input, Tensor] = {}
         self._effects: list[Tensor] = []
         with self._tracing():
             self._attempt.guards += list(self._sizes.facts())
@@ -133,11 +133,11 @@ class Reader:
         name = f"main/arg{len(self._parameters)}"
         if isinstance(value, torch.SymFloat) and "is_inner" not in node.meta:
             real = Parameter(name, TensorType((), DType.f64))
-            self._parameters[Input(node, None)] = Traced(real, "f8")
+            self._parameters[Input(node, None)] = real
             return Real(real, ())
         like, order = self._like(value), memory_order(value)
         x = Parameter(name, TensorType(pick(like.dims, order), DType.of(like.dtype)))
-        self._parameters[Input(node, order)] = Traced(x, like.dtype)
+        self._parameters[Input(node, order)] = x
         return Traced(Transpose(x, inverse(order)), like.dtype)
 
     def program(
@@ -150,19 +150,19 @@ class Reader:
             values = [self._value(node).transpose(order) for node, order in results]
             roots = tuple(x.tensor for x in values)
         checks = tuple(x for x in self._attempt.scope.events if isinstance(x, Check))
-        given = [x.tensor for x in self._parameters.values()]
+        given = list(self._parameters.values())
         used = {s for x in walk([*roots, *self._effects, *given]) for s in x.symbols}
         used |= {s for check in checks for s in sizes.symbols(check.condition)}
         inputs, ports = list(self._parameters), []
-        for k, x in enumerate(self._parameters.values()):
-            declared = list(x.dims)
-            for axis, n in enumerate(x.dims):
+        for k, ((node, order), x) in enumerate(self._parameters.items()):
+            declared = list(x.shape)
+            for axis, n in enumerate(x.shape):
                 if (atom := sizes.as_atom(n)) in used:
                     used.remove(atom)
                 elif not isinstance(n, int):
                     declared[axis] = sizes.symbol(f"main/arg{k}.{axis}").expr
-            kind = TensorType(tuple(declared), x.tensor.dtype)
-            ports.append(Port(kind, unsigned=x.dtype.kind == "u"))
+            unsigned = order is not None and self._values[node].dtype.kind == "u"
+            ports.append(Port(TensorType(tuple(declared), x.dtype), unsigned=unsigned))
         for theirs, symbol in self._sizes.symbols.items():
             if symbol in used:  # It is the length of no axis.
                 inputs.append(Input(theirs, None))

@@ -79,7 +79,9 @@ class Stages:
             inputs = node.all_input_nodes
             after[node] = max((after[x] for x in inputs), default=0)
             if node in self.eager:
-                stage = max((after[x] + (self.owner(x) in self.compiled) for x in inputs), default=0)
+                stage = max(
+                    (after[x] + (self.owner(x) in self.compiled) for x in inputs), default=0
+                )
                 if not (node.target is operator.getitem or is_number(node) or is_view(node)):
                     latest = stage = max(stage, latest)
                 after[node] = self.eager[node] = stage

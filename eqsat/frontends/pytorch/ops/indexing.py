@@ -85,7 +85,9 @@ def _index_put(
     first = first if max(given) - first < len(given) else 0
     shape = (*rest[:first], *common, *rest[first:])
     values = values.reshape(values.shape[max(values.ndim - len(shape), 0) :])
-    rows = np.moveaxis(_spread(values, shape), range(first, first + len(common)), range(len(common)))
+    rows = np.moveaxis(
+        _spread(values, shape), range(first, first + len(common)), range(len(common))
+    )
     name = "index_put, as in x[index] = value"
     at = {k: _spread(_within(i, x.shape[k], name, True), common) for k, i in given.items()}
     return scattered(x, at, rows, np.add if accumulate else None)

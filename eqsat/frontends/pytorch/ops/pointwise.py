@@ -104,7 +104,11 @@ def _div(out: Like, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     a, b = _divided(out, a, b)
     if rounding_mode != "trunc":
         return a // b if rounding_mode else a / b
-    return np.trunc(cast(a / b, out.dtype).astype(a.dtype)) if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+    return (
+        np.trunc(cast(a / b, out.dtype).astype(a.dtype))
+        if a.dtype.kind == "f"
+        else (a - np.fmod(a, b)) // b
+    )
 
 
 reads("floor_divide")(partial(_div, rounding_mode="floor"))

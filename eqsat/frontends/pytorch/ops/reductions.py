@@ -37,7 +37,12 @@ def _total(ufunc: np.ufunc, out: Like, x: Any, dim: Dims = None, *_: Any, **__: 
     return ufunc.reduce(cast(cast(x, out.dtype), out.working), _axes(x, dim), out.working)
 
 
-for _name, _ufunc in ("sum", np.add), ("prod", np.multiply), ("amax", np.maximum), ("amin", np.minimum):
+for _name, _ufunc in (
+    ("sum", np.add),
+    ("prod", np.multiply),
+    ("amax", np.maximum),
+    ("amin", np.minimum),
+):
     reads(_name)(partial(_total, _ufunc))
 reads("max.default")(partial(_total, np.maximum))
 reads("min.default")(partial(_total, np.minimum))
