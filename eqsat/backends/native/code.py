@@ -52,7 +52,7 @@ class Code:
             found[key] = self._constants[key] = (
                 _shared(slot.panels.pack_constant(value))
                 if isinstance(slot, Packed)
-                else np.require(value, requirements=["C", "A"])
+                else np.require(value, requirements=["C"])
             )
         return {slot: found[key] for slot, key in keys.items()}
 

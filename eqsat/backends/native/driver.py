@@ -33,6 +33,8 @@ from eqsat.support.errors import Error
 
 _LARGEST = 1 << 48
 _REFUSED = -1
+_ROW_MAJOR, _ALIGNED = 0x1, 0x100
+"""numpy's flags. Loads need no alignment, and weights that are mapped from a file may have none."""
 _SHARED_FROM = 1 << 14
 """Bytes. Borrowing the shared workspace would be a tenth of a call that needs less."""
 
@@ -89,9 +91,10 @@ class _Call:
         arrays = [(concrete(x.shape, values), x.dtype.numpy) for x in parameters] + self.results
         self.shapes = [_words(shape) for shape, _ in arrays]
         call = [addressof(self.steps), addressof(self.frame), id(np.ndarray), len(arrays)]
-        for held, (shape, dtype), words in zip(body.arrays, arrays, self.shapes):
+        for k, (held, (shape, dtype), words) in enumerate(zip(body.arrays, arrays, self.shapes)):
             place = addressof(self.frame) + 8 * body.slots[held]
-            call += [place, id(dtype.type), len(shape), addressof(words)]
+            flags = _ROW_MAJOR | _ALIGNED * (k >= len(parameters))
+            call += [place, id(dtype.type), len(shape), addressof(words), flags]
         self.words = _words(call)
         self.integers = [
             (k, values[x.name], np.array(values[x.name], x.dtype.numpy))

@@ -280,9 +280,7 @@ class PointEmitter:
                 kind = "load" if pointer.lanes == 1 else "gather"
                 active = b.splat(mask or Value("true", "i1"), lanes)
                 name = f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}"
-                b.known[key] = b.call(
-                    name, value, [pointer, number(dtype.bytes, "i32"), active, value]
-                )
+                b.known[key] = b.call(name, value, [pointer, number(1, "i32"), active, value])
         return b.known[key]
 
     def store(self, access: Access, value: Value, p: Point) -> None:

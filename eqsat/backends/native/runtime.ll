@@ -350,13 +350,13 @@ done:
 ; 1 scalar type, 4 byte order. An unpickled dtype is a new object, so these are what to compare.
 %Call = type { ptr, ptr, ptr, i64, [0 x %Expected] }
 ; steps, frame, the ndarray type, how many arrays, and what each must be
-%Expected = type { ptr, ptr, i64, ptr }
-; its place in the frame, scalar type, rank, shape
+%Expected = type { ptr, ptr, i64, ptr, i64 }
+; its place in the frame, scalar type, rank, shape, the flags that it must have
 
 declare i32 @memcmp(ptr, ptr, i64)
 
 ; Checks a tuple of arguments and results, puts their addresses in the frame, and runs the plan.
-; Gives -1 if one is not exactly the aligned, row-major array expected.
+; Gives -1 if one is not exactly the array expected.
 define i64 @run_on_arrays(ptr %pool, ptr %call, ptr %tuple) {
 entry:
   %ndarray.at = getelementptr %Call, ptr %call, i32 0, i32 2
@@ -397,8 +397,10 @@ check.fields:
   %rank.wanted = extractvalue %Expected %expected, 2
   %rank.ok = icmp eq i64 %rank, %rank.wanted
   %flags = extractvalue %Array %fields, 7
-  %layout = and i32 %flags, 257 ; NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
-  %layout.ok = icmp eq i32 %layout, 257
+  %flags.wide = extractvalue %Expected %expected, 4
+  %flags.wanted = trunc i64 %flags.wide to i32
+  %layout = and i32 %flags, %flags.wanted
+  %layout.ok = icmp eq i32 %layout, %flags.wanted
   %type.ok = and i1 %dtype.ok, %rank.ok
   %ok = and i1 %type.ok, %layout.ok
   br i1 %ok, label %check.shape, label %refuse

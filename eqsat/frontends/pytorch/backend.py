@@ -17,6 +17,7 @@ from torch._inductor import config as inductor_config
 
 from eqsat.frontends.options import Options
 from eqsat.frontends.pytorch.assembly import Assembly
+from eqsat.frontends.pytorch.caches import expect_other_lengths
 from eqsat.frontends.pytorch.dynamo import keep_eager_behaviour
 from eqsat.frontends.pytorch.layouts import correct_strides
 from eqsat.frontends.pytorch.stages import Stages
@@ -51,6 +52,7 @@ def backend(
         return partial(_fail, str(error))
     if mode is not None:
         warnings.warn(f"eqsat ignores mode={mode!r}. It takes options={{...}}", stacklevel=1)
+    expect_other_lengths(module)
     keep_eager_behaviour(module)
     compiler = aot_autograd(
         fw_compiler=partial(_compile, checked, checked.own.get("freeze", False)),
