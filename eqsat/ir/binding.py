@@ -9,7 +9,7 @@ from typing import Any
 from eqsat.ir import sizes
 from eqsat.ir.arguments import argument_sizes, as_argument, position_of
 from eqsat.ir.assumptions import Assumption
-from eqsat.ir.attributes import Box, IndexMap, Padding, Span, Spread, omit
+from eqsat.ir.attributes import Box, IndexMap, Padding, Spread, omit
 from eqsat.ir.function import Check, Function
 from eqsat.ir.sizes import Expr, Size, Symbol
 from eqsat.ir.sources import Parameter, constant
@@ -122,10 +122,8 @@ def _substitute(field: Any, known: Mapping[Symbol, Size], new: Mapping[Tensor, T
             return new[field]
         case Expr():
             return sizes.substitute(field, known)
-        case Span():
-            return Span(*each(field))
         case tuple():
-            return each(field)
+            return getattr(field, "_make", tuple)(each(field))
         case Box():
             return Box(each(field))
         case TensorType() | Spread():

@@ -7,7 +7,7 @@ whose operands are all that they take from outside.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from eqsat.ir.closed import Closed, Form
 from eqsat.ir.control import (
@@ -40,16 +40,17 @@ def walk_within(roots: Sequence[Tensor]) -> list[Tensor]:
     return postorder(roots, parts)
 
 
-def enclosed(roots: Sequence[Tensor]) -> list[Tensor]:
+def enclosed(roots: Sequence[Tensor], constants: Collection[Tensor] = ()) -> list[Tensor]:
     """The same values with no `Control` under them, and no result of a body that nothing uses.
 
     What does not change from trip to trip is computed ahead of a loop, unless that might fail where
-    the loop would not. Views are taken anew in each body, where they cost nothing.
+    the loop would not. Views are taken anew in each body, where they cost nothing, and so are the
+    `constants`.
     """
     order = walk(roots)
     if not any(isinstance(x, Control) for x in order):
         return list(roots)
-    return _Scope(_pruned(roots, order)).results
+    return _Scope(_pruned(roots, order), constants).results
 
 
 def _pruned(roots: Sequence[Tensor], order: Sequence[Tensor]) -> list[Tensor]:
@@ -83,7 +84,8 @@ def first_needed(x: Tensor) -> Sequence[Tensor]:
 class _Scope:
     """The tensors that are computed whenever some roots are."""
 
-    def __init__(self, roots: Sequence[Tensor]) -> None:
+    def __init__(self, roots: Sequence[Tensor], constants: Collection[Tensor]) -> None:
+        self._constants = constants
         self._eager: set[Tensor] = set()
         pending = self._add(roots)
         while pending:
@@ -120,7 +122,7 @@ class _Scope:
         enter(control, frozenset(), True, False)
         while pending:
             x, bound, is_sure, repeats = pending.pop()
-            if x in self._eager or (x, is_sure, repeats) in seen:
+            if x in self._eager or x in self._constants or (x, is_sure, repeats) in seen:
                 continue
             seen.add((x, is_sure, repeats))
             is_invariant = not is_free(x) and bound.isdisjoint(free_names(x))
@@ -146,7 +148,7 @@ class _Scope:
                     return y.name in outer
                 is_given = y.lowering is None and not isinstance(y, Control)
                 is_at_hand = y in self._eager or (is_given and self._eager.issuperset(y.operands))
-                return is_at_hand and not is_free(y)
+                return is_at_hand and not is_free(y) and y not in self._constants
 
             roots = [y for body in x.bodies for y in body]
             inside = postorder(roots, lambda y: () if is_outside(y) else y.operands)
@@ -158,7 +160,8 @@ class _Scope:
             y: Parameter(f"captured{k}", y.type) for k, y in enumerate(self._captured[x])
         }
         bodies = tuple(
-            tuple(_Scope(substituted(body, new, lambda _: False)).results) for body in x.bodies
+            tuple(_Scope(substituted(body, new, lambda _: False), self._constants).results)
+            for body in x.bodies
         )
         kind, captured = type(x).__name__, tuple(new.values())
         if isinstance(x, Loop):

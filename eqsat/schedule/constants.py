@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from eqsat.ir.control import may_fail
 from eqsat.ir.regions import is_free
 from eqsat.ir.sizes import estimate
 from eqsat.ir.sources import Data
@@ -60,12 +61,15 @@ def _reads_narrow_weight(x: Tensor, operands: Sequence[Held]) -> bool:
     return any(h.is_narrow or (y.dtype.bits in (8, 16) and 8 * h.size >= count) for y, h in pairs)
 
 
-def held_among(order: Sequence[Tensor]) -> dict[Tensor, Held]:
+def held_among(order: Sequence[Tensor], *, may_not_run: bool = False) -> dict[Tensor, Held]:
+    """In a body that may not run, what might fail must wait until it does."""
     found: dict[Tensor, Held] = {}
     for x in order:
         found[x] = held(x, [found[y] for y in x.operands])
+        if may_not_run and found[x].is_known and may_fail(x):
+            found[x] = Held(x.type.estimated_bytes, False)
     return found
 
 
-def known_among(order: Sequence[Tensor]) -> set[Tensor]:
-    return {x for x, how in held_among(order).items() if how.is_known}
+def known_among(order: Sequence[Tensor], *, may_not_run: bool = False) -> set[Tensor]:
+    return {x for x, how in held_among(order, may_not_run=may_not_run).items() if how.is_known}

@@ -89,8 +89,9 @@ def graph_of(given: Sequence[Tensor], donated: Mapping[int, Tensor] | None = Non
         ahead = {x for x in known_among(order) if x.is_core}  # These need no loops.
         order = walk(roots := list(map(expanded(given, ahead.__contains__).__getitem__, given)))
     if donated or any(isinstance(x, Control) for x in order):
-        homes = donated or {}
-        roots, memories = versioned(enclosed(roots), homes.values(), homes)
+        # A body that took a weight as an operand could not pack it ahead.
+        homes, constants = donated or {}, known_among(order, may_not_run=True)
+        roots, memories = versioned(enclosed(roots, constants), homes.values(), homes)
         order = walk(roots)
     return _graph(roots, order, ops, memories, {}, "")
 
@@ -99,7 +100,7 @@ def body_graph(
     given: Sequence[Tensor], inputs: Mapping[Tensor, Buffer], homes: Sequence[Tensor], prefix: str
 ) -> Graph:
     """Each result goes to the memory of its input in `homes`, if there are any."""
-    if any(x.lowering == "ops" for x in walk(given)):  # A constant outside is none in here.
+    if any(x.lowering == "ops" for x in walk(given)):  # These were left to be computed ahead.
         given = enclosed(list(map(expanded(given).__getitem__, given)))
     roots, memories = versioned(given, homes, dict(enumerate(homes)))
     roots = [x for x in roots if x.type.size != 0 and not (homes and unshaped(x) in inputs)]
@@ -117,7 +118,7 @@ def _graph(
 ) -> Graph:
     """A body has a `prefix`, and its results are temporaries of the plan around it."""
     names = {x: f"{prefix}%{k}" for k, x in enumerate(order)}
-    held, inputs = held_among(order), dict(given)
+    held, inputs = held_among(order, may_not_run=bool(prefix)), dict(given)
     narrow = frozenset(x for x in order if held[x].is_narrow)
     known = {x for x in order if held[x].is_known} - narrow
     for x in order:

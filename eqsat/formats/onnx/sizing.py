@@ -60,7 +60,7 @@ class ModelReading(Reading):
         finally:
             scope.events, scope.facts, self.conditions, self.counters, self.tracer = outer
 
-    def measured(self, value: Tensor, signed: bool) -> Size:
+    def measured(self, value: Tensor, signed: bool = False, most: int | None = None) -> Size:
         for condition in reversed(self.conditions):
             [value] = control.branch(condition, self.guarded([value]), [fill(0, DType.index)])
         if value not in self.measures:
@@ -69,7 +69,7 @@ class ModelReading(Reading):
             # A checked size may be what makes the value safe to compute.
             checked = (sizes.symbols(c.condition) for c in self.scope.events if type(c) is Check)
             used = control.free_names(value).union(s.name for found in checked for s in found)
-            symbol = sizes.symbol(f"size{len(self.measures)}", signed=signed)
+            symbol = sizes.symbol(f"size{len(self.measures)}", signed=signed, most=most)
             stage = last + (not open_names.isdisjoint(used))
             self.measures[value] = Measure(symbol, value, stage, self.place)
         size = self.measures[value].symbol.expr
@@ -159,6 +159,15 @@ def from_data(x: Any, *, signed: bool = False) -> Size:
         return size_of(x)
     x = x.clip(-LARGEST, LARGEST - 1) if signed else x  # Slices end at the largest integer.
     return reading().measured(cast(x.tensor, DType.index), signed)
+
+
+def truth_of(test: Any) -> Size:
+    """A boolean scalar as a size that is 0 or 1."""
+    if (truth := traced_sizes(test)[0]) is not None:
+        return truth
+    if reading().counters:
+        return sizes.clamp(from_data(test), 0, 1)
+    return reading().measured(cast(test.astype(INT64).tensor, DType.index), most=1)
 
 
 def as_array(shape: Sequence[Size]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count as naturals
 from typing import Any
 
@@ -15,11 +16,10 @@ from eqsat.arrays.operands import BOOL, INT64, lift
 from eqsat.arrays.scopes import merged
 from eqsat.arrays.shapes import require_same, respelled
 from eqsat.arrays.traced import Traced
-from eqsat.arrays.ufuncs import where
 from eqsat.formats.onnx.ops.movement import part, reshaped
 from eqsat.formats.onnx.ops.sequences import Appended, Stacked
 from eqsat.formats.onnx.registry import MustUnroll, Node, op
-from eqsat.formats.onnx.sizing import from_data, known, one_size, reading, tidied, traced_sizes
+from eqsat.formats.onnx.sizing import from_data, known, one_size, reading, tidied, truth_of
 from eqsat.formats.size_tracer import chosen
 from eqsat.ir import control
 from eqsat.ir.attributes import Box, Span, omit
@@ -52,7 +52,10 @@ def _if(condition: Any, *, then_branch: Graph, else_branch: Graph) -> Any:
     for a, b in zip(*arms, strict=True):
         if (a.ndim, a.dtype) != (b.ndim, b.dtype):
             raise Error(f"its branches give {a.dtype}{list(a.dims)} and {b.dtype}{list(b.dims)}")
-    shapes = [tuple(_either(test, *pair) for pair in zip(a.dims, b.dims)) for a, b in zip(*arms)]
+    shapes = [x.dims for x in arms[0]]
+    if shapes != [x.dims for x in arms[1]]:
+        test = lift(number(truth := truth_of(test))) != 0
+        shapes = [tuple(map(partial(chosen, truth), a.dims, b.dims)) for a, b in zip(*arms)]
     results = []
     for arm, own in zip(arms, events):
         with now.within():
@@ -60,14 +63,6 @@ def _if(condition: Any, *, then_branch: Graph, else_branch: Graph) -> Any:
             results.append(merged([(now.scope, list(map(_as_shape, arm, shapes)))]))
     tensors = control.branch(test.tensor, *results)
     return tuple(Traced(tensor, x.dtype) for tensor, x in zip(tensors, arms[0]))
-
-
-def _either(test: Any, a: Size, b: Size) -> Size:
-    if a == b:
-        return a
-    if (truth := traced_sizes(test)[0]) is not None:
-        return chosen(truth, a, b)
-    return from_data(where(test, lift(number(a)), lift(number(b))))
 
 
 def _as_shape(x: Any, shape: Shape) -> Tensor:
