@@ -13,7 +13,8 @@ from eqsat.ir.work import OpSummary, Work
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.counting import Blocks, kernel_work
 from eqsat.loops.kernel import Cut, HostCall, Kernel, shared_out
-from eqsat.loops.nest import Nest, extent, points
+from eqsat.loops.nest import Nest, extent, is_weight, points
+from eqsat.loops.patterns import product_along
 from eqsat.loops.transforms import merge_loops, regions
 from eqsat.schedule.bands import Banded, banded_grid, find_bands, within_bands
 from eqsat.schedule.decisions import Decider, Decisions
@@ -148,7 +149,10 @@ def _together(
     least = count
     while is_static and least > 1 and reads_own_rows(members, members, shared[: least - 1]):
         least -= 1
-    while not group.local and count > least and _is_tiny(members, count - 1, decide.target):
+    while not group.local and count > least:
+        is_short = block >= extent(shared[count - 1]) and any(map(_reads_weights, members))
+        if not (is_short or _is_tiny(members, count - 1, decide.target)):
+            break
         count -= 1
         block = shared_block(members, shared[:count], decide.target)
     grid = choose_blocks(shared, count, block, decide, least)
@@ -157,6 +161,11 @@ def _together(
     return _Body(
         grid, [n for m, d in zip(nests, deciders) for n in finished(regions(m), d)], scratch
     )
+
+
+def _reads_weights(nest: Nest) -> bool:
+    """Then a block of one line of an image would read them all for too few rows."""
+    return bool((product := product_along(nest, nest.vector)) and is_weight(product.vectors))
 
 
 def _is_tiny(members: Sequence[Nest], outer: int, target: Target) -> bool:

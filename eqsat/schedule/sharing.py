@@ -20,7 +20,7 @@ _ROW_CACHES = 4
 """The nests may write this many times the core's cache for one point of their shared loops."""
 _REREAD_SHARE = 8
 """A factor that each block of rows reads again may take this part of the shared cache."""
-_TALL = 192
+_TALL = 256
 """The fewest rows that a product can be cut into blocks of."""
 _SERIAL_LAUNCHES = 64
 """The most work, in launches, that a dynamic loop of one step may leave to one thread."""
