@@ -68,7 +68,7 @@ def _resnet50(path):
 
 
 def _untrained(family, **options):
-    """Seeded weights, with batch statistics that keep the activations near 1."""
+    """Seeded weights, with no bias of 0, and batch statistics that keep the activations near 1."""
 
     def make(path):
         import torch
@@ -82,6 +82,8 @@ def _untrained(family, **options):
                 module.momentum = 1.0
                 torch.nn.init.uniform_(module.bias, 0.5, 1.5)
         with torch.no_grad():
+            for vector in (p for p in model.parameters() if p.ndim == 1):
+                vector += torch.randn_like(vector) * 0.05
             model(torch.cat([torch.from_numpy(picture(k)["pixels"]) for k in range(1, 9)]))
         _export(model, lambda x: model(x).logits, picture(), path)
 
