@@ -58,6 +58,9 @@ def fold_constants(it: Tensor) -> Tensor:
     """An op on small constants is a constant."""
     small = (sizes.at_most(x.type.size, LARGEST_FOLD) for x in it.operands)
     require(all(small), "an operand is too large to fold")
+    has_codes = any(x.dtype is DType.i8 and x.rank > 1 for x in it.operands)
+    is_widening = isinstance(it, Generic) and has_codes and it.dtype.bits > 8
+    require(not is_widening, "it widens a quantized weight, which could be multiplied as bytes")
     return folded(it)
 
 

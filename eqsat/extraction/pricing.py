@@ -132,7 +132,7 @@ Way = tuple[int, tuple[int, ...], Work]
 
 def _ways(x: Tensor, operands: Sequence[Held]) -> Iterator[Way]:
     stored, fused, one = (STORED,) * len(operands), (FUSED,) * len(operands), Work(ops=1)
-    known = held(x, operands).is_known
+    _, known, is_narrow = held(x, operands)
     if x.lowering == "ops" and not known and not x.is_core:
         yield from _ways_of_expansion(x, operands)
     elif x.is_view:
@@ -143,6 +143,8 @@ def _ways(x: Tensor, operands: Sequence[Held]) -> Iterator[Way]:
             yield FUSED, fused, one
     elif is_free(x):
         yield from [(STORED, (), one), (FUSED, (), one)]
+    elif is_narrow:  # It takes no memory, and is computed in every call.
+        yield STORED, stored, replace(x.work(), ops=1)
     elif known or x.lowering is None:
         yield STORED, stored, one
     elif x.lowering != "loops":

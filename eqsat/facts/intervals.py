@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat.ir import scalar
+from eqsat.ir.graph import postorder
 from eqsat.ir.scalar import Scalar
-from eqsat.ir.scalar_ops import FLOAT_PREDICATES
+from eqsat.ir.scalar_ops import FLOAT_PREDICATES, OPS
 from eqsat.ir.types import DType
 
 _LIBRARY_ULPS = 8
@@ -124,8 +125,27 @@ def _ranges(order: Sequence[Scalar], given: dict[Scalar, Range]) -> dict[Scalar,
         if s.op == "const":
             found[s] = Range.of_values(s.value, s.dtype)
         elif s not in found:
-            found[s] = _step(s, [found[a] for a in s.args]) or Range.of_type(s.dtype)
+            args = [found[a] for a in s.args]
+            if s.op == "select":
+                args[1] = _having_passed(*s.args[:2], found)
+            found[s] = _step(s, args) or Range.of_type(s.dtype)
     return found
+
+
+def _having_passed(test: Scalar, x: Scalar, found: Mapping[Scalar, Range]) -> Range:
+    """The range of `x` where the test holds, which may compare it with a limit."""
+    if test.op[:7] not in ("cmpf.og", "cmpf.ol") or test.args[0] is not x:
+        return found[x]
+    low, high = found[test.args[1]][:2]
+    side = (low, math.inf) if test.op[6] == "g" else (-math.inf, high)
+    return found[x].meet(Range(*side, False, True))
+
+
+def range_of_arithmetic(root: Scalar) -> Range:
+    """Of an expression whose leaves, such as loads, may have any value."""
+    order = postorder([root], lambda s: s.args if s.op in OPS else ())
+    leaves = {s: Range.of_type(s.dtype) for s in order if s.op not in OPS}
+    return _ranges(order, leaves)[root]
 
 
 def _step(s: Scalar, args: Sequence[Range]) -> Range | None:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from eqsat.backends.native.builder import Builder, Value, number, register_type
+from eqsat.facts.intervals import range_of_arithmetic
+from eqsat.ir.scalar import Scalar
 from eqsat.ir.types import DType
 
 _INSTRUCTIONS = {"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv"}
@@ -98,17 +101,25 @@ def _to_float(b: Builder, op: str, x: Value, source: DType, result: DType) -> Va
 
 
 def _to_integer(b: Builder, op: str, x: Value, whole: Value) -> Value:
-    bits = int(whole.element[1:])
-    if bits > 16:
+    """It saturates, which LLVM's own form does lane by lane."""
+    bits, is_signed = int(whole.element[1:]), op == "fptosi"
+    if bits > 32:
         return b.call(f"llvm.{op}.sat.{whole.suffix}.{x.suffix}", whole, [x])
-    # LLVM does the saturating form lane by lane. A narrow range can be clamped as floats.
-    low = -(1 << (bits - 1)) if op == "fptosi" else 0
-    x = b.select(b.binary("fcmp uno", x, x), number(0, x.element), x)
-    for test, limit in (("olt", low), ("ogt", low + (1 << bits) - 1)):
-        x = b.select(
-            b.binary(f"fcmp {test}", x, number(limit, x.element)), number(limit, x.element), x
-        )
-    return b.cast("trunc", b.cast("fptosi", x, "i32"), whole.element)
+    low, end = -is_signed << (bits - 1), 1 << (bits - is_signed)
+    inside = b.select(b.binary("fcmp ogt", x, number(low, x.element)), x, number(low, x.element))
+    value = b.cast("trunc", b.cast(op if bits == 32 else "fptosi", inside, "i32"), whole.element)
+    is_above = b.binary("fcmp oge", x, number(end, x.element))
+    value = b.select(is_above, number(end - 1 if is_signed else -1, whole.element), value)
+    return b.select(b.binary("fcmp uno", x, x), number(0, whole.element), value) if low else value
+
+
+@lru_cache(256)
+def is_plain_conversion(s: Scalar) -> bool:
+    """Whether it takes an f32 to an i32 that surely holds it, as after a quantizer's clamp."""
+    if (s.op, s.dtype, s.args[0].dtype) != ("fptosi", DType.i32, DType.f32):
+        return False
+    found = range_of_arithmetic(s.args[0])
+    return found.is_finite and max(-found.low, found.high) < 1 << 31
 
 
 def _library_call(b: Builder, name: str, xs: list[Value]) -> Value:

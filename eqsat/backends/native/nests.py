@@ -20,7 +20,7 @@ from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Cut, block_start
 from eqsat.loops.nest import Nest, Tile, extent
 from eqsat.loops.patterns import crosswise_loads
-from eqsat.loops.values import Load, conditional_folds
+from eqsat.loops.values import Load, conditional_folds, loops_of
 
 PANEL = "panel"
 """The argument that points at a thread's space for packing."""
@@ -124,7 +124,7 @@ class NestFunction:
         outer = [v for v in self.nest.loops if v is not vector and v not in tile.rows]
         if tile.packed and tile.packs_ahead:
             loads = (s for s in scalar.walk([tile.packed]) if isinstance(s, Load))
-            self.weights = [Panels(tile, load, vector, outer) for load in loads]
+            self.weights = [Panels(tile, s, vector, outer) for s in loads if vector in loops_of(s)]
         base, end = (b.size(n, self.origin.names) for n in vector.range)
         # A panel belongs to the block that holds its first column.
         first, last = (self.round_up(edge, base, span) for edge in self.bounds(vector))

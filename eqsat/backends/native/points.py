@@ -152,6 +152,8 @@ class PointEmitter:
             case Scalar(op="assert"):
                 self.fail_unless(args[0], s.detail, p.mask)
                 return args[1]
+        if arithmetic.is_plain_conversion(s):
+            return b.cast("fptosi", args[0], "i32")
         generic = tuple(
             a if a.op == "const" else scalar.arg(k, a.dtype) for k, a in enumerate(s.args)
         )

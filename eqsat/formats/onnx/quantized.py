@@ -5,8 +5,9 @@ Weights stay narrow constants, so every step of that is an op of the IR, which r
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from eqsat.arrays import neural
 from eqsat.arrays.neural import widened
+from eqsat.arrays.neural.scalars import applied
 from eqsat.arrays.numbers import number
-from eqsat.arrays.traced import Traced
+from eqsat.arrays.operands import converted
 from eqsat.arrays.ufuncs import where
 from eqsat.formats.onnx.ops.layers import along_rows, average_pool, conv, global_average_pool
 from eqsat.formats.onnx.ops.movement import part, reshaped
@@ -24,6 +26,7 @@ from eqsat.formats.onnx.sizing import known
 from eqsat.formats.onnx.tensors import bits_of, dtype_of, is_float, unpacked
 from eqsat.ir import sizes
 from eqsat.ir.attributes import replaced
+from eqsat.ir.scalar import Scalar, apply, const
 from eqsat.support.errors import Error
 
 _BYTE = np.dtype(np.uint8)
@@ -56,12 +59,16 @@ def dequantized(x: Any, scale: Any, zero: Any) -> Any:
 
 def _saturated(y: Any, zero: Any, dtype: np.dtype[Any]) -> Any:
     """`y` rounded to even, moved by the zero point, and held within the type."""
-    bits, y = bits_of(dtype), np.rint(y if dtype.itemsize < 4 else y.astype(np.float64))
+    bits, y = bits_of(dtype), y if dtype.itemsize < 4 else y.astype(np.float64)
     low = -(2 ** (bits - 1)) if dtype.kind == "i" else 0
-    y = y if zero is None else y + zero.astype(y.dtype)
-    y = where(y > low, y, low)
-    y = where(y < low + 2**bits - 1, y, low + 2**bits - 1)
-    return Traced(y.astype(dtype).tensor, dtype)
+
+    def code(x: Scalar, *zero: Scalar) -> Scalar:
+        x = reduce(operator.add, zero, apply("roundeven", x))
+        for test, end in ("cmpf.ogt", low), ("cmpf.olt", low + 2**bits - 1):
+            x = apply("select", apply(test, x, const(end, x.dtype)), x, const(end, x.dtype))
+        return converted(x, y.dtype, dtype)
+
+    return applied(code, y, *([] if zero is None else [zero.astype(y.dtype)]), to=dtype)
 
 
 def _quantized(x: Any, scale: Any, zero: Any, dtype: np.dtype[Any]) -> Any:
