@@ -20,8 +20,8 @@ _ROW_CACHES = 4
 """The nests may write this many times the core's cache for one point of their shared loops."""
 _REREAD_SHARE = 8
 """A factor that each block of rows reads again may take this part of the shared cache."""
-_TALL = 256
-"""The fewest rows that a product can be cut into blocks of."""
+_TALL, _TALL_FOR_WEIGHTS = 192, 256
+"""The fewest rows that a product can be cut into blocks of. Weights come from further away."""
 _SERIAL_LAUNCHES = 64
 """The most work, in launches, that a dynamic loop of one step may leave to one thread."""
 _DEEP = 16
@@ -114,7 +114,8 @@ def _runs_well_in_blocks(nest: Nest, loops: Sequence[Symbol], target: Target) ->
     rows = {*product.rows, *shared}
     if len(rows) > 1 and not isinstance(nest.loops[0].extent, int):
         rows.discard(nest.loops[0])  # It is a batch, and may well be 1.
-    if reread > target.shared_cache_bytes // _REREAD_SHARE or points(rows) < _TALL:
+    fewest = _TALL_FOR_WEIGHTS if is_weight(product.vectors) else _TALL
+    if reread > target.shared_cache_bytes // _REREAD_SHARE or points(rows) < fewest:
         return False
     # Each block packs the factor again, unless it is a weight.
     return is_weight(product.vectors) or packs_quickly(product, nest.vector_loop)
