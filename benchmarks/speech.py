@@ -10,7 +10,7 @@ import argparse
 import json
 import statistics
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,7 @@ DECODER = "Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"
 PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
 PROMPT = [50258, 50259, 50359, 50363]
 """Start of transcript, English, transcribe, no timestamps."""
-PAST = 32
+STEPS = 32
 
 
 @cache
@@ -55,26 +55,47 @@ def spectrogram():
     return {"input_features": np.random.default_rng(0).normal(0, 0.3, (1, 80, 3000)).astype("f4")}
 
 
-def prompt(ids=PROMPT):
+def prompt():
     decoder, empty = session(DECODER), np.zeros((1, 6, 0, 64), np.float32)
     feed = {x.name: empty for x in decoder.get_inputs()}
     feed["encoder_hidden_states"] = session(ENCODER).run(None, spectrogram())[0]
-    return feed | {"input_ids": np.array([ids]), "use_cache_branch": np.array([False])}
+    return feed | {"input_ids": np.array([PROMPT]), "use_cache_branch": np.array([False])}
 
 
-def next_token():
-    decoder, feed = session(DECODER), prompt([*PROMPT, *range(1000, 1000 + PAST - len(PROMPT))])
-    for port, x in zip(decoder.get_outputs(), decoder.run(None, feed)):
-        if port.name.startswith("present"):
-            feed[port.name.replace("present", "past_key_values")] = x
-    return feed | {"input_ids": np.array([[440]]), "use_cache_branch": np.array([True])}
+@cache
+def caches():
+    """For each output of the decoder that is fed back, its position and the input's name."""
+    names = (port.name for port in session(DECODER).get_outputs())
+    fed = ((k, name) for k, name in enumerate(names) if name.startswith("present"))
+    return [(k, name.replace("present", "past_key_values")) for k, name in fed]
+
+
+def after(feed, outputs):
+    """The feed for the likeliest next token. The encoder's part of the cache is given only once."""
+    feed = feed | {name: outputs[k] for k, name in caches() if outputs[k].size}
+    return feed | {"input_ids": outputs[0][:, -1:].argmax(2), "use_cache_branch": np.array([True])}
+
+
+def first_token():
+    return after(feed := prompt(), session(DECODER).run(None, feed))
+
+
+def once(run, feed):
+    return run(feed)
+
+
+def decoding(run, feed):
+    """The cache grows, so no step has the sizes of the one before."""
+    for _ in range(STEPS):
+        feed = after(feed, outputs := run(feed))
+    return outputs
 
 
 CASES = {
-    "piper": (VOICE, sentence),
-    "encoder": (ENCODER, spectrogram),
-    "prompt": (DECODER, prompt),
-    "token": (DECODER, next_token),
+    "piper": (VOICE, sentence, once),
+    "encoder": (ENCODER, spectrogram, once),
+    "prompt": (DECODER, prompt, once),
+    "decoding": (DECODER, first_token, decoding),
 }
 
 
@@ -84,9 +105,9 @@ def error(actual, expected):
 
 
 def row(name, options):
-    file, make_feed = CASES[name]
+    file, make_feed, use = CASES[name]
     feed, (run, seconds) = make_feed(), compiled(file, options.numerics)
-    calls = [lambda feed: run(**feed), lambda feed: session(file).run(None, feed)]
+    calls = [partial(use, lambda feed: run(**feed)), partial(use, partial(session(file).run, None))]
     actual, expected = (call(feed) for call in calls)
     worst = max(map(error, actual if isinstance(actual, tuple) else [actual], expected))
     rounds = [[turn(call, feed) for call in calls] for _ in range(options.rounds)]

@@ -79,7 +79,7 @@ class Symbol:
         assert self.start is not None and self.stop is not None
         return self.start, self.stop
 
-    @property
+    @cached_property
     def extent(self) -> Size:
         start, stop = self.range
         return stop - start
@@ -412,7 +412,12 @@ def evaluate(size: Size, values: Mapping[str, Any]) -> Any:
     known: dict[Atom, Any] = {symbol: values[symbol.name] for symbol in size.symbols}
 
     def value(part: Size) -> Any:
-        return sum(math.prod((known[a] for a in atoms), start=c) for atoms, c in terms(part))
+        result: Any = 0
+        for atoms, term in terms(part):  # Each call at new sizes comes here, many times.
+            for atom in atoms:
+                term = term * known[atom]
+            result = result + term
+        return result
 
     for call in size.calls:
         if call not in known:

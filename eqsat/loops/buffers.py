@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from eqsat.ir import sizes
@@ -39,7 +40,7 @@ class Buffer:
     def dtype(self) -> DType:
         return self.tensor.dtype
 
-    @property
+    @cached_property
     def size(self) -> Size:
         return self.tensor.type.size
 

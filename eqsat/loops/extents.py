@@ -16,6 +16,7 @@ class Extents:
     def __init__(self, kernels: Iterable[Kernel], values: Mapping[str, int]) -> None:
         """`kernels` are flattened, and `values` has the sizes of the arguments."""
         self.values = values
+        self._found: dict[Size, int] = {}
         self.highest: dict[str, float] = {}
         """For each counter. Loops that are not nested may share one."""
         for form in (kernel.flow.form for kernel in kernels if kernel.flow):
@@ -24,6 +25,11 @@ class Extents:
                 self.highest[form.counter] = max(self.highest.get(form.counter, 0), trips - 1)
 
     def __call__(self, size: Size) -> int:
+        if (found := self._found.get(size)) is None:
+            found = self._found[size] = self._greatest(size)
+        return found
+
+    def _greatest(self, size: Size) -> int:
         if all(symbol.name in self.values for symbol in sizes.symbols(size)):
             return max(0, int(sizes.evaluate(size, self.values)))
         if (most := self._interval(size)[1]) == math.inf:

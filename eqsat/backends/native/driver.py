@@ -15,6 +15,7 @@ from eqsat.backends.native import workspace
 from eqsat.backends.native.code import Code
 from eqsat.backends.native.host_calls import HOST_FAILED, HostCalls
 from eqsat.backends.native.module import Module
+from eqsat.backends.native.results import maker
 from eqsat.backends.native.runtime import HEADER, STEP_WORDS, WORKSPACE, runtime
 from eqsat.backends.native.slots import Block, Launched, Slot
 from eqsat.ir.arguments import in_order
@@ -46,9 +47,8 @@ class _Call:
         number = Extents(body.plan.every_kernel, values)
         self.values, memory = values, body.plan.workspace(body.threads, number)
         self.workspace_bytes = size = memory.size
-        self.results = [
-            (concrete(x.shape, values), x.dtype.numpy) for x in body.computation.results
-        ]
+        results = [(concrete(x.shape, values), x.dtype.numpy) for x in body.computation.results]
+        self.makers = [maker(*result) for result in results]
         largest = max([size, *(number(b.size) * b.dtype.bytes for b in body.plan.results)])
         if largest > _LARGEST:
             raise MemoryError(f"{largest:,} bytes")
@@ -56,14 +56,19 @@ class _Call:
         self.frame = (ctypes.c_int64 * (HEADER + len(body.slots)))()
         self.offsets, self.workspace_address = {WORKSPACE: 0}, 0
         """For each place in the frame that points into the workspace, how far."""
-        blocks = {k: shared_out(k.cuts, body.threads, number) for k in body.launched}
+        grids = {kernel.cuts for kernel in body.launched}  # The layers of a model share them.
+        blocks = {cuts: shared_out(cuts, body.threads, number) for cuts in grids}
+        counts = {
+            cuts: math.prod(-(-number(c.loop.extent) // n) for c, n in zip(cuts, steps))
+            for cuts, steps in blocks.items()
+        }
         for slot, k in body.slots.items():
             if isinstance(slot, Symbol):
                 self.frame[k] = values.get(slot.name, 0)  # A body sets its own.
             elif isinstance(slot, Block):
-                self.frame[k] = blocks[slot.kernel][slot.number]
-            elif slot in body.constants:
-                self.frame[k] = body.constants[slot].ctypes.data
+                self.frame[k] = blocks[slot.kernel.cuts][slot.number]
+            elif slot in body.pointers:
+                self.frame[k] = body.pointers[slot]
             elif isinstance(slot, Buffer) and slot in memory.offsets:
                 self.offsets[k] = memory.offsets[slot]
         self.own_memory = workspace.Workspace(size) if size < _SHARED_FROM else None
@@ -76,9 +81,8 @@ class _Call:
         )
 
         def step(kernel: Kernel) -> list[int]:
-            code = (self.host.address(kernel.call), 0) if kernel.call else body.addresses(kernel)
-            counts = (-(-number(c.loop.extent) // n) for c, n in zip(kernel.cuts, blocks[kernel]))
-            return [*code, math.prod(counts), *scratch[kernel], *began]
+            code = (self.host.address(kernel.call), 0) if kernel.call else body.addresses[kernel]
+            return [*code, counts[kernel.cuts], *scratch[kernel], *began]
 
         steps = (word for kernel in body.plan.kernels for word in step(kernel))
         self.steps = _words([*steps, *[0] * (STEP_WORDS - 2), *began])
@@ -88,7 +92,7 @@ class _Call:
         for slot, words in self.inner_steps.items():
             self.frame[body.slots[slot]] = addressof(words)
         parameters = body.computation.parameters
-        arrays = [(concrete(x.shape, values), x.dtype.numpy) for x in parameters] + self.results
+        arrays = [(concrete(x.shape, values), x.dtype.numpy) for x in parameters] + results
         self.shapes = [_words(shape) for shape, _ in arrays]
         call = [addressof(self.steps), addressof(self.frame), id(np.ndarray), len(arrays)]
         for k, (held, (shape, dtype), words) in enumerate(zip(body.arrays, arrays, self.shapes)):
@@ -164,14 +168,16 @@ class NativeBody:
         }
         """For each result that is made in an argument's memory, that argument."""
         self.constants = code.constants(self.slots)
+        self.pointers = {slot: array.ctypes.data for slot, array in self.constants.items()}
+        self.addresses = {
+            kernel: (code.address(module.launches[kernel].function), table.ctypes.data)
+            for kernel, table in self.tables.items()
+            if not kernel.call
+        }
+        """Those of a kernel's function, and of its table of slots."""
         self.idle: list[_Call] = []
         # The shared memory may have grown for this function alone.
         weakref.finalize(self, workspace.idle.clear)
-
-    def addresses(self, kernel: Kernel) -> tuple[int, int]:
-        """The addresses of a kernel's function, and of its table of slots."""
-        function = self.code.module.launches[kernel].function
-        return self.code.address(function), self.tables[kernel].ctypes.data
 
     def __call__(self, values: Sizes, arrays: Sequence[Array]) -> list[Array]:
         plain = (
@@ -200,8 +206,8 @@ class NativeBody:
         if not is_whole or not all(self._is_overwritable(args, k) for k in self.donated.values()):
             return []
         return [
-            args[self.donated[k]] if k in self.donated else np.empty(shape, dtype)
-            for k, (shape, dtype) in enumerate(call.results)
+            args[self.donated[k]] if k in self.donated else make()
+            for k, make in enumerate(call.makers)
         ]
 
     def run(self, values: Sizes | None, args: tuple[Any, ...]) -> list[Array] | None:
@@ -220,7 +226,7 @@ class NativeBody:
         if values is None and call.integers:
             args = call.with_integers(args)
         if not self.donated:
-            results = [np.empty(shape, dtype) for shape, dtype in call.results]
+            results = [make() for make in call.makers]
         elif not (results := self._results_among(args, call)):
             return None
         runtime = self.runtime

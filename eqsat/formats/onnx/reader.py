@@ -29,7 +29,7 @@ from eqsat.support.errors import Error
 
 _OLDEST_OPSET, _CONVERTED_OPSET = 7, 13
 """Before the first, ops broadcast by an attribute. onnx converts such a model to the second."""
-_NO_NAMES = ("", "?", "*", "None")
+_NO_NAMES = ("", "?", "*", "-1", "None")
 """What exporters call a dynamic axis that is like no other."""
 
 
