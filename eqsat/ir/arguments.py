@@ -44,6 +44,13 @@ def position_of(function: Function, name: str) -> int:
     return names.index(name)
 
 
+def plain_form(port: Port) -> tuple[Any, sizes.Shape, list[tuple[int, str]]]:
+    """The dtype and shape of an array that needs no closer look, and the sizes that it names."""
+    dtype = None if port.is_viewed or port.scalar else port.type.dtype.numpy
+    axes = enumerate(port.type.shape)
+    return dtype, port.type.shape, [(axis, s.name) for axis, n in axes for s in sizes.symbols(n)]
+
+
 def as_argument(value: Any, port: Port, label: str) -> Array:
     """`value` as an array of the port's type. Only plain Python numbers are converted."""
     if type(value).__name__ == "PRNGKeyArray":  # One of JAX's typed random keys

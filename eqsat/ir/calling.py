@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.ir.arguments import argument_sizes, as_argument, in_order
+from eqsat.ir.arguments import argument_sizes, as_argument, in_order, plain_form
 from eqsat.ir.control import Trimmed
 from eqsat.ir.interpreter import compute
 from eqsat.ir.movement import Reshape
@@ -112,13 +112,7 @@ class Executable:
         self._body = body
         self._trimmed = computation.trimmed if computation.trims else None
         self._state = dict(zip(computation.state, compute(list(computation.state.values()))))
-        # An argument that matches its entry here needs no closer look.
-        self._plain = [
-            (p.type.shape if p.type.is_static and not p.scalar else None, p.type.dtype.numpy)
-            if not p.is_viewed
-            else (None, None)
-            for p in function.inputs
-        ]
+        self._plain = list(map(plain_form, function.inputs))
         self._is_viewed = any(port.is_viewed for port in function.outputs)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
@@ -127,12 +121,17 @@ class Executable:
             args = in_order(function, args, named)
         arrays = list(args)
         values: dict[str, int] = {}
-        for k, (shape, dtype) in enumerate(self._plain):
+        for k, (dtype, shape, dynamic) in enumerate(self._plain):
             x = args[k]
-            if type(x) is not np.ndarray or x.shape != shape or x.dtype is not dtype:
-                port = function.inputs[k]
-                arrays[k] = as_argument(x, port, function.label_of(k))
-                values |= argument_sizes(port, function.parameters[k], arrays[k])
+            if type(x) is np.ndarray and x.dtype is dtype and x.ndim == len(shape):
+                given, wanted = x.shape, list(shape)
+                for axis, name in dynamic:
+                    wanted[axis] = values[name] = given[axis]
+                if given == tuple(wanted):
+                    continue
+            port = function.inputs[k]
+            arrays[k] = as_argument(x, port, function.label_of(k))
+            values |= argument_sizes(port, function.parameters[k], arrays[k])
         if function.checks:
             function.check_sizes(values)
         try:

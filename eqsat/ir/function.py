@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eqsat.ir import sizes
+from eqsat.ir.conditions import conjunction
 from eqsat.ir.sizes import Shape, Size, Symbol
 from eqsat.ir.tensor import Tensor, listing
 from eqsat.ir.types import TensorType
@@ -154,8 +156,15 @@ class Function:
         measures = tuple(measure._replace(value=next(new)) for measure in self.measures)
         return replace(self, results=results, stores=stores, effects=effects, measures=measures)
 
+    @cached_property
+    def _passes(self) -> Callable[[Mapping[str, int]], bool]:
+        return conjunction(check.condition for check in self.checks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_passes"}
+
     def check_sizes(self, values: Mapping[str, int]) -> None:
-        for check in self.checks:
+        for check in () if self._passes(values) else self.checks:
             if not sizes.evaluate(check.condition, values):
                 used = sorted(s.name for s in sizes.symbols(check.condition))
                 given = ", ".join(f"{name.rpartition('/')[2]} is {values[name]}" for name in used)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import math
+import struct
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from ctypes import addressof
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from eqsat.ir.arguments import in_order
 from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.index_limits import OverflowCheck
 from eqsat.ir.primitives import ProgramError
-from eqsat.ir.sizes import Symbol
+from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Sizes, concrete
 from eqsat.ir.types import Array
@@ -38,67 +40,79 @@ _ROW_MAJOR, _ALIGNED = 0x1, 0x100
 """numpy's flags. Loads need no alignment, and weights that are mapped from a file may have none."""
 _SHARED_FROM = 1 << 14
 """Bytes. Borrowing the shared workspace would be a tenth of a call that needs less."""
+_MOST_SPARE = 1 << 16
+"""Elements by which a temporary may outgrow its size before all are placed anew."""
+
+
+class _Layout:
+    """Where the temporaries lie. It serves any sizes that fit, as those of a growing cache do."""
+
+    def __init__(self, body: NativeBody, number: Extents, *, leaves_room: bool) -> None:
+        self.room: dict[Size, int] = {}
+
+        def roomy(size: Size) -> int:
+            if isinstance(size, int):
+                return number(size)
+            self.room[size] = number(size) + leaves_room * min(number(size) // 2, _MOST_SPARE)
+            return self.room[size]
+
+        memory = body.plan.workspace(body.threads, roomy)
+        self.size, self.scratch = memory.size, dict(zip(body.plan.every_kernel, memory.scratch))
+        placed = {body.slots[b]: at for b, at in memory.offsets.items() if b in body.slots}
+        self.offsets = {WORKSPACE: 0, **placed}
+        """For each place in the frame that points into the workspace, how far."""
+
+    def fits(self, number: Extents) -> bool:
+        return all(number(size) <= most for size, most in self.room.items())
 
 
 class _Call:
     """What the runtime is told of a call at one set of sizes. Calls that overlap have one each."""
 
-    def __init__(self, body: NativeBody, values: Sizes) -> None:
+    def __init__(self, body: NativeBody, values: Sizes, layout: _Layout | None = None) -> None:
         number = Extents(body.plan.every_kernel, values)
-        self.values, memory = values, body.plan.workspace(body.threads, number)
-        self.workspace_bytes = size = memory.size
-        results = [(concrete(x.shape, values), x.dtype.numpy) for x in body.computation.results]
-        self.makers = [maker(*result) for result in results]
+        if layout is None or not layout.fits(number):
+            layout = _Layout(body, number, leaves_room=layout is not None)
+        self.values, self.layout, size = values, layout, layout.size
+        parameters, results = body.computation.parameters, body.computation.results
+        shapes = {shape: concrete(shape, values) for shape in body.shapes}
+        self.makers = [maker(shapes[x.shape], x.dtype.numpy) for x in results]
         largest = max([size, *(number(b.size) * b.dtype.bytes for b in body.plan.results)])
         if largest > _LARGEST:
             raise MemoryError(f"{largest:,} bytes")
         body.overflow.check(number.greatest_values)
-        self.frame = (ctypes.c_int64 * (HEADER + len(body.slots)))()
-        self.offsets, self.workspace_address = {WORKSPACE: 0}, 0
-        """For each place in the frame that points into the workspace, how far."""
-        grids = {kernel.cuts for kernel in body.launched}  # The layers of a model share them.
-        blocks = {cuts: shared_out(cuts, body.threads, number) for cuts in grids}
+        self.frame, self.workspace_address = type(body.frame).from_buffer_copy(body.frame), 0
+        blocks = {cuts: shared_out(cuts, body.threads, number) for cuts in body.grids}
         counts = {
             cuts: math.prod(-(-number(c.loop.extent) // n) for c, n in zip(cuts, steps))
             for cuts, steps in blocks.items()
         }
-        for slot, k in body.slots.items():
-            if isinstance(slot, Symbol):
-                self.frame[k] = values.get(slot.name, 0)  # A body sets its own.
-            elif isinstance(slot, Block):
-                self.frame[k] = blocks[slot.kernel.cuts][slot.number]
-            elif slot in body.pointers:
-                self.frame[k] = body.pointers[slot]
-            elif isinstance(slot, Buffer) and slot in memory.offsets:
-                self.offsets[k] = memory.offsets[slot]
+        for symbol, k in body.slots_of_symbols:
+            self.frame[k] = values.get(symbol.name, 0)  # A body sets its own.
+        for block, k in body.slots_of_blocks:
+            self.frame[k] = blocks[block.kernel.cuts][block.number]
         self.own_memory = workspace.Workspace(size) if size < _SHARED_FROM else None
         if self.own_memory:
             self.move_to(self.own_memory.address)
         self.host = HostCalls(self.frame, body.slots, values)
-        began, scratch = (
-            [int(body.code.is_trial), 0],
-            dict(zip(body.plan.every_kernel, memory.scratch)),
-        )
+        began, scratch = [int(body.code.is_trial), 0], layout.scratch
 
         def step(kernel: Kernel) -> list[int]:
             code = (self.host.address(kernel.call), 0) if kernel.call else body.addresses[kernel]
             return [*code, counts[kernel.cuts], *scratch[kernel], *began]
 
-        steps = (word for kernel in body.plan.kernels for word in step(kernel))
+        steps = chain.from_iterable(map(step, body.plan.kernels))
         self.steps = _words([*steps, *[0] * (STEP_WORDS - 2), *began])
-        self.inner_steps = {
-            s: _words(step(s.kernel)) for s in body.slots if isinstance(s, Launched)
-        }
+        self.inner_steps = {slot: _words(step(slot.kernel)) for slot in body.inner}
         for slot, words in self.inner_steps.items():
             self.frame[body.slots[slot]] = addressof(words)
-        parameters = body.computation.parameters
-        arrays = [(concrete(x.shape, values), x.dtype.numpy) for x in parameters] + results
-        self.shapes = [_words(shape) for shape, _ in arrays]
-        call = [addressof(self.steps), addressof(self.frame), id(np.ndarray), len(arrays)]
-        for k, (held, (shape, dtype), words) in enumerate(zip(body.arrays, arrays, self.shapes)):
-            place = addressof(self.frame) + 8 * body.slots[held]
-            flags = _ROW_MAJOR | _ALIGNED * (k >= len(parameters))
-            call += [place, id(dtype.type), len(shape), addressof(words), flags]
+        self.shapes = {shape: _words(dims) for shape, dims in shapes.items()}
+        frame = addressof(self.frame)
+        call = [addressof(self.steps), frame, id(np.ndarray), len(body.arrays)]
+        for k, (held, x) in enumerate(zip(body.arrays, (*parameters, *results))):
+            dims, flags = self.shapes[x.shape], _ROW_MAJOR | _ALIGNED * (k >= len(parameters))
+            place = frame + 8 * body.slots[held]
+            call += [place, id(x.dtype.numpy.type), len(dims), addressof(dims), flags]
         self.words = _words(call)
         self.integers = [
             (k, values[x.name], np.array(values[x.name], x.dtype.numpy))
@@ -108,7 +122,7 @@ class _Call:
         """The integer arguments, on which the sizes may depend: position, value and array."""
 
     def move_to(self, address: int) -> None:
-        for k, offset in self.offsets.items():
+        for k, offset in self.layout.offsets.items():
             self.frame[k] = address + offset
         self.workspace_address = address
 
@@ -137,7 +151,7 @@ def _launched(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
 
 
 def _words(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
-    return (ctypes.c_int64 * len(values))(*values)
+    return (ctypes.c_int64 * len(values)).from_buffer_copy(struct.pack(f"{len(values)}q", *values))
 
 
 class NativeBody:
@@ -168,7 +182,15 @@ class NativeBody:
         }
         """For each result that is made in an argument's memory, that argument."""
         self.constants = code.constants(self.slots)
-        self.pointers = {slot: array.ctypes.data for slot, array in self.constants.items()}
+        # The rest is what calls at all sizes share. A step of decoding has new ones each time.
+        self.frame = _words([0] * (HEADER + len(self.slots)))
+        for slot, array in self.constants.items():
+            self.frame[self.slots[slot]] = array.ctypes.data
+        self.slots_of_symbols = [(s, k) for s, k in self.slots.items() if isinstance(s, Symbol)]
+        self.slots_of_blocks = [(s, k) for s, k in self.slots.items() if isinstance(s, Block)]
+        self.inner = [slot for slot in self.slots if isinstance(slot, Launched)]
+        self.grids = {kernel.cuts for kernel in self.launched}
+        self.shapes = {x.shape for x in (*computation.parameters, *computation.results)}
         self.addresses = {
             kernel: (code.address(module.launches[kernel].function), table.ctypes.data)
             for kernel, table in self.tables.items()
@@ -222,7 +244,7 @@ class NativeBody:
                 return None
             call = _Call(self, values)
         if values is not None and call.values != values:
-            call = _Call(self, values)
+            call = _Call(self, values, call.layout)
         if values is None and call.integers:
             args = call.with_integers(args)
         if not self.donated:
@@ -230,7 +252,7 @@ class NativeBody:
         elif not (results := self._results_among(args, call)):
             return None
         runtime = self.runtime
-        memory = None if call.own_memory else workspace.take(call.workspace_bytes)
+        memory = None if call.own_memory else workspace.take(call.layout.size)
         if memory and memory.address != call.workspace_address:
             call.move_to(memory.address)
         code = runtime.run_on_arrays(runtime.pool(self.threads), call.words, (*args, *results))
