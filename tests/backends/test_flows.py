@@ -13,7 +13,8 @@ from eqsat.backends.registry import emit
 from eqsat.dsl import Box, DType, Insert, Slice, Span, TensorType, elementwise, fill, scan, sizes
 from eqsat.extraction import CostModel, Target
 from eqsat.ir import control
-from eqsat.ir.compute import reduce
+from eqsat.ir.attributes import Einsum
+from eqsat.ir.compute import Contract, reduce
 from eqsat.ir.movement import Gather, Reshape
 from eqsat.ir.program import Check, Function, Port, Program
 from eqsat.ir.sources import Parameter, constant
@@ -314,3 +315,25 @@ def test_a_donated_argument_that_cannot_be_overwritten_is_copied(obstacle):
 def test_a_bad_donation_is_refused(donate, message):
     with pytest.raises(eqsat.Error, match=re.escape(message)):
         eqsat.optimize(eqsat.parse(WRITE_ROW)).compile(donate=donate)
+
+
+def test_a_weight_in_a_body_is_a_constant_there():
+    w, x = np.random.default_rng(0).normal(0, 0.1, (64, 64)), given(0, 8, 64)
+    halved = elementwise(lambda v: v * 0.5, constant(w, f64, "w"))
+
+    def step(_, h):
+        return [Contract(h, halved, fill(0, f64, (8, 64)), Einsum("ik", "kj", "ij"))]
+
+    result = eqsat.optimize(program([x], repeat(3, [x], step)), rules="none")
+    tiles = [nest.tile for k in result.plan.every_kernel for nest in k.nests if nest.folds]
+    assert [tile.packs_ahead for tile in tiles] == [True]
+    np.testing.assert_allclose(result.compile()(w[:8]), w[:8] @ np.linalg.matrix_power(w / 2, 3))
+
+
+def test_a_constant_that_fails_does_so_only_in_the_arm_that_is_taken():
+    test, table = given(0, dtype=DType.i1), constant(np.arange(3.0), f64, "table")
+    outside = Gather(table, (constant(np.array([0, 1, 5]), index, "places"),))
+    for run in every_way(program([test], control.branch(test, [outside], [table]))):
+        assert run(np.array(False)).tolist() == [0, 1, 2]
+        with pytest.raises(eqsat.Error, match="out of bounds"):
+            run(np.array(True))
