@@ -319,7 +319,7 @@ def test_a_bad_donation_is_refused(donate, message):
 
 def test_a_weight_in_a_body_is_a_constant_there():
     w, x = np.random.default_rng(0).normal(0, 0.1, (64, 64)), given(0, 8, 64)
-    halved = elementwise(lambda v: v * 0.5, constant(w, f64, "w"))
+    halved = constant(w, f64, "w") * 0.5
 
     def step(_, h):
         return [Contract(h, halved, fill(0, f64, (8, 64)), Einsum("ik", "kj", "ij"))]

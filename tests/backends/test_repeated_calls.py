@@ -22,6 +22,7 @@ func.func @main(%x: !m, %zeros: !m) -> !m {
 
 def test_a_large_result_is_reused_only_once_no_view_of_it_is_left():
     run, ones = eqsat.optimize(eqsat.parse(DOUBLED)).compile(), np.ones(1 << 19, np.float32)
+    run(ones)
     tail = run(ones)[-4:].reshape(2, 2)
     others = [run(ones * k) for k in range(4)]
     assert (tail == 2).all()
