@@ -28,6 +28,8 @@ def test_a_large_result_is_reused_only_once_no_view_of_it_is_left():
     assert (tail == 2).all()
     assert [x[-1] for x in others] == [0, 2, 4, 6]
     address = others.pop().ctypes.data
+    blocker = np.empty_like(ones)  # It would get that memory, had the allocator got it back.
+    assert blocker.ctypes.data != address
     again = run(ones)
     assert (again.ctypes.data, again.flags.writeable) == (address, True)
 

@@ -17,10 +17,11 @@ from eqsat.backends.native import workspace
 from eqsat.backends.native.code import Code
 from eqsat.backends.native.host_calls import HOST_FAILED, HostCalls
 from eqsat.backends.native.module import Module
-from eqsat.backends.native.results import maker
+from eqsat.backends.native.results import maker, recent
 from eqsat.backends.native.runtime import HEADER, STEP_WORDS, WORKSPACE, runtime
 from eqsat.backends.native.slots import Block, Launched, Slot
 from eqsat.ir.arguments import in_order
+from eqsat.ir.attributes import omit
 from eqsat.ir.calling import Computation, Executable
 from eqsat.ir.index_limits import OverflowCheck
 from eqsat.ir.primitives import ProgramError
@@ -76,7 +77,8 @@ class _Call:
         self.values, self.layout, size = values, layout, layout.size
         parameters, results = body.computation.parameters, body.computation.results
         shapes = {shape: concrete(shape, values) for shape in body.shapes}
-        self.makers = [maker(shapes[x.shape], x.dtype.numpy) for x in results]
+        new = omit(results, body.donated)
+        self.new_results = maker([(shapes[x.shape], x.dtype.numpy) for x in new])
         largest = max([size, *(number(b.size) * b.dtype.bytes for b in body.plan.results)])
         if largest > _LARGEST:
             raise MemoryError(f"{largest:,} bytes")
@@ -200,6 +202,7 @@ class NativeBody:
         self.idle: list[_Call] = []
         # The shared memory may have grown for this function alone.
         weakref.finalize(self, workspace.idle.clear)
+        weakref.finalize(self, recent.clear)
 
     def __call__(self, values: Sizes, arrays: Sequence[Array]) -> list[Array]:
         plain = (
@@ -227,10 +230,10 @@ class NativeBody:
         is_whole = len(args) == len(self.computation.parameters)
         if not is_whole or not all(self._is_overwritable(args, k) for k in self.donated.values()):
             return []
-        return [
-            args[self.donated[k]] if k in self.donated else make()
-            for k, make in enumerate(call.makers)
-        ]
+        results = call.new_results()
+        for k, position in self.donated.items():
+            results.insert(k, args[position])
+        return results
 
     def run(self, values: Sizes | None, args: tuple[Any, ...]) -> list[Array] | None:
         """The results, or None unless each argument is just the plain array that is expected.
@@ -248,7 +251,7 @@ class NativeBody:
         if values is None and call.integers:
             args = call.with_integers(args)
         if not self.donated:
-            results = [make() for make in call.makers]
+            results = call.new_results()
         elif not (results := self._results_among(args, call)):
             return None
         runtime = self.runtime

@@ -7,37 +7,58 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable
-from functools import partial
-from itertools import count
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from eqsat.ir.types import Array
 
+Loans = dict[int, list[tuple[Array, weakref.ref[Array]]]]
+"""By size in bytes: memory, and the array that is alive while the caller has any view of it."""
+
 _REUSED = range(1 << 20, 1 << 26)
 """Bytes. The allocator keeps less by itself, and whoever drops more wants it back."""
-_KEPT = 2
-"""In `y = f(x)`, the last result is still alive during the next call."""
+
+recent: deque[Loans] = deque(maxlen=3)
+"""Those of the last calls with large results, of any function. In `y = f(x)` two are in use."""
 
 
-def maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Array]:
-    """It serves one call at a time, and keeps nothing of the first, which may be the only one."""
-    size = math.prod(shape) * dtype.itemsize
-    if size not in _REUSED:
-        return partial(np.empty, shape, dtype)
-    lent: list[tuple[Array, weakref.ref[Array]]] = []
-    calls = count()
+def maker(types: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> Callable[[], list[Array]]:
+    if all(math.prod(shape) * dtype.itemsize not in _REUSED for shape, dtype in types):
+        return lambda: [np.empty(shape, dtype) for shape, dtype in types]
 
-    def make() -> Array:
-        if not next(calls):
-            return np.empty(shape, dtype)
-        free = next((k for k, (_, user) in enumerate(lent) if user() is None), None)
-        memory = np.empty(size, np.uint8) if free is None else lent.pop(free)[0]
-        # Behind a memoryview, `flat` is the base of every view, and so outlives them all.
-        flat = np.frombuffer(memory.data, dtype)
-        lent[:] = *lent[1 - _KEPT :], (memory, weakref.ref(flat))
-        return flat.reshape(shape)
+    def make() -> list[Array]:
+        earlier, loans = list(recent), Loans()
+        arrays = [_lent(shape, dtype, earlier, loans) for shape, dtype in types]
+        recent.append(loans)
+        return arrays
 
     return make
+
+
+def _lent(shape: tuple[int, ...], dtype: np.dtype[Any], earlier: list[Loans], now: Loans) -> Array:
+    size = math.prod(shape) * dtype.itemsize
+    own, alike = now.setdefault(size, []), [loans[size] for loans in earlier if size in loans]
+    if size not in _REUSED or not alike:  # Most sizes that are new never come again.
+        return np.empty(shape, dtype)
+    memory = next((x for lent in alike if (x := _returned(lent)) is not None), None)
+    memory = np.empty(size, np.uint8) if memory is None else memory
+    # Behind a memoryview, `flat` is the base of every view, and so outlives them all.
+    flat = np.frombuffer(memory.data, dtype)
+    own.append((memory, weakref.ref(flat)))
+    return flat.reshape(shape)
+
+
+def _returned(lent: list[tuple[Array, weakref.ref[Array]]]) -> Array | None:
+    """A loan leaves the list while it is looked at, so no two threads can take it."""
+    for _ in range(len(lent)):
+        try:
+            memory, user = loan = lent.pop()
+        except IndexError:
+            break
+        if user() is None:
+            return memory
+        lent.insert(0, loan)
+    return None
