@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from eqsat.optimizer.api import alternatives, evaluate, extract, frontier, optimize, saturate
     from eqsat.optimizer.result import Result
     from eqsat.rewrite.egraph import EGraph
+    from eqsat.runtime.function import load_compiled
     from eqsat.schedule.schedule import Schedule
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "jax_jit",
     "jit",
     "load",
+    "load_compiled",
     "optimize",
     "parse",
     "saturate",
@@ -50,6 +52,7 @@ _HOMES = {
     "jax_jit": "frontends.from_jax",
     "jit": "frontends.jit",
     "load": "formats.loading",
+    "load_compiled": "runtime.function",
     "parse": "formats.loading",
     "while_loop": "frontends.loops.explicit",
 }

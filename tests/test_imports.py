@@ -19,6 +19,7 @@ ORDER = [
     "numpy_rules",
     "dsl",
     "loops",
+    "runtime",
     "schedule",
     "backends",
     "extraction",

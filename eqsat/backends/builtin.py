@@ -15,11 +15,9 @@ class Native(Backend):
     language = "llvm"
 
     def compile(self, job: Job) -> Callable[..., Any]:
-        from eqsat.backends.native.driver import native_function
-        from eqsat.schedule.target import default_threads
+        from eqsat.backends.native.assembly import native_function
 
-        threads = job.threads or default_threads()
-        return native_function(job.unenclosed, job.plan, threads, job.check_bounds)
+        return native_function(job)
 
     def source(self, job: Job) -> str:
         from eqsat.backends.native.module import Module

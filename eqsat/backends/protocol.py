@@ -19,6 +19,7 @@ from eqsat.ir.types import Array
 from eqsat.loops.plan import Plan
 from eqsat.support.errors import Error
 from eqsat.support.plugins import blamed_on
+from eqsat.support.threads import thread_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +32,7 @@ class Job:
     check_bounds: bool = False
 
     def __post_init__(self) -> None:
-        if self.threads is not None and not 1 <= self.threads <= 1024:
-            raise Error(f"the thread count must be from 1 to 1024, not {self.threads}")
+        thread_count(self.threads)
 
     @cached_property
     def computation(self) -> Computation:

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from eqsat.backends.builtin import Native
 from eqsat.backends.protocol import Backend, Job
 from eqsat.ir.program import Program
+from eqsat.ir.stages import staged
 from eqsat.loops.plan import Plan
 from eqsat.support import plugins
 from eqsat.support.errors import Error
@@ -53,6 +55,25 @@ def compile_program(
     if not callable(function):
         raise Error(f"{method.__qualname__} must return a function, not {type(function).__name__}")
     return function
+
+
+def compile_stages(
+    program: Program,
+    plan_of: Callable[[Program], Plan],
+    backend: NamedBackend,
+    threads: int | None,
+    check_bounds: bool,
+) -> Callable[..., Any]:
+    """For a program that takes sizes from data."""
+    whole = staged(
+        program, lambda x: compile_program(x, plan_of(x), backend, threads, check_bounds)
+    )
+    if type(find_backend(backend)) is not Native:
+        return whole
+    from eqsat.runtime.function import NativeFunction
+    from eqsat.runtime.signature import Signature
+
+    return NativeFunction(Signature.of(whole.function, whole.state), whole.body)
 
 
 def emit(program: Program, plan: Plan, language: NamedBackend) -> str:

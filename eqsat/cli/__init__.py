@@ -18,6 +18,7 @@ COMMANDS = [
     "opt",
     "plan",
     "run",
+    "compile",
     "explain",
     "rules",
     "saturate",

@@ -1,13 +1,18 @@
 """Optimize a program, run it, and print a summary."""
 
+from __future__ import annotations
+
 import argparse
 import io
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import eqsat
 from eqsat.cli import common, streams
+from eqsat.support.files import has_suffix
+from eqsat.support.output import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    import numpy as np
-
+    if has_suffix(options.file, ".eqsat"):
+        return _run_saved(options)
     from eqsat.backends.registry import find_backend
     from eqsat.checking.blame import blame
     from eqsat.checking.compare import as_tuple, compare
-    from eqsat.formats.arguments import draw_inputs, read_inputs
     from eqsat.ir.binding import false_assumption
     from eqsat.support.quantities import quantity
 
@@ -37,8 +41,8 @@ def run(options: argparse.Namespace) -> int:
     backend = find_backend(options.backend)
     output = common.optional_output(options.output, "NPZ")
     say = partial(print, file=streams.for_report(output))
-    program, inputs = common.load(options), options.inputs
-    args = draw_inputs(program.entry) if inputs is None else read_inputs(inputs, program)
+    program = common.load(options)
+    args = _arguments(program, options.inputs)
     if options.check and (fault := false_assumption(program.entry, args)):
         say(f"An assumption is false: {fault}")
         return 1
@@ -55,16 +59,9 @@ def run(options: argparse.Namespace) -> int:
         say(blame(result, args, options.tolerance))
         return 1
     seconds = quantity(time.perf_counter() - started, "s")
-    if output:
-        archive = io.BytesIO()
-        arrays: dict[str, Any] = {f"out{k}": x for k, x in enumerate(outputs)}
-        np.savez(archive, **arrays)
-        output.write(archive.getvalue())
-    say(f"{result.report}\n\nThe first call took {seconds} on {options.backend}.")
-    for k, x in enumerate(outputs):
-        wide = x.astype(np.float32 if x.dtype.kind == "V" else x.dtype)
-        spread = f", from {float(wide.min()):.6g} to {float(wide.max()):.6g}" if x.size else ""
-        say(f"out{k}: {x.dtype}{list(x.shape)}{spread}")
+    _show(
+        outputs, output, f"{result.report}\n\nThe first call took {seconds} on {options.backend}."
+    )
     if not options.check:
         return 0
     expected = as_tuple(eqsat.evaluate(program, *args))
@@ -75,3 +72,41 @@ def run(options: argparse.Namespace) -> int:
         return 0
     say(blame(result, args, options.tolerance))
     return 1
+
+
+def _run_saved(options: argparse.Namespace) -> int:
+    from eqsat.checking.compare import as_tuple
+    from eqsat.support.quantities import quantity
+
+    add_arguments(parser := argparse.ArgumentParser())
+    for name, default in vars(parser.parse_args(["-"])).items():
+        if name not in ("file", "inputs", "output", "threads") and vars(options)[name] != default:
+            flag = "--" + name.replace("_", "-")
+            raise eqsat.Error(f"{options.file} is compiled already, so {flag} does not apply")
+    output = common.optional_output(options.output, "NPZ")
+    function = eqsat.load_compiled(options.file, threads=options.threads)
+    args = _arguments(eqsat.Program((function.function,)), options.inputs)
+    started = time.perf_counter()
+    outputs = as_tuple(function(*args))
+    _show(outputs, output, f"The first call took {quantity(time.perf_counter() - started, 's')}.")
+    return 0
+
+
+def _arguments(program: eqsat.Program, inputs: str | None) -> list[Any]:
+    from eqsat.formats.arguments import draw_inputs, read_inputs
+
+    return draw_inputs(program.entry) if inputs is None else read_inputs(inputs, program)
+
+
+def _show(outputs: Sequence[Any], output: Output | None, heading: str) -> None:
+    import numpy as np
+
+    if output:
+        archive = io.BytesIO()
+        np.savez(archive, **{f"out{k}": x for k, x in enumerate(outputs)})
+        output.write(archive.getvalue())
+    print(heading, file=(report := streams.for_report(output)))
+    for k, x in enumerate(outputs):
+        wide = x.astype(np.float32 if x.dtype.kind == "V" else x.dtype)
+        spread = f", from {float(wide.min()):.6g} to {float(wide.max()):.6g}" if x.size else ""
+        print(f"out{k}: {x.dtype}{list(x.shape)}{spread}", file=report)

@@ -15,7 +15,6 @@ from eqsat.ir.program import Function, Port, Program
 from eqsat.ir.sources import Parameter
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import Array
-from eqsat.schedule.target import default_threads
 
 if TYPE_CHECKING:
     from eqsat.backends.native.code import Code
@@ -45,13 +44,14 @@ class KernelClock:
 
     def timer(self, candidate: Candidate) -> Callable[[], list[float]]:
         """A function that runs the candidate's plan, and gives the seconds of each kernel."""
+        from eqsat.backends.native.assembly import assembled
         from eqsat.backends.native.code import Code
-        from eqsat.backends.native.driver import NativeBody
         from eqsat.backends.native.module import Module
+        from eqsat.runtime.driver import NativeBody
 
         plan, computation = candidate.plan, Job(candidate.program, candidate.plan).unenclosed
         self._code = self._code or Code(Module(plan), is_trial=True)
-        body = NativeBody(computation, plan, default_threads(), self._code)
+        body = NativeBody(assembled(computation, plan, self._code), is_timed=True)
         run = Executable(computation, body)
 
         def timed() -> list[float]:

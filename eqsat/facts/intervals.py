@@ -127,7 +127,7 @@ def _ranges(order: Sequence[Scalar], given: dict[Scalar, Range]) -> dict[Scalar,
         elif s not in found:
             args = [found[a] for a in s.args]
             if s.op == "select":
-                args[1] = _having_passed(*s.args[:2], found)
+                args[1] = _having_passed(s.args[0], s.args[1], found)
             found[s] = _step(s, args) or Range.of_type(s.dtype)
     return found
 

@@ -23,6 +23,8 @@ def load(
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected the path of a file, not {type(path).__name__}")
     source = os.fspath(path)
+    if has_suffix(source, ".eqsat"):
+        raise Error(f"{source} is compiled already: use `eqsat run`, or eqsat.load_compiled")
     try:
         with open(source, "rb") as file:
             check_size(os.fstat(file.fileno()).st_size, limits.FILE_BYTES, source)

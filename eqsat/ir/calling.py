@@ -108,15 +108,28 @@ class Executable:
     """A program that is ready to call. Mutable globals keep their values between calls."""
 
     def __init__(self, computation: Computation, body: Body) -> None:
-        self._function = function = computation.function
-        self._body = body
+        self.function = function = computation.function
+        self.body = body
         self._trimmed = computation.trimmed if computation.trims else None
-        self._state = dict(zip(computation.state, compute(list(computation.state.values()))))
+        self.state = dict(zip(computation.state, compute(list(computation.state.values()))))
         self._plain = list(map(plain_form, function.inputs))
         self._is_viewed = any(port.is_viewed for port in function.outputs)
 
+    @property
+    def input_names(self) -> list[str]:
+        return self.function.input_names
+
+    @property
+    def output_names(self) -> list[str]:
+        return self.function.output_names
+
+    def named(self, /, *args: Any, **named: Any) -> dict[str, Any]:
+        """Call it, and give each result under its name."""
+        results, names = self(*args, **named), self.output_names
+        return dict(zip(names, [results] if len(names) == 1 else results))
+
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        function = self._function
+        function = self.function
         if named or len(args) != len(self._plain):
             args = in_order(function, args, named)
         arrays = list(args)
@@ -135,7 +148,7 @@ class Executable:
         if function.checks:
             function.check_sizes(values)
         try:
-            results = self._body(values, arrays + list(self._state.values()))
+            results = self.body(values, arrays + list(self.state.values()))
         except ProgramError as error:
             raise Error(f"@{function.name} failed: {error}") from None
         except (MemoryError, ValueError) as error:
@@ -145,8 +158,8 @@ class Executable:
             raise Error(f"@{function.name} needs more memory than there is: {error}") from None
         count = len(function.outputs)
         for (name, _), value in zip(function.stores, results[count:]):
-            if name in self._state:
-                self._state[name] = value
+            if name in self.state:
+                self.state[name] = value
         if self._trimmed:
             results = self._trimmed(results)
         if self._is_viewed:

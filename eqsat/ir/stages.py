@@ -33,7 +33,7 @@ _MOST_CHOICES = 2
 """Each doubles the versions of a stage. Further ones stay branches in its code."""
 
 
-class _Stage(NamedTuple):
+class _Part(NamedTuple):
     function: Function
     """It takes each of `symbols` as an integer, and then the tensors."""
     symbols: list[str]
@@ -44,40 +44,78 @@ class _Stage(NamedTuple):
     """Sizes that are 0 or 1, for each value of which the stage is compiled."""
 
 
+class Found(NamedTuple):
+    """A size that a stage gives."""
+
+    symbol: Symbol
+    value: int
+    place: str
+
+
+class Stage(NamedTuple):
+    """Values go by number, and the arguments come first. Saved programs hold these records."""
+
+    versions: tuple[Callable[..., Any], ...]
+    """In the order of the `choices`, read as a binary number."""
+    choices: tuple[str, ...]
+    symbols: tuple[str, ...]
+    takes: tuple[int, ...]
+    gives: tuple[int, ...]
+    sizes: tuple[Found, ...]
+
+
+class Stages(NamedTuple):
+    stages: tuple[Stage, ...]
+    results: tuple[int, ...]
+
+    def __call__(self, first: Sizes, arrays: Sequence[Array], /) -> list[Array]:
+        known, held = dict(first), dict(enumerate(arrays))
+        for stage in self.stages:
+            run = stage.versions[sum(known[c] << k for k, c in enumerate(stage.choices[::-1]))]
+            made = run(*map(known.__getitem__, stage.symbols), *map(held.__getitem__, stage.takes))
+            held.update(zip(stage.gives, map(np.asarray, made if type(made) is tuple else [made])))
+            for symbol, value, place in stage.sizes:
+                known[symbol.name] = size = int(held[value])
+                if size < 0 and symbol.start == 0:
+                    raise Error(f"{place}: a size cannot be {size}")
+        results, seen = [], set(range(len(arrays)))
+        for value in self.results:
+            results.append(held[value].copy() if value in seen else held[value])
+            seen.add(value)
+        return results
+
+
 def staged(program: Program, compile_: Compiler) -> Executable:
     whole = close(program)
     require_runnable(whole)
     late = {measure.symbol.name for measure in whole.function.measures}
     early = tuple(check for check in whole.function.checks if late.isdisjoint(_names([check])))
-    stages = list(_stages(whole, [c for c in whole.function.checks if c not in early]))
+    parts = list(_stages(whole, [c for c in whole.function.checks if c not in early]))
+    values = [*whole.parameters, *(x for part in parts for x in part.gives)]
+    number = {x: k for k, x in enumerate(values)}.__getitem__
 
-    def version(stage: _Stage, values: Sequence[int]) -> Callable[..., Any]:
-        function = specialized(stage.function, dict(zip(stage.choices, values)))
+    def version(part: _Part, chosen: Sequence[int]) -> Callable[..., Any]:
+        function = specialized(part.function, dict(zip(part.choices, chosen)))
         return compile_(Program((function,), source=program.source))
 
-    versions = [
-        {values: version(stage, values) for values in product((0, 1), repeat=len(stage.choices))}
-        for stage in stages
-    ]
-    is_shared = [x in (*whole.parameters, *whole.results[:k]) for k, x in enumerate(whole.results)]
+    def compiled(part: _Part) -> Stage:
+        found = (
+            Found(m.symbol, number(m.value), f"{program.source}: {m.place}") for m in part.measures
+        )
+        return Stage(
+            tuple(version(part, chosen) for chosen in product((0, 1), repeat=len(part.choices))),
+            tuple(symbol.name for symbol in part.choices),
+            tuple(part.symbols),
+            tuple(map(number, part.takes)),
+            tuple(map(number, part.gives)),
+            tuple(found),
+        )
 
-    def body(first: Sizes, arrays: Sequence[Array]) -> list[Array]:
-        known, held = dict(first), dict(zip(whole.parameters, arrays))
-        for stage, runs in zip(stages, versions):
-            run = runs[tuple(known[symbol.name] for symbol in stage.choices)]
-            made = run(*map(known.__getitem__, stage.symbols), *map(held.__getitem__, stage.takes))
-            held.update(zip(stage.gives, map(np.asarray, made if type(made) is tuple else [made])))
-            for symbol, value, _, place in stage.measures:
-                known[symbol.name] = size = int(held[value])
-                if size < 0 and symbol.start == 0:
-                    raise Error(f"{program.source}: {place}: a size cannot be {size}")
-        results = map(held.__getitem__, whole.results)
-        return [x.copy() if copies else x for x, copies in zip(results, is_shared)]
-
+    body = Stages(tuple(map(compiled, parts)), tuple(map(number, whole.results)))
     return Executable(replace(whole, function=replace(whole.function, checks=early)), body)
 
 
-def _stages(whole: Computation, checks: Sequence[Check]) -> Iterator[_Stage]:
+def _stages(whole: Computation, checks: Sequence[Check]) -> Iterator[_Part]:
     function = whole.function
     end = len(whole.results) - len(function.effects)
     values = whole.results[end - len(function.measures) : end]
@@ -97,7 +135,7 @@ def _stages(whole: Computation, checks: Sequence[Check]) -> Iterator[_Stage]:
         part = _part(function.name, used, takes[k], gives, due)
         inner = frozenset().union(*map(free_names, part.results))
         choices = [m.symbol for m in measures if m.symbol.most == 1 and m.symbol.name in inner]
-        yield _Stage(part, used, takes[k], gives, group, choices[:_MOST_CHOICES])
+        yield _Part(part, used, takes[k], gives, group, choices[:_MOST_CHOICES])
         checks = [check for check in checks if check not in due]
         given.update(gives)
         pending -= {m.symbol.name for m in group}

@@ -18,11 +18,22 @@ class Arena(NamedTuple):
     largest_live_set: int
 
 
+class Needs(NamedTuple):
+    """The memory that some steps need. Saved programs hold it."""
+
+    pieces: tuple[tuple[Size, int, int], ...]
+    """The bytes of each temporary, and the start and stop of the steps that it is live for."""
+    scratch: tuple[tuple[Size, tuple[Size, ...]], ...]
+    """For each step, a thread's bytes of scratch, and of the panels that take turns after that."""
+    shares: bool
+    """Scratch takes the gaps that each step leaves in the arena, and does not follow it."""
+
+
 class Workspace(NamedTuple):
     """All the memory of a call, besides arguments, constants and results."""
 
     size: int
-    offsets: dict[Buffer, int]
+    offsets: list[int]
     scratch: list[tuple[int, int]]
     """For each kernel, where the first thread's scratch is, and how much each thread has."""
 
@@ -33,7 +44,11 @@ def aligned(size: int) -> int:
 
 def thread_bytes(kernel: Kernel, number: Number) -> int:
     """What each thread needs for scratch and panels."""
-    return aligned(number(kernel.scratch_offsets[-1]) + max(map(number, kernel.panels), default=0))
+    return _thread_bytes(kernel.scratch_offsets[-1], kernel.panels, number)
+
+
+def _thread_bytes(scratch: Size, panels: Sequence[Size], number: Number) -> int:
+    return aligned(number(scratch) + max(map(number, panels), default=0))
 
 
 def homes(kernels: Iterable[Kernel]) -> dict[Buffer, Buffer]:
@@ -63,28 +78,36 @@ def lifetimes(kernels: Sequence[Kernel]) -> tuple[dict[Buffer, range], dict[Buff
     return life, home
 
 
+def needs(kernels: Sequence[Kernel], shares: bool) -> tuple[Needs, dict[Buffer, int]]:
+    """With the piece that each temporary is in."""
+    life, home = lifetimes(kernels)
+    pieces = tuple((b.size * b.dtype.bytes, steps.start, steps.stop) for b, steps in life.items())
+    scratch = tuple((kernel.scratch_offsets[-1], kernel.panels) for kernel in kernels)
+    numbers = {first: k for k, first in enumerate(life)}
+    found = Needs(pieces, scratch, shares and not any(kernel.flow for kernel in kernels))
+    return found, {buffer: numbers[first] for buffer, first in home.items()}
+
+
 def place_temporaries(kernels: Sequence[Kernel], number: Number) -> Arena:
-    life, home = lifetimes(kernels)
-    size = [aligned(number(buffer.size) * buffer.dtype.bytes) for buffer in life]
-    placed, top, most = _packed(size, list(life.values()))
-    offsets = dict(zip(life, placed))
-    return Arena({buffer: offsets[first] for buffer, first in home.items()}, top, most)
+    memory, pieces = needs(kernels, False)
+    placed, top, most = _packed(*_sized(memory, number))
+    return Arena({buffer: placed[k] for buffer, k in pieces.items()}, top, most)
 
 
-def workspace(kernels: Sequence[Kernel], number: Number, threads: int, shares: bool) -> Workspace:
-    """Scratch follows the arena, or if it `shares` takes the gaps that each kernel leaves there."""
-    each = [thread_bytes(kernel, number) for kernel in kernels]
-    if not shares or any(kernel.flow for kernel in kernels):
-        arena, most = place_temporaries(kernels, number), max(each, default=0)
-        scratch = [(arena.size, most)] * len(kernels)
-        return Workspace(arena.size + threads * most, arena.offsets, scratch)
-    life, home = lifetimes(kernels)
-    size = [aligned(number(buffer.size) * buffer.dtype.bytes) for buffer in life]
-    steps = [range(k, k + 1) for k in range(len(kernels))]
-    placed, top, _ = _packed([*size, *(threads * n for n in each)], [*life.values(), *steps])
-    offsets = dict(zip(life, placed))
-    scratch = list(zip(placed[len(life) :], each))
-    return Workspace(top, {buffer: offsets[first] for buffer, first in home.items()}, scratch)
+def workspace(memory: Needs, number: Number, threads: int) -> Workspace:
+    size, life = _sized(memory, number)
+    each = [_thread_bytes(*own, number) for own in memory.scratch]
+    if not memory.shares:
+        (placed, top, _), most = _packed(size, life), max(each, default=0)
+        return Workspace(top + threads * most, placed, [(top, most)] * len(each))
+    steps = [range(k, k + 1) for k in range(len(each))]
+    placed, top, _ = _packed([*size, *(threads * n for n in each)], [*life, *steps])
+    return Workspace(top, placed[: len(life)], list(zip(placed[len(life) :], each)))
+
+
+def _sized(memory: Needs, number: Number) -> tuple[list[int], list[range]]:
+    size = [aligned(number(size)) for size, _, _ in memory.pieces]
+    return size, [range(start, stop) for _, start, stop in memory.pieces]
 
 
 def _packed(size: Sequence[int], life: Sequence[range]) -> tuple[list[int], int, int]:

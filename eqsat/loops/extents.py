@@ -9,20 +9,20 @@ from eqsat.ir import sizes
 from eqsat.ir.index_limits import interval_given
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.sizes import Interval, Size, Symbol
-from eqsat.loops.kernel import Kernel
 
 
 class Extents:
-    def __init__(self, kernels: Iterable[Kernel], values: Mapping[str, int]) -> None:
-        """`kernels` are flattened, and `values` has the sizes of the arguments."""
+    def __init__(
+        self, counters: Iterable[tuple[str, Size | None]], values: Mapping[str, int]
+    ) -> None:
+        """`counters` come with their loops' trips, and `values` has the sizes of the arguments."""
         self.values = values
         self._found: dict[Size, int] = {}
         self.highest: dict[str, float] = {}
         """For each counter. Loops that are not nested may share one."""
-        for form in (kernel.flow.form for kernel in kernels if kernel.flow):
-            if form.counter:
-                trips = math.inf if form.count is None else self._interval(form.count)[1]
-                self.highest[form.counter] = max(self.highest.get(form.counter, 0), trips - 1)
+        for name, count in counters:
+            trips = math.inf if count is None else self._interval(count)[1]
+            self.highest[name] = max(self.highest.get(name, 0), trips - 1)
 
     def __call__(self, size: Size) -> int:
         if (found := self._found.get(size)) is None:

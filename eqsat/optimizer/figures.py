@@ -14,7 +14,7 @@ from eqsat.loops.plan import Plan
 from eqsat.schedule.graph import graph_of
 from eqsat.schedule.lowering import Lowering
 from eqsat.schedule.schedule import Choices, Schedule
-from eqsat.schedule.target import default_threads
+from eqsat.support.threads import default_threads
 
 
 @dataclass(frozen=True)

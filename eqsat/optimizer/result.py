@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from eqsat.backends.registry import NamedBackend, compile_program
+from eqsat.backends.registry import NamedBackend, compile_program, compile_stages
 from eqsat.extraction.candidate import lower_entry
 from eqsat.extraction.cost import CostModel, checked, cost_model
 from eqsat.extraction.scheduling import schedules
 from eqsat.ir.program import Program
-from eqsat.ir.stages import staged
 from eqsat.loops.plan import Plan
 from eqsat.optimizer.donation import Donate, cheapest_in_place, donations
 from eqsat.optimizer.figures import OpByOp
@@ -84,10 +83,7 @@ class Result:
         program, plan = self.program, self.plan
         if program.entry.measures:
             donations(self.egraph.program, donate)  # They are checked, but nothing is overwritten.
-            return staged(
-                program,
-                lambda x: compile_program(x, self._plan_of(x), backend, threads, check_bounds),
-            )
+            return compile_stages(program, self._plan_of, backend, threads, check_bounds)
         if pairs := donations(self.egraph.program, donate):
             choices = self.program, self.egraph.program
             program, plan = cheapest_in_place(choices, pairs, self.schedule, self.cost_model)

@@ -18,9 +18,9 @@ from types import ModuleType
 from typing import Literal
 
 from eqsat.rewrite.rule import Rule
-from eqsat.schedule.target import default_threads
 from eqsat.support.errors import Error, import_extra
 from eqsat.support.plugins import describe_exception
+from eqsat.support.threads import default_threads
 
 RANK, TIME_LIMIT = 4, 300.0
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from eqsat.support.errors import Error
+from eqsat.support.threads import default_threads
 
 _DOT_PRODUCTS = ("avxvnni", "avx512vnni", "avx512bf16", "amx-int8", "amx-bf16", "dotprod", "i8mm")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
@@ -48,10 +48,6 @@ class Target:
     def lanes(self) -> int:
         """How many 32-bit elements a vector holds."""
         return self.vector_bits // 32
-
-
-def default_threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

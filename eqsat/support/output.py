@@ -26,9 +26,10 @@ _SUFFIXES = {
     "SVG": "svg",
     "Graphviz": "dot gv",
     "NPZ": "npz zip",
+    "a saved program": "eqsat bin",
 }
 _OTHER_SUFFIXES = """
-    mlirbc stablehlo hlo onnx onnxtxt ort pb pbtxt tflite pt pt2 pth gguf vmfb eqsat egg
+    mlirbc stablehlo hlo onnx onnxtxt ort pb pbtxt tflite pt pt2 pth gguf vmfb egg
     ll bc s o a so dll wasm c cc cpp h cu js pyc ipynb
     npy safetensors h5 hdf5 mat pkl pickle parquet feather arrow db sqlite
     tsv xls xlsx ods yaml yml xml ini md rst tex doc docx
@@ -74,16 +75,20 @@ class Output:
             sys.stdout.buffer.write(data)
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
+def write_atomically(
+    path: str | os.PathLike[str], data: bytes | str | list[bytes | memoryview]
+) -> None:
     """Replace a plain file in one step, so that it is never left half written.
 
     A device, a pipe or an open descriptor such as `/dev/stdout` is written through.
     """
     data = data.encode(errors="backslashreplace") if isinstance(data, str) else data
+    parts = data if isinstance(data, list) else [data]
     with _writing(path):
         if target := _replaced_file(path):
             with _draft_beside(target) as draft:
-                draft.write_bytes(data)
+                with draft.open("wb") as file:
+                    file.writelines(parts)
                 if target.exists():
                     shutil.copymode(target, draft)
                 draft.replace(target)
@@ -91,7 +96,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
         # Opening our own descriptor again would lose its position in the file.
         process, number = _descriptor(path) or (None, -1)
         with open(os.dup(number), "wb") if process == os.getpid() else open(path, "ab") as file:
-            file.write(data)
+            file.writelines(parts)
 
 
 def _format(name: str, formats: tuple[str, ...]) -> str:

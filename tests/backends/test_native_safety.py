@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.backends.native import jit, workspace
 from eqsat.dsl import IndexMap, Window, sizes
 from eqsat.ir.index_limits import OverflowCheck
 from eqsat.ir.primitives import ProgramError
+from eqsat.runtime import jit, workspace
 from tests.targets import on_target
 
 
@@ -56,7 +56,7 @@ def test_f16_is_exact_without_f16c(oldest_cpu):
 def test_a_missing_symbol_is_an_error_before_anything_runs(capfd):
     text = "declare void @nowhere()\ndefine void @f() {\ncall void @nowhere()\nret void\n}"
     with pytest.raises(eqsat.Error, match="cannot be linked"):
-        jit.Library([text], ["f"])
+        jit.Library(jit.objects_of([text]), ["f"])
     assert "nowhere" in capfd.readouterr().err
 
 
@@ -148,7 +148,7 @@ def test_a_dropped_compilation_gives_its_memory_back():
     def in_use_after(lengths):
         for n in lengths:
             text = f"define i64 @f() {{\nret i64 {n}\n}}"
-            assert jit.Library([text], ["f"]).address("f")
+            assert jit.Library(jit.objects_of([text]), ["f"]).address("f")
         gc.collect()
         return libc.mallinfo2().n[7]
 

@@ -69,7 +69,7 @@ def test_a_native_run_ends_and_can_be_called_again(threads):
 
 STUCK_COMPILER = """
 import ctypes
-from eqsat.backends.native import machine_code
+from eqsat.runtime import machine_code
 from eqsat.cli import main
 
 def spin_in_c(text, cpu, features):

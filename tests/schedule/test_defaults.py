@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.backends.native import code, machine_code, module
-from eqsat.backends.native.code import Code
-from eqsat.backends.native.driver import NativeBody
+from eqsat.backends.native import code, module
 from eqsat.dsl import (
     Box,
     Concat,
@@ -33,8 +31,8 @@ from eqsat.dsl import (
     reduce,
     sizes,
 )
-from eqsat.ir.calling import close
 from eqsat.ir.program import Function, Port, Program
+from eqsat.runtime import machine_code
 from tests.targets import vectors_of
 
 F32 = DType.f32
@@ -260,7 +258,7 @@ def test_tiles_for_every_vector_width_are_right(bits):
 def test_unpickled_arrays_pass_the_native_check_and_swapped_ones_do_not():
     [x] = draw((5, 3))
     result = optimized(lambda x: x + x, [x])
-    body = NativeBody(close(result.program), result.plan, 1, Code(module.Module(result.plan)))
+    body = result.compile().body
     [doubled] = body.run({}, (pickle.loads(pickle.dumps(x)),))
     np.testing.assert_array_equal(doubled, 2 * x)
     swapped = x.astype(x.dtype.newbyteorder())

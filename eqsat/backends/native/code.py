@@ -1,4 +1,4 @@
-"""Loaded kernels and their constants, which plans that differ in a few kernels can share."""
+"""Compiled kernels and their constants, which plans that differ in a few kernels can share."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from eqsat.backends.native.jit import Library
 from eqsat.backends.native.module import Module
 from eqsat.backends.native.slots import Packed, Slot
 from eqsat.ir.interpreter import compute
 from eqsat.ir.types import Array
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.plan import Plan
-from eqsat.schedule.target import default_threads
+from eqsat.runtime.jit import objects_of
+from eqsat.support.threads import default_threads
 
 _SAMPLES, _COMPARED = 257, 1 << 20
 _packed: WeakValueDictionary[tuple[int, bytes], Array] = WeakValueDictionary()
@@ -24,18 +24,17 @@ class Code:
     def __init__(self, module: Module, is_trial: bool = False) -> None:
         """Trials stay out of the disk cache, from which they would push what is in use."""
         self.module, self.is_trial = module, is_trial
-        self._libraries: dict[str, Library] = {}
+        self._objects: dict[str, list[bytes]] = {}
         self._constants: WeakValueDictionary[object, Array] = WeakValueDictionary()
 
-    def load(self, plan: Plan) -> None:
+    def objects_for(self, plan: Plan) -> tuple[bytes, ...]:
         self.module.add(plan)
-        new = [name for name in self.module.kernels.values() if name not in self._libraries]
-        if new:
+        if new := [name for name in self.module.kernels.values() if name not in self._objects]:
             parts = self.module.parts(default_threads(), new)
-            self._libraries |= dict.fromkeys(new, Library(parts, new, not self.is_trial))
-
-    def address(self, function: str) -> int:
-        return self._libraries[function].address(function)
+            self._objects |= dict.fromkeys(new, objects_of(parts, not self.is_trial))
+        launches = (self.module.launches.get(kernel) for kernel in plan.every_kernel)
+        used = (self._objects[launch.function] for launch in launches if launch)
+        return tuple(dict.fromkeys(code for objects in used for code in objects))
 
     def constants(self, slots: Iterable[Slot]) -> dict[Slot, Array]:
         """The arrays behind the slots that are constants. They last while the caller holds them."""

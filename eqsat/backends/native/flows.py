@@ -11,13 +11,13 @@ from contextlib import nullcontext
 from eqsat.backends.native.blocks import Call, Runner, slots_for
 from eqsat.backends.native.builder import Builder, Value, i64, memory_type
 from eqsat.backends.native.points import Shared
-from eqsat.backends.native.runtime import BLOCKS_WORD, LAUNCHER, POLLER
 from eqsat.backends.native.slots import Block, Launched, Slot
 from eqsat.ir import sizes
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.loops.arena import homes
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Flow, Kernel, flattened
+from eqsat.runtime.pool import BLOCKS_WORD, LAUNCHER, POLLER
 
 _TRIPS_A_POLL = 1 << 12
 """Signals are handled this often. A launch handles them too."""

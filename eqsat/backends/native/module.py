@@ -9,7 +9,6 @@ from typing import NamedTuple
 from eqsat.backends.native.blocks import Call, Runner, slots_for
 from eqsat.backends.native.builder import Builder, Value, i64
 from eqsat.backends.native.flows import FlowFunction
-from eqsat.backends.native.machine_code import AS_WRITTEN
 from eqsat.backends.native.nests import NestFunction
 from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.points import Shared
@@ -20,6 +19,7 @@ from eqsat.loops.buffers import Buffer, buffer
 from eqsat.loops.kernel import Cut, Kernel
 from eqsat.loops.nest import Nest
 from eqsat.loops.plan import Plan
+from eqsat.runtime.machine_code import AS_WRITTEN
 from eqsat.schedule.target import Target
 
 _PART_CHARACTERS = 100_000

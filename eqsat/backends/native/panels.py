@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,16 +16,10 @@ from eqsat.ir.types import Array, DType
 from eqsat.loops.kernel import ALIGNMENT
 from eqsat.loops.nest import Tile, words
 from eqsat.loops.values import Load, loops_of, plain_load
+from eqsat.runtime.workspace import aligned_array
 
 _AHEAD = 2048
 """Bytes. A lone tile that fetches this far ahead keeps the memory busy."""
-
-
-def aligned_array(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
-    """Zeros that start on a cache line."""
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.zeros(size + ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 class Panels:

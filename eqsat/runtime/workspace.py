@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
-from eqsat.backends.native.panels import aligned_array
+from eqsat.ir.types import Array
+from eqsat.loops.kernel import ALIGNMENT
+
+
+def aligned_array(shape: Sequence[int], dtype: np.dtype[np.generic]) -> Array:
+    """Zeros that start on a cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 class Workspace:

@@ -5,8 +5,11 @@
 ; thread tends to meet the data that it left in its cache. The caller works too, and waits only for
 ; claimed blocks, so a sleeping or missing worker never holds it up.
 
-%Pool = type { i64, [7 x i64], i64, [7 x i64], ptr, ptr, i64, i64, i64, i64, [16 x i64], [16 x i64] }
-; 0 unclaimed, 2 finished, 4 step, 5 frame, 6 threads, 7 busy, 8 sleepers, 9 workers, 10 mutex, 11 condition
+%Pool = type { i64, [7 x i64], i64, [7 x i64], ptr, ptr, i64, i64, i64, i64, [16 x i64], [16 x i64], ptr, i64 }
+; 0 unclaimed, 2 finished, 4 step, 5 frame, 6 threads, 7 busy, 8 sleepers, 9 workers, 10 mutex, 11 condition,
+; 12 OpenMP's GOMP_parallel, if the pool has no threads of its own, 13 whether that team may leave
+%Job = type { ptr, ptr, ptr, i64 }
+; What a team is told: the pool, the steps, the frame, and the calling thread
 %Step = type { ptr, ptr, i64, i64, i64, [2 x i64] }
 ; kernel, slots, blocks, the offset of its scratch, the size of that for a thread, and when it began,
 ; which is kept up only if it is not zero.
@@ -23,6 +26,7 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i64 @pthread_self()
 declare i32 @sched_yield()
 declare i32 @clock_gettime(i32, ptr)
 declare ptr @PyEval_SaveThread()
@@ -199,7 +203,7 @@ wake:
   br label %look
 }
 
-define void @start_pool(ptr %pool, i64 %threads) {
+define void @start_pool(ptr %pool, i64 %threads, ptr %team) {
 entry:
   %handle = alloca i64
   %threads.at = getelementptr %Pool, ptr %pool, i32 0, i32 6
@@ -208,7 +212,10 @@ entry:
   %condition = getelementptr %Pool, ptr %pool, i32 0, i32 11
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
-  br label %check
+  %team.at = getelementptr %Pool, ptr %pool, i32 0, i32 12
+  store ptr %team, ptr %team.at
+  %has.team = icmp ne ptr %team, null
+  br i1 %has.team, label %done, label %check
 check:
   %started = phi i64 [ 1, %entry ], [ %next, %start ]
   %more = icmp slt i64 %started, %threads
@@ -288,29 +295,9 @@ alone:
   ret void
 }
 
-; Runs the steps, which end with a null kernel, without the GIL, and gives the failure code. A caller
-; that finds the pool busy with another's call runs alone.
-define internal i64 @run_plan(ptr %pool, ptr %steps, ptr %frame) {
+; The steps end with a null kernel.
+define internal void @run_steps(ptr %steps, ptr %frame) {
 entry:
-  %caller = alloca %Caller
-  %state = call ptr @PyEval_SaveThread()
-  store ptr %state, ptr %caller
-  %now = call i64 @tick()
-  %tick.at = getelementptr %Caller, ptr %caller, i32 0, i32 1
-  store i64 %now, ptr %tick.at
-  store i64 0, ptr %frame
-  %busy.at = getelementptr %Pool, ptr %pool, i32 0, i32 7
-  %was.busy = atomicrmw xchg ptr %busy.at, i64 1 seq_cst
-  %ours = icmp eq i64 %was.busy, 0
-  %pool.held = select i1 %ours, ptr %pool, ptr null
-  %pool.at = getelementptr %Frame, ptr %frame, i32 0, i32 2
-  store ptr %pool.held, ptr %pool.at
-  %caller.at = getelementptr %Frame, ptr %frame, i32 0, i32 3
-  store ptr %caller, ptr %caller.at
-  %launch.at = getelementptr %Frame, ptr %frame, i32 0, i32 4
-  store ptr @launch, ptr %launch.at
-  %poll.at = getelementptr %Frame, ptr %frame, i32 0, i32 5
-  store ptr @poll, ptr %poll.at
   br label %check
 check:
   %step = phi ptr [ %steps, %entry ], [ %next, %advance ]
@@ -333,6 +320,99 @@ advance:
   %next = getelementptr %Step, ptr %step, i64 1
   br label %check
 finish:
+  ret void
+}
+
+; What each thread of an OpenMP team does: the caller runs the steps, and the others help it.
+define internal void @take_part(ptr %job.at) {
+entry:
+  %job = load %Job, ptr %job.at
+  %pool = extractvalue %Job %job, 0
+  %over.at = getelementptr %Pool, ptr %pool, i32 0, i32 13
+  %caller = extractvalue %Job %job, 3
+  %self = call i64 @pthread_self()
+  %leads = icmp eq i64 %self, %caller
+  br i1 %leads, label %lead, label %join
+lead:
+  %steps = extractvalue %Job %job, 1
+  %frame = extractvalue %Job %job, 2
+  call void @run_steps(ptr %steps, ptr %frame)
+  store atomic i64 1, ptr %over.at seq_cst, align 8
+  br label %done
+join:
+  %workers.at = getelementptr %Pool, ptr %pool, i32 0, i32 9
+  %before = atomicrmw add ptr %workers.at, i64 1 seq_cst
+  %thread = add i64 %before, 1
+  br label %look
+look:
+  %spins = phi i64 [ 0, %join ], [ 0, %look ], [ %more, %spin ]
+  %worked = call i1 @work(ptr %pool, i64 %thread, ptr null)
+  br i1 %worked, label %look, label %spin
+spin:
+  call void @relax(i64 %spins)
+  %more = add i64 %spins, 1
+  %over = load atomic i64, ptr %over.at seq_cst, align 8
+  %goes.on = icmp eq i64 %over, 0
+  br i1 %goes.on, label %look, label %done
+done:
+  ret void
+}
+
+define internal void @run_in_team(ptr %pool, ptr %steps, ptr %frame, ptr %team) {
+  %job.at = alloca %Job
+  %self = call i64 @pthread_self()
+  %job.0 = insertvalue %Job poison, ptr %pool, 0
+  %job.1 = insertvalue %Job %job.0, ptr %steps, 1
+  %job.2 = insertvalue %Job %job.1, ptr %frame, 2
+  %job = insertvalue %Job %job.2, i64 %self, 3
+  store %Job %job, ptr %job.at
+  %workers.at = getelementptr %Pool, ptr %pool, i32 0, i32 9
+  store i64 0, ptr %workers.at
+  %over.at = getelementptr %Pool, ptr %pool, i32 0, i32 13
+  store i64 0, ptr %over.at
+  %threads.at = getelementptr %Pool, ptr %pool, i32 0, i32 6
+  %threads = load i64, ptr %threads.at
+  %count = trunc i64 %threads to i32
+  call void %team(ptr @take_part, ptr %job.at, i32 %count, i32 0)
+  ret void
+}
+
+; Runs the steps without the GIL, and gives the failure code. A caller that finds the pool busy with
+; another's call runs alone.
+define internal i64 @run_plan(ptr %pool, ptr %steps, ptr %frame) {
+entry:
+  %caller = alloca %Caller
+  %state = call ptr @PyEval_SaveThread()
+  store ptr %state, ptr %caller
+  %now = call i64 @tick()
+  %tick.at = getelementptr %Caller, ptr %caller, i32 0, i32 1
+  store i64 %now, ptr %tick.at
+  store i64 0, ptr %frame
+  %busy.at = getelementptr %Pool, ptr %pool, i32 0, i32 7
+  %was.busy = atomicrmw xchg ptr %busy.at, i64 1 seq_cst
+  %ours = icmp eq i64 %was.busy, 0
+  %pool.held = select i1 %ours, ptr %pool, ptr null
+  %pool.at = getelementptr %Frame, ptr %frame, i32 0, i32 2
+  store ptr %pool.held, ptr %pool.at
+  %caller.at = getelementptr %Frame, ptr %frame, i32 0, i32 3
+  store ptr %caller, ptr %caller.at
+  %launch.at = getelementptr %Frame, ptr %frame, i32 0, i32 4
+  store ptr @launch, ptr %launch.at
+  %poll.at = getelementptr %Frame, ptr %frame, i32 0, i32 5
+  store ptr @poll, ptr %poll.at
+  %team.at = getelementptr %Pool, ptr %pool, i32 0, i32 12
+  %team = load ptr, ptr %team.at
+  %has.team = icmp ne ptr %team, null
+  %borrows = and i1 %ours, %has.team
+  br i1 %borrows, label %borrow, label %own
+borrow:
+  call void @run_in_team(ptr %pool, ptr %steps, ptr %frame, ptr %team)
+  br label %finish
+own:
+  call void @run_steps(ptr %steps, ptr %frame)
+  br label %finish
+finish:
+  %failure = load atomic i64, ptr %frame seq_cst, align 8
   br i1 %ours, label %release, label %done
 release:
   store atomic i64 0, ptr %busy.at seq_cst, align 8

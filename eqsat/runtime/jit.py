@@ -1,8 +1,9 @@
-"""Loads LLVM text into this process as machine code, through the disk cache."""
+"""Compiles LLVM text through the disk cache, and loads machine code into this process."""
 
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -15,11 +16,13 @@ from typing import NamedTuple
 
 from llvmlite import binding
 
-from eqsat.backends.native import machine_code
+from eqsat.runtime import machine_code
 from eqsat.support import disk_cache
 from eqsat.support.errors import Error
 from eqsat.support.lifetime import Lock
 
+_USEFUL_ON_X86 = re.compile(r"s?sse[0-9.]*|avx.*|evex512|fma|f16c|bmi2?|(lz|pop)cnt|cmov|cx8|64bit")
+"""The other features are left unused, so that saved code runs on other makers' CPUs too."""
 _lock = Lock()
 
 
@@ -27,10 +30,32 @@ class Host(NamedTuple):
     cpu: str
     features: str
 
+    @property
+    def enabled(self) -> tuple[str, ...]:
+        return tuple(sorted(name[1:] for name in self.features.split(",") if name[:1] == "+"))
+
 
 @cache
 def host() -> Host:
-    return Host(binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+    found = binding.get_host_cpu_features()
+    for name in found if "sse2" in found else ():
+        found[name] &= bool(_USEFUL_ON_X86.fullmatch(name))
+    return Host(binding.get_host_cpu_name(), found.flatten())
+
+
+def triple() -> str:
+    return str(binding.get_process_triple())
+
+
+def require_host(machine: str, features: Iterable[str]) -> None:
+    """Raise unless code that was made for these can run here."""
+    problem = ""
+    if machine != triple():
+        problem = f"{machine}, and this machine is {triple()}"
+    elif missing := [name for name in features if name not in host().enabled]:
+        problem = f"a CPU with {', '.join(missing)}, which this one lacks"
+    if problem:
+        raise Error(f"it was compiled for {problem}. Compile the program again here")
 
 
 def _here(text: str) -> bytes:
@@ -50,6 +75,14 @@ def _in_a_process(text: str) -> bytes:
         return _here(text)  # An embedded Python has no executable, and a limit may forbid one.
 
 
+def objects_of(parts: Sequence[str], cache: bool = True) -> list[bytes]:
+    """The parts are modules that stand alone."""
+    objects = _objects(parts, cache)
+    if any(b"__extendhfsf2" in code or b"__truncsfhf2" in code for code in objects):
+        objects += _objects([files(__package__).joinpath("half_floats.ll").read_text()])
+    return objects
+
+
 def _objects(parts: Sequence[str], cache: bool = True) -> list[bytes]:
     def cached(text: str, build: Callable[[str], bytes]) -> bytes:
         key = ("object", text, repr(host()), repr(binding.llvm_version_info))
@@ -67,12 +100,9 @@ def _objects(parts: Sequence[str], cache: bool = True) -> list[bytes]:
 
 
 class Library:
-    """Loaded code, which lives as long as this object. The parts are modules that stand alone."""
+    """Loaded code, which lives as long as this object."""
 
-    def __init__(self, parts: Sequence[str], exports: Iterable[str], cache: bool = True) -> None:
-        objects = _objects(parts, cache)
-        if any(b"__extendhfsf2" in code or b"__truncsfhf2" in code for code in objects):
-            objects += _objects([files(__package__).joinpath("half_floats.ll").read_text()])
+    def __init__(self, objects: Sequence[bytes], exports: Iterable[str]) -> None:
         builder = binding.JITLibraryBuilder().add_current_process()
         for code in objects:
             builder.add_object_img(code)
