@@ -14,7 +14,7 @@ import warnings
 from collections import Counter
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations
 from torch.utils import _pytree
 
 from eqsat.frontends.pytorch.backend import EagerWarning, backend
@@ -24,11 +24,14 @@ UNDEFINED = {"empty", "empty_like", "empty_permuted", "empty_strided"}
 UNDEFINED |= {"new_empty", "new_empty_strided"}
 """Only the layouts of their results are compared."""
 
+# It seeds the generator, which Dynamo cannot trace. `outcome` does that instead.
+common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+
 
 def samples(seed, only=(), most=None):
     """In a random order: a name, the op, and its arguments."""
     found = []
-    for op in (op for op in op_db if not only or op.full_name in only):
+    for op in (op for op in common_methods_invocations.op_db if not only or op.full_name in only):
         for dtype in (dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")):
             torch.manual_seed(seed)
             own = list(enumerate(op.sample_inputs("cpu", dtype)))
@@ -90,7 +93,6 @@ def tolerance(x):
 
 def verdict(op, arguments, dynamic=False, compiler=backend):
     """`compiled`, `eager` for a sample with any part in eager, `wrong`, or None if eager fails."""
-    # The wrapper of a random op seeds the generator, which Dynamo does not trace.
     function, graphs = op.op, []
 
     def call(*args, **kwargs):

@@ -24,14 +24,16 @@ def expect_other_lengths(module: Any) -> None:
     seen = pgo.get_code_state()[pgo.CodeId.make(frame.f_code, frame.closure)].automatic_dynamic
     stores = frame.output.side_effects.store_attr_mutations.values()
     caches = list(_caches(module.graph, {name for names in stores for name in names}))
+    axes = {_source(x).name: axis for x, axis in caches}
     lengths = [x.meta["example_value"].shape[axis] for x, axis in caches]
-    lengths = [n for n in lengths if isinstance(n, int)]
-    axes = {_source(x).name: axis for x, axis in caches if x.op == "placeholder"}
-    is_stale = False
+    lengths, is_stale = [n for n in lengths if isinstance(n, int)], False
+    # A mask has the cache's length as its last axis, and the cache's owner may note it.
     for name, entry in seen.items():
-        if name in axes and isinstance(entry.size, tuple) and entry.size[axes[name]] in lengths:
-            entry.size, is_stale = replaced(entry.size, axes[name], pgo.auto_dynamic), True
-        elif entry.scalar in lengths:  # The cache's owner may note its length.
+        if isinstance(entry.size, tuple) and entry.size:
+            axis = axes.get(name, -1) % len(entry.size)
+            if entry.size[axis] in lengths:
+                entry.size, is_stale = replaced(entry.size, axis, pgo.auto_dynamic), True
+        elif entry.scalar in lengths:
             entry.scalar, is_stale = pgo.auto_dynamic, True
     if is_stale:
         raise TensorifyScalarRestartAnalysis  # It is the one restart that a back end may ask for.
@@ -44,15 +46,16 @@ def _source(node: Node) -> Any:
 def _caches(graph: Any, stored: Collection[str]) -> Iterator[tuple[Node, int]]:
     """The attributes that are appended to, or written at positions, each with that axis."""
     output = graph.output_node()
-    for node in graph.find_nodes(op="call_function", target=torch.cat):
-        given = dict(zip(("tensors", "dim"), node.args)) | node.kwargs
-        old, axis = given["tensors"][0], given.get("dim", 0)
-        is_replaced = getattr(_source(old), "member", None) in stored and output in node.users
-        if is_replaced and isinstance(axis, int) and old.meta["example_value"].numel():
-            yield old, axis % old.meta["example_value"].dim()
-    for node in graph.find_nodes(op="call_method", target="index_copy_"):
-        given = dict(zip(("self", "dim"), node.args)) | node.kwargs
-        cache, axis = given["self"], given["dim"]
-        is_kept = hasattr(_source(cache), "member") or (stored and output in cache.users)
-        if is_kept and isinstance(axis, int) and cache.meta["example_value"].dim():
-            yield cache, axis % cache.meta["example_value"].dim()
+    for node in graph.nodes:
+        if node.target is torch.cat and output in node.users:
+            given = dict(zip(("tensors", "dim"), node.args)) | node.kwargs
+            x, axis = given["tensors"][0], given.get("dim", 0)
+            is_cache = getattr(_source(x), "member", None) in stored
+        elif node.op == "call_method" and node.target == "index_copy_":
+            given = dict(zip(("self", "dim"), node.args)) | node.kwargs
+            x, axis = given["self"], given["dim"]
+            is_cache = hasattr(_source(x), "member")
+        else:
+            continue
+        if is_cache and isinstance(axis, int) and x.meta["example_value"].dim() > 1:
+            yield x, axis

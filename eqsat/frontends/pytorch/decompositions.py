@@ -26,6 +26,7 @@ def _traced(node: Node) -> Any:
     def call(*inputs: Any) -> Any:
         given = dict(zip(node.all_input_nodes, inputs))
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
+        args = [list(x) if isinstance(x, list) else x for x in args]  # A graph's are immutable.
         result = _table()[node.target](*args, **kwargs)
         if result is NotImplemented:
             return node.target(*args, **kwargs)

@@ -13,12 +13,13 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 _aten = torch.ops.aten
+_UNDECLARED_VIEWS = (_aten.unsafe_split.Tensor, _aten.unsafe_split_with_sizes.default)
 
 
 def is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.args[0])
-    return bool(getattr(node.target, "is_view", False))
+    return node.target in _UNDECLARED_VIEWS or bool(getattr(node.target, "is_view", False))
 
 
 def memory_order(like: Any) -> tuple[int, ...]:

@@ -52,6 +52,15 @@ def _layer_norm(_: Any, x: Any, shape: Sequence[Any], weight: Any, bias: Any, ep
     return y if bias is None else y + widened(bias), mean, scale
 
 
+@reads("native_group_norm")
+def _group_norm(
+    _: Any, x: Any, weight: Any, bias: Any, batch: Any, channels: Any, __: Any, groups: int, eps: float
+) -> Any:
+    grouped = x.reshape(batch, groups, channels // groups, *x.shape[2:])
+    statistics = neural.standardized(grouped, range(2, grouped.ndim), eps)[1:]
+    return neural.group_norm(x, groups, weight, bias, eps), *statistics
+
+
 @reads("_native_batch_norm_legit_no_training")
 def _batch_norm(
     outs: list[Like], x: Any, weight: Any, bias: Any, mean: Any, variance: Any, _: Any, eps: float
@@ -117,6 +126,11 @@ def _attention_backward(
 
     of_q = neural.grouped_product(of_scores, k)
     return of_q, by_group(of_scores.mT @ q), by_group(weights.mT @ grad)
+
+
+@reads("_pdist_forward")
+def _pdist(out: Like, x: Any, p: float = 2) -> Any:
+    return _cdist(out, x, x, p, None)[np.triu_indices(int(x.shape[0]), 1)]
 
 
 @reads("_cdist_forward")

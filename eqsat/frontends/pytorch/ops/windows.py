@@ -1,9 +1,11 @@
-"""Convolutions and pools."""
+"""Convolutions, pools and upsampling."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,9 @@ from eqsat.arrays import neural
 from eqsat.arrays.neural import Sliding, widened
 from eqsat.arrays.operands import position
 from eqsat.arrays.scatter import scattered
+from eqsat.arrays.ufuncs import where
 from eqsat.frontends.pytorch.ops.table import Like, reads
+from eqsat.ir.attributes import omit
 
 
 def _each(values: int | Sequence[int], rank: int) -> list[int]:
@@ -112,13 +116,45 @@ def _average_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Any:
-    if widened(x).dtype.kind != "f":
-        return NotImplemented
     kernel = _each(kernel_size, rank)
     sliding = _sliding(rank, stride or kernel, padding, 1, ceil_mode)
+    if x.dtype.kind == "i":
+        total = neural.sum_pool(x, kernel, sliding)
+        count = divisor_override or neural.pool_counts(x, kernel, sliding, count_include_pad)
+        return (total - np.fmod(total, count)) // count
     if divisor_override:
         return neural.sum_pool(widened(x), kernel, sliding) / divisor_override
     return neural.average_pool(x, kernel, sliding, count_include_pad)
+
+
+def _bins(length: int, count: int) -> tuple[Any, Any]:
+    """The places of each adaptive window, and which count. A short one repeats its last."""
+    k = np.arange(count)[:, None]
+    start, stop = k * length // count, -(-(k + 1) * length // count)
+    places = start + np.arange((stop - start).max())
+    return np.minimum(places, stop - 1), places < stop
+
+
+def _adaptive_max_pool(_: Any, x: Any, output_size: Sequence[int]) -> Any:
+    """The index is of the first maximum, or the last NaN."""
+    rank, image = len(output_size), [int(n) for n in x.shape[-len(output_size) :]]
+    bins = [_bins(n, int(count))[0] for n, count in zip(image, output_size)]
+    apart = [np.expand_dims(b, omit(range(2 * rank), (k, rank + k))) for k, b in enumerate(bins)]
+    places, taps = np.ravel_multi_index(apart, image), tuple(range(-rank, 0))
+    values = neural.taken(widened(x).reshape(*x.shape[:-rank], math.prod(image)), -1, places)
+    peak, last_nan = values.max(taps, keepdims=True), where(values != values, places, -1).max(taps)
+    first = where(values == peak, places, math.prod(image)).min(taps)
+    return peak, where(last_nan < 0, first, last_nan)
+
+
+def _nearest(out: Like, x: Any, _: Any, *scales: float | None) -> Any:
+    """By a whole factor it is a view, which the next layer reads through."""
+    for axis, scale in zip_longest(range(2, x.ndim), scales):
+        times = out.dims[axis] // x.dims[axis]
+        if times * x.dims[axis] != out.dims[axis] or scale not in (None, times):
+            return NotImplemented
+        x = neural.repeated(x, axis, times)
+    return x
 
 
 def _adaptive_average_pool(_: Like, x: Any, output_size: Sequence[int]) -> Any:
@@ -129,14 +165,17 @@ def _adaptive_average_pool(_: Like, x: Any, output_size: Sequence[int]) -> Any:
         if count == 1 or (type(n) is int and n % count == 0):
             means = lines.reshape(*lines.shape[:-1], count, n // count).mean(-1)
         else:
-            ends = ((k * n // count, ((k + 1) * n + count - 1) // count) for k in range(count))
-            means = np.stack([lines[..., start:stop].mean(-1) for start, stop in ends], -1)
+            places, is_inside = _bins(int(n), int(count))
+            total = where(is_inside, neural.taken(lines, -1, places), 0).sum(-1)
+            means = total / is_inside.sum(-1).astype(x.dtype)
         x = np.moveaxis(means, -1, axis)
     return x
 
 
+reads(*(f"upsample_nearest{rank}d.default" for rank in (1, 2, 3)))(_nearest)
 for _rank in (2, 3):
     reads(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
     reads(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
+    reads(f"adaptive_max_pool{_rank}d")(_adaptive_max_pool)
     reads(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
     reads(f"_adaptive_avg_pool{_rank}d")(_adaptive_average_pool)
