@@ -16,7 +16,7 @@ from eqsat.arrays.neural.norms import (
     softmax,
     standardized,
 )
-from eqsat.arrays.neural.pooling import average_pool, max_pool, max_pool_indices, sum_pool
+from eqsat.arrays.neural.pooling import average_pool, max_pool, max_pool_indices, pool_counts, sum_pool
 from eqsat.arrays.neural.resampling import KERNELS, interpolated, repeated, taken
 from eqsat.arrays.neural.scalars import (
     applied,
@@ -53,6 +53,7 @@ __all__ = [
     "padded",
     "patches",
     "per_channel",
+    "pool_counts",
     "relu",
     "repeated",
     "rms_norm",

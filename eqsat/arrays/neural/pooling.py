@@ -44,11 +44,15 @@ def sum_pool(x: Any, kernel: Sequence[Any], sliding: Sliding) -> Any:
 
 @in_f32
 def average_pool(x: Any, kernel: Sequence[Any], sliding: Sliding, counts_pads: bool = True) -> Any:
-    """What hangs over the padding in ceil mode never counts."""
-    total, zeros = sum_pool(x, kernel, sliding), [0] * len(kernel)
+    return sum_pool(x, kernel, sliding) / pool_counts(x, kernel, sliding, counts_pads)
+
+
+def pool_counts(x: Any, kernel: Sequence[Any], sliding: Sliding, counts_pads: bool) -> Any:
+    """The elements in each window. What hangs over the padding in ceil mode never counts."""
+    zeros = [0] * len(kernel)
     if not sliding.ceil_mode and (counts_pads or sliding.pads == (tuple(zeros),) * 2):
-        return total / number(sizes.product(shape_of(kernel)))
+        return number(sizes.product(shape_of(kernel)))
     ones = np.ones_like(x, shape=x.shape[x.ndim - len(kernel) :])
     inside = padded(ones, sliding.low, sliding.high, value=int(counts_pads))
     counts = sum_pool(inside, kernel, sliding._replace(low=zeros, high=zeros))
-    return total / counts[tuple(slice(n) for n in total.shape[-len(kernel) :])]
+    return counts[tuple(map(slice, numbers(sliding.counts(ones.dims, shape_of(kernel)))))]

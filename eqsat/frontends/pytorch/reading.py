@@ -87,6 +87,9 @@ class Reader:
         if isinstance(like, Like) and 0 in like.dims:
             self._values[node] = like.filled(0)
             return
+        if isinstance(like, list):
+            used = {item.args[1] for item in node.users if item.users}
+            like = [x and x._replace(is_used=k in used) for k, x in enumerate(like)]
         reader = reader_of(node.target)
         result = reader(like, *args, **kwargs) if reader else NotImplemented
         if result is NotImplemented:

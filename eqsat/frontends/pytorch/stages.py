@@ -61,7 +61,7 @@ class Stages:
                     reader.read(node)
                 except Exception as error:  # PyTorch's decompositions raise what they like.
                     if not is_view(node):
-                        self.lacking.setdefault(str(node.target), str(error).partition("\n")[0])
+                        self.lacking.setdefault(_name(node), str(error).partition("\n")[0])
                 else:
                     if is_view(node):
                         self.views.add(node)
@@ -137,6 +137,11 @@ class Stages:
             yield from node.all_input_nodes
         for node, k in self.compiled.items():
             yield from map(self.owner, node.all_input_nodes) if stage < k < math.inf else ()
+
+
+def _name(node: Node) -> str:
+    is_wrapped = node.target is torch.ops.higher_order.with_effects
+    return str(node.args[1] if is_wrapped else node.target)
 
 
 def _is_about_numbers(node: Node) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from eqsat.arrays.operands import position
 from eqsat.arrays.ufuncs import where
 from eqsat.frontends.pytorch.ops.pointwise import scaled
 from eqsat.frontends.pytorch.ops.table import Like, along, cast, reads
+from eqsat.ir.attributes import omit
 
 
 @reads("mm.default", "bmm.default", "mv", "dot", "vdot", "_int_mm")
@@ -34,6 +36,15 @@ def _add_product(out: Like, x: Any, a: Any, b: Any, **factors: Any) -> Any:
 @reads("addbmm")
 def _addbmm(out: Like, x: Any, a: Any, b: Any, **factors: Any) -> Any:
     return _plus(out, x, _product(out, a, b).sum(0), **factors)
+
+
+@reads("_trilinear")
+def _trilinear(out: Like, *args: Any) -> Any:
+    """Three operands, the unit axes that each gains, and the axes to sum over."""
+    a, b, c = (np.expand_dims(cast(x, out.working), tuple(new)) for x, new in zip(args, args[3:6]))
+    every = ascii_lowercase[: a.ndim]
+    kept = "".join(omit(every, [axis % a.ndim for axis in args[6]]))
+    return np.einsum(f"{every},{every},{every}->{kept}", a, b, c)
 
 
 reads("_softmax")(lambda out, x, dim, _: neural.softmax(*along(cast(x, out.dtype), dim)))

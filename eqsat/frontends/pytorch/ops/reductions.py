@@ -12,6 +12,7 @@ import numpy as np
 from eqsat.arrays import neural
 from eqsat.arrays.numbers import number
 from eqsat.arrays.operands import BOOL, INT64, position
+from eqsat.arrays.refusals import Refused
 from eqsat.arrays.traced import Traced
 from eqsat.arrays.ufuncs import where
 from eqsat.frontends.pytorch.ops.table import Like, along, cast, reads
@@ -148,19 +149,21 @@ def _sort(_: Any, x: Any, dim: int = -1, descending: bool = False, stable: Any =
     return Traced(Sort(x.tensor, axis, order), x.dtype), Traced(places, INT64)
 
 
-def _ranks(x: Any, dim: int, descending: bool, which: slice) -> list[Any]:
+def _ranks(outs: list[Like], x: Any, dim: int, descending: bool, which: slice) -> list[Any]:
+    if outs[1].is_used:
+        raise Refused("which of equal elements it picks depends on PyTorch's algorithm")
     axis = along(x, dim)[1]
     return [y[(slice(None),) * axis + (which,)] for y in _sort(None, x, dim, descending)]
 
 
 @reads("topk")
-def _topk(_: Any, x: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    return _ranks(x, dim, largest, slice(k)) if sorted else NotImplemented
+def _topk(outs: Any, x: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    return _ranks(outs, x, dim, largest, slice(k)) if sorted else NotImplemented
 
 
 @reads("kthvalue")
-def _kthvalue(_: Any, x: Any, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
-    return _ranks(x, dim, False, slice(k - 1, k))
+def _kthvalue(outs: Any, x: Any, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
+    return _ranks(outs, x, dim, False, slice(k - 1, k))
 
 
 def _median(skips_nan: bool, out: Any, x: Any, dim: int | None = None, *_: Any) -> Any:

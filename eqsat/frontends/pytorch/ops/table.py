@@ -29,6 +29,7 @@ class Like(NamedTuple):
 
     dims: Shape
     dtype: NumpyType
+    is_used: bool = True
 
     @property
     def shape(self) -> tuple[Any, ...]:
