@@ -30,12 +30,13 @@ class EagerWarning(UserWarning):
 
 class _Given(Options):
     def __init__(self, given: Mapping[str, Any] | None) -> None:
-        super().__init__(given or {}, "torch.compile with eqsat", own=["freeze"])
+        options = {"threads": torch.get_num_threads(), **(given or {})}
+        super().__init__(options, "torch.compile with eqsat", own=["freeze"])
         self.given = given
         """It is held, since its `id` is a key."""
 
 
-_options: WeakValueDictionary[int, _Given] = WeakValueDictionary()
+_options: WeakValueDictionary[tuple[int, int], _Given] = WeakValueDictionary()
 """All the graphs of one `torch.compile` share these, and so their like programs."""
 
 
@@ -47,7 +48,7 @@ def backend(
 ) -> Callable[..., Any]:
     """It takes the options of `optimize` and `compile`, and `freeze`, which binds the weights."""
     try:
-        checked = _options.setdefault(id(options), _Given(options))
+        checked = _options.setdefault((id(options), torch.get_num_threads()), _Given(options))
     except Error as error:
         return partial(_fail, str(error))
     if mode is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +11,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 
+from eqsat.backends.native import runtime
 from eqsat.frontends.options import Options
 from eqsat.frontends.pytorch.tensors import to_numpy, to_torch
 from eqsat.ir.attributes import inverse
 from eqsat.ir.program import Program
 
 Order = tuple[int, ...]
+_OPENMP = ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0), ctypes.c_void_p).value
+"""PyTorch's own threads, where its build has them from OpenMP."""
 
 
 class Interface(NamedTuple):
@@ -54,7 +58,11 @@ class Part:
         with self._lock:
             run, passed, _ = self._find(args)
         arrays = {k: self._inward[k](args[k]) for k in passed}
-        results = run(*arrays.values())
+        token = runtime.team.set(_OPENMP)
+        try:
+            results = run(*arrays.values())
+        finally:
+            runtime.team.reset(token)
         results = results if isinstance(results, tuple) else (results,)
         for k, new in zip(self._interface.updated, results[len(self._outward) :]):
             if not np.may_share_memory(new, arrays[k]):
