@@ -31,7 +31,7 @@ def extra_needed(block):
 )
 def test_the_examples_run(page, extra):
     if extra:
-        pytest.importorskip({"torch": "torch_mlir"}.get(extra, extra))
+        pytest.importorskip(extra)
     text = (DOCS / f"{page}.md").read_text("utf-8")
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert extra in map(extra_needed, blocks)

@@ -1,4 +1,4 @@
-"""Where numpy's meaning or a fresh contiguous result would differ from eager PyTorch, eqsat does not."""
+"""Where numpy's meaning or a fresh contiguous result would differ from eager's, eqsat does not."""
 
 import runpy
 import threading
@@ -169,3 +169,92 @@ def test_threads_that_make_the_first_call_compile_once(optimized):  # noqa: F811
         results = list(pool.map(call, [grid() + k for k in range(4)]))
     torch.testing.assert_close(results, [((grid() + k) * 3).tanh() for k in range(4)])
     assert len(optimized) == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_writes_to_arguments(dynamic):
+    def f(a, b, gaps):
+        old = a.clone()
+        a.copy_(b)
+        b.copy_(old.T.T + 1)
+        gaps[1:].mul_(2)
+        return a, old, b[0]
+
+    def outcome(f):
+        a, b, whole = grid().T, grid().T * 3, grid()
+        results = f(a, b, whole[:, ::2])
+        assert results[0] is a and results[2].data_ptr() == b.data_ptr()
+        return results, a, b, whole
+
+    torch.testing.assert_close(outcome(compiled(f, dynamic)), outcome(f), check_stride=True)
+
+
+def test_arguments_that_overlap():
+    def f(a, b):
+        a.add_(1)
+        return a * b
+
+    ours, theirs = grid(), grid()
+    torch.testing.assert_close(compiled(f)(ours[:2], ours[1:]), f(theirs[:2], theirs[1:]))
+    assert torch.equal(ours, theirs)
+
+
+def test_views_that_their_schemas_do_not_declare():
+    x = grid()
+    assert agrees(lambda x: x.unsafe_chunk(2), x)[0][0].data_ptr() == x.data_ptr()
+
+
+def test_strides_that_tracing_mispredicts():
+    x, places = torch.randn(2, 3, 2, 2), torch.arange(4).expand(2, 3, 4).reshape(2, 3, 2, 2) * 3
+    last = (y.contiguous(memory_format=torch.channels_last) for y in (x, places))
+    agrees(lambda x, places: F.max_unpool2d(x, places, 2) + 1, *last)
+
+
+def test_as_strided_sees_the_memory_outside_a_view():
+    agrees(lambda x: (x * 2)[1:, 1:].as_strided((2, 3), (1, 2), 0) + 1, grid().T)
+
+
+@pytest.mark.filterwarnings("ignore:eqsat leaves")
+def test_topk_breaks_ties_as_eager_does():
+    agrees(lambda x: tuple(x.topk(9)), torch.randint(3, (4, 30)))
+
+
+@pytest.mark.filterwarnings("ignore:eqsat leaves")
+def test_sizes_and_branches_that_depend_on_data():
+    def f(x):
+        kept = (x * 2)[x > 0] + 1
+        return kept.cumsum(0), torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 3,)) + 1
+
+    run = torch.compile(f, backend="eqsat", fullgraph=True)
+    for x in grid(), grid() - 5, grid() - 50:
+        torch.testing.assert_close(run(x), f(x))
+
+
+@pytest.mark.filterwarnings("ignore:eqsat leaves")
+def test_tensors_that_are_no_arrays_of_ours():
+    def f(x, elsewhere):
+        return torch.fft.rfft(x * 2).abs() + 1, elsewhere * 2
+
+    agrees(f, grid(), torch.empty(3, device="meta"))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "reference", "jax"])
+def test_other_back_ends_take_symbolic_sizes(backend):
+    def f(x, count):
+        return x[1:].sum(0) + torch.arange(count).sum()
+
+    pytest.importorskip("jax" if backend == "jax" else "numpy")
+    run = compiled(f, True, backend=backend)
+    for args in (grid(), 5), (torch.ones(6, 2), 9):
+        torch.testing.assert_close(run(*args), f(*args))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_sample_of_pytorchs_own_tests(dynamic):
+    pytest.importorskip("expecttest")
+    from tests import opinfo
+
+    names = ["div.trunc_rounding", "index_reduce.mean", "nn.functional.conv_transpose1d", "cummax"]
+    names += ["linspace", "scatter", "var_mean", "_unsafe_masked_index"]
+    for name, op, arguments in opinfo.samples(dynamic, names, 1)[:10]:
+        assert opinfo.verdict(op, arguments, dynamic) == ("compiled", ""), name

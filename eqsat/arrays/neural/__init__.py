@@ -16,7 +16,13 @@ from eqsat.arrays.neural.norms import (
     softmax,
     standardized,
 )
-from eqsat.arrays.neural.pooling import average_pool, max_pool, max_pool_indices, pool_counts, sum_pool
+from eqsat.arrays.neural.pooling import (
+    average_pool,
+    max_pool,
+    max_pool_indices,
+    pool_counts,
+    sum_pool,
+)
 from eqsat.arrays.neural.resampling import KERNELS, interpolated, repeated, taken
 from eqsat.arrays.neural.scalars import (
     applied,

@@ -19,8 +19,8 @@ from eqsat.frontends.options import Options
 from eqsat.frontends.pytorch.assembly import Assembly
 from eqsat.frontends.pytorch.caches import expect_other_lengths
 from eqsat.frontends.pytorch.dynamo import keep_eager_behaviour
-from eqsat.frontends.pytorch.layouts import correct_strides
 from eqsat.frontends.pytorch.stages import Stages
+from eqsat.frontends.pytorch.strides import correct_strides
 from eqsat.support.errors import Error
 
 

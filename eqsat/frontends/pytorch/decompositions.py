@@ -15,10 +15,14 @@ from torch.nn import functional
 _aten = torch.ops.aten
 
 
+def has_decomposition(op: Any) -> bool:
+    return op in _table()
+
+
 def decomposed(node: Node) -> Any:
     """A graph from the node's inputs to its value, or None."""
     if "decomposed" not in node.meta:
-        node.meta["decomposed"] = _traced(node) if node.target in _table() else None
+        node.meta["decomposed"] = _traced(node) if has_decomposition(node.target) else None
     return node.meta["decomposed"] and node.meta["decomposed"].graph
 
 

@@ -51,7 +51,7 @@ def separate_draws(graph: Any) -> set[Node]:
 
     for node in list(filter(is_random, graph.nodes)):
         drawn.add(node)
-        op, x = node.target, node.args[0] if node.args else None
+        op, x = node.target, (*node.args, node)[0]
         name = op.overloadpacket.__name__
         is_dropout = op is _aten.native_dropout.default
         is_fill = name in _FILLS or name.endswith("_like") or op is _aten.bernoulli.p

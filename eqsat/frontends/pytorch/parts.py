@@ -18,7 +18,9 @@ from eqsat.ir.attributes import inverse
 from eqsat.ir.program import Program
 
 Order = tuple[int, ...]
-_OPENMP = ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0), ctypes.c_void_p).value
+_OPENMP = ctypes.cast(
+    getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0), ctypes.c_void_p
+).value
 """PyTorch's own threads, where its build has them from OpenMP."""
 
 
@@ -67,7 +69,7 @@ class Part:
         for k, new in zip(self._interface.updated, results[len(self._outward) :]):
             if not np.may_share_memory(new, arrays[k]):
                 arrays[k][...] = new
-        return [to_torch(x.transpose(order)) for x, order in zip(results, self._outward)]
+        return [to_torch(_own(x).transpose(order)) for x, order in zip(results, self._outward)]
 
     def _find(self, args: Sequence[Any]) -> _Compiled:
         # PyTorch reuses a graph for every module of one class, whatever its weights.
@@ -110,6 +112,11 @@ def _conversion(order: Order | None) -> Callable[[Any], Any]:
     if order is None:
         return lambda number: number
     return to_numpy if order == tuple(sorted(order)) else lambda x: to_numpy(x).transpose(order)
+
+
+def _own(result: Any) -> Any:
+    """A back end may give arrays of its own kind, which cannot be written to."""
+    return result if type(result) is np.ndarray else np.array(result)
 
 
 def _is_parameter(x: Any) -> bool:

@@ -89,11 +89,10 @@ class Stages:
     def _place_compiled_ops(self) -> None:
         needed: dict[Node, float] = {}
         for node in reversed(self.graph.nodes):
+            is_assert = node in self.compiled and node.meta.get("val") is None
             if node in self.eager:
                 needed[node] = self.eager[node]
-            elif node.op == "output" or node in self.writes:
-                needed[node] = self.last
-            elif node in self.compiled and node.meta.get("val") is None:  # It is an assert.
+            elif node.op == "output" or node in self.writes or is_assert:
                 needed[node] = self.last
             else:
                 users = (user for user in node.users if user.target not in SIZE_OPS)

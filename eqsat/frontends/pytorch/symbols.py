@@ -86,8 +86,8 @@ class Sources(dict[Any, tuple[Node, Callable[[Any], Any]]]):
         like = node.meta.get("val")
         found: list[tuple[Any, Callable[[Any], Any]]] = [(like, lambda x: x)]
         if torch.is_tensor(like) and like.layout is torch.strided:
-            found += [(n, lambda x, k=k: x.size(k)) for k, n in enumerate(like.shape)]  # type: ignore[misc]
-            found += [(n, lambda x, k=k: x.stride(k)) for k, n in enumerate(like.stride())]  # type: ignore[misc]
+            found += [(n, lambda x, k=k: x.size(k)) for k, n in enumerate(like.shape)]
+            found += [(n, lambda x, k=k: x.stride(k)) for k, n in enumerate(like.stride())]
             found.append((like.storage_offset(), lambda x: x.storage_offset()))
         for n, get in found:
             if isinstance(n, torch.SymInt) and n.node.expr.is_Symbol:

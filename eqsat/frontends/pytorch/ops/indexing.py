@@ -15,8 +15,8 @@ from eqsat.arrays.scatter import scattered
 from eqsat.arrays.shapes import common_shape
 from eqsat.arrays.traced import Traced
 from eqsat.arrays.ufuncs import where
-from eqsat.frontends.pytorch.ops.table import Like, along, cast, promoted, reads
 from eqsat.frontends.pytorch.ops.pointwise import scaled
+from eqsat.frontends.pytorch.ops.table import Like, along, cast, promoted, reads
 from eqsat.ir import compute
 from eqsat.ir.attributes import Box, omit, replaced
 from eqsat.ir.movement import Gather, Slice
@@ -187,7 +187,8 @@ def _searchsorted(
 ) -> Any:
     if ranked.ndim > 1:
         return NotImplemented
-    return np.searchsorted(*promoted(ranked, x), side or ("right" if right else "left"), sorter)
+    ranked, x = promoted(ranked, x)
+    return np.searchsorted(ranked, x, "right" if right or side == "right" else "left", sorter)
 
 
 reads("bucketize")(lambda out, x, boundaries, **named: _searchsorted(out, boundaries, x, **named))

@@ -65,7 +65,15 @@ def _layer_norm(_: Any, x: Any, shape: Sequence[Any], weight: Any, bias: Any, ep
 
 @reads("native_group_norm")
 def _group_norm(
-    _: Any, x: Any, weight: Any, bias: Any, batch: Any, channels: Any, __: Any, groups: int, eps: float
+    _: Any,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    batch: Any,
+    channels: Any,
+    __: Any,
+    groups: int,
+    eps: float,
 ) -> Any:
     grouped = x.reshape(batch, groups, channels // groups, *x.shape[2:])
     statistics = neural.standardized(grouped, range(2, grouped.ndim), eps)[1:]

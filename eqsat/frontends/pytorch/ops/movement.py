@@ -12,6 +12,7 @@ import numpy as np
 from eqsat.arrays import deciding, neural
 from eqsat.arrays.numbers import size_of
 from eqsat.arrays.operands import INT64, broadcast, position, window
+from eqsat.arrays.refusals import Refused
 from eqsat.arrays.shapes import respelled
 from eqsat.arrays.traced import Traced
 from eqsat.arrays.ufuncs import where
@@ -41,6 +42,25 @@ def _arange(out: Like, *bounds: Any, step: Any = 1, **_: Any) -> Any:
     start, _end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, step)[:3]
     wide = INT64 if out.dtype.kind in "iu" else np.result_type(start.__class__, step.__class__)
     return cast(position(out.dims, 0), wide) * cast(step, wide) + cast(start, wide)
+
+
+@reads("linspace")
+def _linspace(out: Like, start: Any, end: Any, steps: Any, **_: Any) -> Any:
+    """Each half counts from its own end. Integers step in f64, between ends that are cut first."""
+    wide = out.working if out.working.kind == "f" else np.dtype(np.float64)
+    start, end = (cast(cast(x, out.dtype), wide) for x in (start, end))
+    if out.dims == (1,):
+        return start
+    k, step = position(out.dims, 0), (end - start) / (steps - 1)
+    from_end = end - step * cast(steps - 1 - k, wide)
+    return where(k < steps // 2, start + step * cast(k, wide), from_end)
+
+
+@reads("logspace")
+def _logspace(out: Like, *_: Any, **__: Any) -> Any:
+    if out.working.kind != "f":
+        raise Refused("a power that is cut to an integer depends on its last bit")
+    return NotImplemented
 
 
 reads("prims.iota")(lambda out, n, start, step, **_: _arange(out, start, None, step))
@@ -84,7 +104,7 @@ def _start(index: Any, extent: Size) -> Size:
 
 
 def _box(dims: Shape, dim: int, start: Size, count: Size, step: Any = 1) -> Box:
-    return Box(replaced(Box.whole(dims), dim % len(dims), Span(start, count, size_of(step))))
+    return Box(replaced([*Box.whole(dims)], dim % len(dims), Span(start, count, size_of(step))))
 
 
 @reads("aten.slice", "slice_copy")
@@ -147,7 +167,8 @@ def _diagonal_scatter(
     last = np.moveaxis(x, (dim1, dim2), (-2, -1))
     rows = neural.padded(src, [max(-offset, 0)], [last.shape[-2] - src.shape[-1] - max(-offset, 0)])
     is_on = position(last.dims[-2:], 1) - position(last.dims[-2:], 0) == offset
-    return np.moveaxis(where(is_on, cast(rows, x.dtype)[..., None], last), (-2, -1), (dim1, dim2))
+    written: Any = where(is_on, cast(rows, x.dtype)[..., None], last)
+    return np.moveaxis(written, (-2, -1), (dim1, dim2))
 
 
 @reads("unfold", "unfold_copy")

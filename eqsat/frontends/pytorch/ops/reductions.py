@@ -157,7 +157,9 @@ def _ranks(outs: list[Like], x: Any, dim: int, descending: bool, which: slice) -
 
 
 @reads("topk")
-def _topk(outs: Any, x: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+def _topk(
+    outs: Any, x: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Any:
     return _ranks(outs, x, dim, largest, slice(k)) if sorted else NotImplemented
 
 
@@ -171,7 +173,7 @@ def _median(skips_nan: bool, out: Any, x: Any, dim: int | None = None, *_: Any) 
     x, axis = (x.reshape(-1), 0) if dim is None else along(x, dim)
     count = (x == x).sum(axis, keepdims=True)
     middle = np.maximum(count - 1, 0) // 2
-    rank = middle if skips_nan else where(count < x.shape[axis], count, middle)
+    rank: Any = middle if skips_nan else where(count < x.shape[axis], count, middle)
     found = [np.take_along_axis(y, rank, axis) for y in _sort(out, x, axis)]
     return found[0] if dim is None else found
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from eqsat.arrays import neural
 from eqsat.arrays.neural import Sliding, widened
+from eqsat.arrays.numbers import shape_of, size_of
 from eqsat.arrays.operands import position
 from eqsat.arrays.scatter import scattered
 from eqsat.arrays.ufuncs import where
@@ -98,7 +99,7 @@ def _max_pool(
 
 
 def _max_pool_backward(rank: int, out: Like, grad: Any, x: Any, *args: Any) -> Any:
-    images = np.prod(x.shape[:-rank], dtype=object)
+    images = math.prod(x.shape[:-rank])
     places, grad = (y.reshape(images, -1) for y in (args[-1], widened(grad)))
     zeros = np.zeros_like(grad, shape=x.reshape(images, -1).shape)
     total = scattered(zeros, {0: position(places.dims, 0), 1: places}, grad, np.add)
@@ -127,20 +128,22 @@ def _average_pool(
     return neural.average_pool(x, kernel, sliding, count_include_pad)
 
 
-def _bins(length: int, count: int) -> tuple[Any, Any]:
+def _bins(length: Any, count: Any) -> tuple[Any, Any]:
     """The places of each adaptive window, and which count. A short one repeats its last."""
-    k = np.arange(count)[:, None]
-    start, stop = k * length // count, -(-(k + 1) * length // count)
-    places = start + np.arange((stop - start).max())
+    widest = length // count + (0 if size_of(length % count) == 0 else 2)
+    k, tap = (position(shape_of([count, widest]), axis) for axis in (0, 1))
+    start, stop = k * length // count, ((k + 1) * length + count - 1) // count
+    places = start + tap
     return np.minimum(places, stop - 1), places < stop
 
 
 def _adaptive_max_pool(_: Any, x: Any, output_size: Sequence[int]) -> Any:
     """The index is of the first maximum, or the last NaN."""
-    rank, image = len(output_size), [int(n) for n in x.shape[-len(output_size) :]]
-    bins = [_bins(n, int(count))[0] for n, count in zip(image, output_size)]
+    rank, image = len(output_size), x.shape[-len(output_size) :]
+    bins = [_bins(n, count)[0] for n, count in zip(image, output_size)]
     apart = [np.expand_dims(b, omit(range(2 * rank), (k, rank + k))) for k, b in enumerate(bins)]
-    places, taps = np.ravel_multi_index(apart, image), tuple(range(-rank, 0))
+    places: Any = sum(at * math.prod(image[k + 1 :]) for k, at in enumerate(apart))
+    taps = tuple(range(-rank, 0))
     values = neural.taken(widened(x).reshape(*x.shape[:-rank], math.prod(image)), -1, places)
     peak, last_nan = values.max(taps, keepdims=True), where(values != values, places, -1).max(taps)
     first = where(values == peak, places, math.prod(image)).min(taps)
@@ -162,10 +165,10 @@ def _adaptive_average_pool(_: Like, x: Any, output_size: Sequence[int]) -> Any:
     x = widened(x)
     for axis, count in enumerate(output_size, x.ndim - len(output_size)):
         n, lines = x.shape[axis], np.moveaxis(x, axis, -1)
-        if count == 1 or (type(n) is int and n % count == 0):
+        if size_of(n % count) == 0:
             means = lines.reshape(*lines.shape[:-1], count, n // count).mean(-1)
         else:
-            places, is_inside = _bins(int(n), int(count))
+            places, is_inside = _bins(n, count)
             total = where(is_inside, neural.taken(lines, -1, places), 0).sum(-1)
             means = total / is_inside.sum(-1).astype(x.dtype)
         x = np.moveaxis(means, -1, axis)
