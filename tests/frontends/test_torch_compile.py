@@ -137,9 +137,9 @@ def test_an_unknown_option_is_named():
 def test_an_op_that_we_lack_runs_in_eager_between_two_programs(optimized):
     def f(x):
         y = x.exp()
-        return torch.lgamma(torch.lgamma(y.T) + 3).T * y
+        return torch.i0(torch.i0(y.T / 9) + 1).T * y
 
     x = torch.randn(2, 3)
-    with pytest.warns(EagerWarning, match="aten.lgamma") as caught:
+    with pytest.warns(EagerWarning, match="aten.i0") as caught:
         torch.testing.assert_close(compiled(f)(x), f(x))
     assert [w.category for w in caught].count(EagerWarning) == 1 and len(optimized) == 3

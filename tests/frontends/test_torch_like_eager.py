@@ -210,6 +210,22 @@ def test_strides_that_tracing_mispredicts():
     agrees(lambda x, places: F.max_unpool2d(x, places, 2) + 1, *last)
 
 
+@pytest.mark.filterwarnings("ignore:eqsat leaves")
+def test_roundings_to_integers():
+    def f(image, start):
+        spaced = torch.linspace(start, 4.3, 50, dtype=torch.int64)
+        return F.interpolate(image + 1, scale_factor=1.7, mode="bicubic") + 1, spaced
+
+    agrees(f, torch.randint(255, (2, 3, 9, 9), dtype=torch.uint8), torch.tensor(-2.7))
+
+
+@pytest.mark.filterwarnings("error:eqsat leaves")
+def test_gamma_functions():
+    edges = torch.tensor([0, -0.0, -1, -7, 1, 2, 1e-30, -1e-30, 1e30, -1e30, INF, -INF, NAN])
+    x = torch.cat([edges, torch.randn(200) * 8, torch.randn(50) * 1000])
+    agrees(lambda x: (x.lgamma(), x.digamma(), x.double().lgamma(), x.double().digamma()), x)
+
+
 def test_as_strided_sees_the_memory_outside_a_view():
     agrees(lambda x: (x * 2)[1:, 1:].as_strided((2, 3), (1, 2), 0) + 1, grid().T)
 

@@ -9,9 +9,18 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
+_library = torch.library.Library("eqsat", "FRAGMENT")
+_library.define(
+    "interpolate_uint8(Tensor input, SymInt[]? size, float[]? scale_factor, str mode, "
+    "bool? align_corners, bool? recompute_scale_factor, bool antialias) -> Tensor"
+)
+_library.impl("interpolate_uint8", functional.interpolate, "CompositeExplicitAutograd")
+_interpolate = torch.ops.eqsat.interpolate_uint8.default
+"""Tracing would spell it in ops that round otherwise. Under this name it stays whole."""
+
 
 def keep_eager_behaviour(module: Any) -> None:
-    """Where its ATen ops would lose a check or an alias."""
+    """Where its ATen ops would lose a check, an alias or a rounding."""
     for node in list(module.graph.nodes):
         if node.target is functional.one_hot:
             given = dict(zip(("input", "num_classes"), node.args)) | node.kwargs
@@ -23,6 +32,13 @@ def keep_eager_behaviour(module: Any) -> None:
             if not given["training"] or given["p"] == 0:
                 node.replace_all_uses_with(given["input"])
                 module.graph.erase_node(node)
+        elif node.target is functional.interpolate:
+            given, like = _arguments(node), node.meta["example_value"]
+            if like.dtype is torch.uint8 and not given["mode"].startswith("nearest"):
+                for name in "size", "scale_factor":
+                    if not isinstance(given[name], list | tuple | None):
+                        given[name] = [given[name]] * (like.dim() - 2)
+                node.target, node.args, node.kwargs = _interpolate, tuple(given.values()), {}
     module.recompile()
 
 

@@ -11,11 +11,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 
-from eqsat.backends.native import runtime
 from eqsat.frontends.options import Options
 from eqsat.frontends.pytorch.tensors import to_numpy, to_torch
 from eqsat.ir.attributes import inverse
 from eqsat.ir.program import Program
+from eqsat.runtime.pool import team
 
 Order = tuple[int, ...]
 _OPENMP = ctypes.cast(
@@ -60,11 +60,11 @@ class Part:
         with self._lock:
             run, passed, _ = self._find(args)
         arrays = {k: self._inward[k](args[k]) for k in passed}
-        token = runtime.team.set(_OPENMP)
+        token = team.set(_OPENMP)
         try:
             results = run(*arrays.values())
         finally:
-            runtime.team.reset(token)
+            team.reset(token)
         results = results if isinstance(results, tuple) else (results,)
         for k, new in zip(self._interface.updated, results[len(self._outward) :]):
             if not np.may_share_memory(new, arrays[k]):

@@ -175,9 +175,18 @@ def _masked_scatter(out: Like, x: Any, mask: Any, source: Any) -> Any:
     return where(mask, neural.taken(source.reshape(-1), 0, at), x)
 
 
+@reads("nonzero_static")
+def _nonzero_static(out: Like, x: Any, size: Any, fill_value: int = -1) -> Any:
+    if 0 in x.dims:
+        return out.filled(fill_value)
+    kept = cast(x, BOOL).reshape(-1)
+    places = np.stack([position(x.dims, axis).reshape(-1) for axis in range(x.ndim)], -1)
+    return scattered(out.filled(fill_value), {0: where(kept, kept.cumsum() - 1, -1)}, places)
+
+
 @reads("searchsorted")
 def _searchsorted(
-    _: Like,
+    out: Like,
     ranked: Any,
     x: Any,
     out_int32: bool = False,
@@ -185,10 +194,18 @@ def _searchsorted(
     side: str | None = None,
     sorter: Any = None,
 ) -> Any:
-    if ranked.ndim > 1:
-        return NotImplemented
-    ranked, x = promoted(ranked, x)
-    return np.searchsorted(ranked, x, "right" if right or side == "right" else "left", sorter)
+    (ranked, x), right = promoted(ranked, x), right or side == "right"
+    if 0 in ranked.dims:
+        return out.filled(0)
+    ranked = ranked if sorter is None else _gather(out, ranked, -1, sorter)
+    if ranked.ndim == 1:
+        return np.searchsorted(ranked, x, "right" if right else "left")
+    length, found = int(ranked.shape[-1]), out.filled(0).astype(INT64)
+    for step in (1 << k for k in reversed(range(length.bit_length()))):
+        probe = _gather(out, ranked, -1, np.minimum(found + step, length) - 1)
+        is_before = ~(probe > x if right else probe >= x)
+        found = where(is_before & (found + step <= length), found + step, found)
+    return found
 
 
 reads("bucketize")(lambda out, x, boundaries, **named: _searchsorted(out, boundaries, x, **named))
