@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -56,6 +56,7 @@ class DType(Enum):
         return limits
 
     @staticmethod
+    @cache
     def of(dtype: np.dtype[Any]) -> DType:
         """The type that holds a numpy dtype. Unsigned integers map to the same width."""
         name = dtype.name.removeprefix("u")

@@ -16,7 +16,7 @@ from onnx import AttributeProto, FunctionProto, TypeProto, defs, helper
 from eqsat.arrays.operands import lift
 from eqsat.arrays.traced import Traced
 from eqsat.formats.mlir import limits
-from eqsat.formats.onnx import tensors
+from eqsat.formats.onnx import halves, tensors
 from eqsat.formats.onnx.registry import OPS, STANDARD, Node
 from eqsat.formats.onnx.sizing import reading
 from eqsat.ir.function import Check
@@ -130,7 +130,9 @@ class Frame:
                 results = self._expand(schema, version, node, inputs, attributes)
             else:
                 named = {name: self._read(value) for name, value in attributes.items()}
-                results = _apply(function, Node(version, len(node.output)), inputs, named)
+                run = partial(_apply, function, Node(version, len(node.output)), named)
+                is_arithmetic = domain == STANDARD and node.op_type in halves.ARITHMETIC
+                results = halves.unrounded(run, inputs) if is_arithmetic else run(inputs)
         for k, name in enumerate(node.output):
             if name and k >= len(results):
                 raise Error(f"its output {k} ({name!r}) is not supported")
@@ -275,7 +277,7 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
 
 
 def _apply(
-    function: Callable[..., Any], node: Node, inputs: list[Any], named: dict[str, Any]
+    function: Callable[..., Any], node: Node, named: dict[str, Any], inputs: list[Any]
 ) -> Sequence[Any]:
     parameters = _parameters(function)
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -292,4 +294,8 @@ def _apply(
         except TypeError as mismatch:
             raise Error(f"its inputs and attributes do not fit the op: {mismatch}") from None
         raise error
+    except KeyError as error:  # Ops look their modes up in tables.
+        if given := [name for name, value in named.items() if value is error.args[0]]:
+            raise Error(f"its {given[0]} cannot be {error}") from None
+        raise
     return results if isinstance(results, tuple) else (results,)

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import onnx
 
 from eqsat.arrays.attempts import active_trace
 from eqsat.arrays.traced import Traced
-from eqsat.formats.onnx import ops, quantized  # noqa: F401  They register the ops.
+from eqsat.formats.onnx import ops, quantized_layers  # noqa: F401  They register the ops.
 from eqsat.formats.onnx.graphs import Frame, Model, NodeError, graph_inputs, opsets_of
 from eqsat.formats.onnx.registry import STANDARD
 from eqsat.formats.onnx.sizing import ModelReading
@@ -53,7 +54,10 @@ def read(source: str, function: str | None) -> Program:
 
 def _parse(source: str) -> Any:
     with _blaming(f"{source}: cannot import it as an ONNX model"):
-        proto = onnx.load(source, format="protobuf", load_external_data=False)
+        if not os.path.getsize(source):
+            raise Error("it is empty")
+        # Mapped, the weights are copied once less.
+        proto = onnx.ModelProto.FromString(np.memmap(source, mode="r").data)
         if not proto.HasField("graph") or not proto.graph.output:
             raise Error("it has no graph with outputs")
         if not proto.opset_import and proto.ir_version < 3:  # There was only one then.

@@ -42,7 +42,11 @@ class ModelReading(Reading):
         """Those of the loops around it."""
         self.draws = 0
         """How many random ops there are so far."""
+        self.unrounded: dict[int, tuple[Traced, Traced]] = {}
+        """By its id, a result in f16, and the same in f32."""
         self.fixed: dict[Tensor, bool] = {}
+        self.shapes: dict[Shape, Any] = {}
+        """As arrays. Exporters ask for the same few hundreds of times."""
         self.tracer = SizeTracer({})
 
     @contextmanager
@@ -173,7 +177,9 @@ def truth_of(test: Any) -> Size:
 def as_array(shape: Sequence[Size]) -> Any:
     if all(type(n) is int for n in shape):
         return lift(np.array(shape, INT64))
-    return np.concatenate([lift(number(n)).reshape(1) for n in shape])
+    if (key := tuple(shape)) not in (made := reading().shapes):
+        made[key] = np.concatenate([lift(number(n)).reshape(1) for n in shape])
+    return made[key]
 
 
 def tidied(x: Any) -> Any:

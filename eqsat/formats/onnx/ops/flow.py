@@ -21,7 +21,7 @@ from eqsat.formats.onnx.ops.sequences import Appended, Stacked
 from eqsat.formats.onnx.registry import MustUnroll, Node, op
 from eqsat.formats.onnx.sizing import from_data, known, one_size, reading, tidied, truth_of
 from eqsat.formats.size_tracer import chosen
-from eqsat.ir import control
+from eqsat.ir import control, sizes
 from eqsat.ir.attributes import Box, Span, omit
 from eqsat.ir.movement import Insert, Reshape, Slice
 from eqsat.ir.sizes import Shape, Size
@@ -75,7 +75,8 @@ def _as_shape(x: Any, shape: Shape) -> Tensor:
 def looped(count: Size | None, inits: Sequence[Any], step: Step, tests: bool = False) -> list[Any]:
     """The last carried values, then the stacks. With `tests`, it ends once the first is false."""
     now, name = reading(), reading().scope.new_name()
-    trip, starts = control.counter(name, count).expr, [x.tensor for x in inits]
+    counter, starts = control.counter(name, count), [x.tensor for x in inits]
+    trip = counter.expr
     with now.within(counter=trip):
         now.scope.facts += () if count is None else (count - 1 - trip,)
         carried = [Traced(x, y.dtype) for x, y in zip(control.carried(name, starts), inits)]
@@ -83,11 +84,11 @@ def looped(count: Size | None, inits: Sequence[Any], step: Step, tests: bool = F
         nexts = list(map(_carried_on, made, inits))
         for row in made[len(inits) :]:
             assert count is not None
-            starts.append(Empty(TensorType((count, *row.dims), row.tensor.dtype)))
-            box = Box([Span(trip, 1), *Box.whole(row.dims)])
-            nexts.append(
-                Insert(Reshape(row.tensor, box.shape), control.carried(name, starts)[-1], box)
-            )
+            dims = tuple(sizes.substitute(n, {counter: 0}) for n in row.dims)
+            tensor = respelled(row.tensor, dims, "the rows that it stacks differ in shape")
+            starts.append(Empty(TensorType((count, *dims), tensor.dtype)))
+            box, stack = Box([Span(trip, 1), *Box.whole(dims)]), control.carried(name, starts)[-1]
+            nexts.append(Insert(Reshape(tensor, box.shape), stack, box))
         nexts = merged([(now.scope, nexts)])
     finals = control.loop(name, count, starts, nexts, carried[0].tensor if tests else None)
     return [Traced(tensor, x.dtype) for tensor, x in zip(finals, made)]
@@ -151,14 +152,11 @@ def _rolled(most: Any, condition: Any, inits: Sequence[Any], body: Graph) -> tup
     is_counted = most is not None and (condition is None or known(first) == known(shapes[0]) == 1)
     if is_counted or len(shapes) > 1 + len(tensors):
         # Where a test ends it, the loop runs once just to count how many rows its stacks need.
-        count = (
-            deciding.greatest(one_size(most, signed=True), 0) if is_counted else from_data(trips)
-        )
-        finals = looped(count, starts, lambda k, carried: trip(k, carried)[1:])
+        count = one_size(most, signed=True) if is_counted else from_data(trips)
+        finals = looped(deciding.greatest(count, 0), starts, lambda k, carried: trip(k, carried)[1:])
     kept, stacks = iter(finals[: len(tensors)]), iter(finals[len(tensors) :])
-    return *[
-        next(kept) if k in tensors else Stacked(next(stacks)) for k in range(len(inits))
-    ], *stacks
+    lasts = [next(kept) if k in tensors else Stacked(next(stacks)) for k in range(len(inits))]
+    return *lasts, *stacks
 
 
 def _unrolled(most: Any, condition: Any, values: list[Any], body: Graph, why: str) -> Any:
@@ -210,9 +208,8 @@ def _scanned(
     scan_output_directions: Sequence[int] = (),
 ) -> list[Any]:
     states, zeros = inputs[:-count], [0] * count
-    axes = list(
-        map(normalize_axis_index, scan_input_axes or zeros, (x.ndim for x in inputs[-count:]))
-    )
+    ranks = [x.ndim for x in inputs[-count:]]
+    axes = list(map(normalize_axis_index, scan_input_axes or zeros, ranks))
     scanned = list(zip(inputs[-count:], axes, scan_input_directions or zeros, strict=True))
     length = inputs[-count].dims[axes[0]]
     for x, axis, _ in scanned:
@@ -226,7 +223,6 @@ def _scanned(
     for k, stack in enumerate(results[len(states) :]):
         if scan_output_directions and scan_output_directions[k]:
             stack = part(stack, 0, length - 1, length, -1)
-        results[len(states) + k] = np.moveaxis(
-            stack, 0, scan_output_axes[k] if scan_output_axes else 0
-        )
+        axis = scan_output_axes[k] if scan_output_axes else 0
+        results[len(states) + k] = np.moveaxis(stack, 0, axis)
     return results

@@ -19,6 +19,7 @@ from eqsat.arrays.ufuncs import where
 from eqsat.formats.onnx.ops.movement import part, reshaped
 from eqsat.formats.onnx.registry import ML, op
 from eqsat.formats.onnx.sizing import known, one_size, reading, sizes_of, traced_size
+from eqsat.formats.onnx.tensors import is_float
 from eqsat.ir import sizes
 from eqsat.ir.attributes import replaced
 from eqsat.ir.compute import cast
@@ -106,7 +107,13 @@ def _written(x: Any, at: Sequence[Any], updates: Any, reduction: str) -> Any:
     if updates.ndim != len(shape):
         raise Error(problem)
     rows = Traced(respelled(updates.tensor, shape, problem), updates.dtype)
-    return scattered(x, dict(enumerate(at)), rows, _COMBINERS[reduction])
+    if reduction != "mean":
+        return scattered(x, dict(enumerate(at)), rows, _COMBINERS[reduction])
+    wide = np.float64 if is_float(x) else INT64
+    totals, counts = (
+        _written(f(x.astype(wide)), at, f(rows.astype(wide)), "add") for f in (lift, np.ones_like)
+    )
+    return (totals / counts if is_float(x) else totals // counts).astype(x.dtype)
 
 
 @op("ScatterElements", "Scatter")

@@ -33,6 +33,16 @@ _OWN: dict[str, Callable[..., Any]] = {
 }
 
 
+class Weights:
+    """By direction, gate and input."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = widened(values)
+
+    def times(self, side: int, x: Any, rows: slice = slice(None)) -> Any:
+        return x @ self.values[side, rows].T
+
+
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[Activation]:
@@ -64,20 +74,22 @@ def _recurrent(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Any, ...]:
-    """`make_cell` also gives the bias that can be added ahead of the loop."""
+    """`make_cell` takes the product with `r`. It also gives the bias to add ahead of the loop."""
     backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
     named = activations or [*defaults] * len(backward)
     functions = iter(_activations(named, activation_alpha, activation_beta))
-    dtype, (x, w, r, bias) = x.dtype, map(widened, (x.swapaxes(0, layout), w, r, bias))
-    steps, zeros = x.dims[0], np.zeros_like(x, shape=(len(backward), x.shape[1], r.shape[2]))
+    dtype, x, bias = x.dtype, widened(x.swapaxes(0, layout)), widened(bias)
+    w, r = (y if isinstance(y, Weights) else Weights(y) for y in (w, r))
+    steps, width = x.dims[0], r.values.shape[2]
+    zeros = np.zeros_like(x, shape=(len(backward), x.shape[1], width))
     states = [zeros if s is None else widened(s).swapaxes(0, layout) for s in initials]
     limit = partial(elementwise.clip, min=None if clip is None else -clip, max=clip)
 
     def run(side: int, is_back: bool) -> list[Any]:
         biases = [None] * 2 if bias is None else np.split(bias[side], 2)
         own = [next(functions) for _ in defaults]
-        ahead, cell = make_cell(side, r[side], *biases, limit, *own)
-        projected = x @ w[side].T if ahead is None else x @ w[side].T + ahead
+        ahead, cell = make_cell(side, partial(r.times, side), *biases, limit, *own)
+        projected = w.times(side, x) if ahead is None else w.times(side, x) + ahead
 
         def step(trip: Size, old: list[Any]) -> list[Any]:
             time = steps - 1 - trip if is_back else trip
@@ -105,7 +117,7 @@ def _rnn(
     x: Any, w: Any, r: Any, bias: Any = None, lengths: Any = None, h: Any = None, **attributes: Any
 ) -> Any:
     def make_cell(_: int, r: Any, wb: Any, rb: Any, limit: Activation, f: Activation) -> Any:
-        return _both(wb, rb), lambda given, h: [f(limit(given + h @ r.T))]
+        return _both(wb, rb), lambda given, h: [f(limit(given + r(h)))]
 
     return _recurrent(make_cell, ["Tanh"], x, w, r, bias, lengths, [h], **attributes)
 
@@ -123,17 +135,15 @@ def _gru(
     **attributes: Any,
 ) -> Any:
     def make_cell(_: int, r: Any, wb: Any, rb: Any, limit: Any, f: Any, g: Any) -> Any:
-        cut = 2 * r.shape[1]
-
         def linear(h: Any, rows: slice) -> Any:
-            return h @ r[rows].T if rb is None else h @ r[rows].T + rb[rows]
+            return r(h, rows) if rb is None else r(h, rows) + rb[rows]
 
         def cell(given: Any, h: Any) -> list[Any]:
+            cut = 2 * h.shape[1]
             own = linear(h, slice(None if linear_before_reset else cut))
             update, reset = (f(limit(z)) for z in np.split(given[:, :cut] + own[:, :cut], 2, 1))
-            late = (
-                reset * own[:, cut:] if linear_before_reset else linear(reset * h, slice(cut, None))
-            )
+            rest = slice(cut, None)
+            late = reset * own[:, rest] if linear_before_reset else linear(reset * h, rest)
             return [(1 - update) * g(limit(given[:, cut:] + late)) + update * h]
 
         return wb, cell
@@ -142,7 +152,7 @@ def _gru(
 
 
 @op("LSTM")
-def _lstm(
+def lstm(
     x: Any,
     w: Any,
     r: Any,
@@ -164,7 +174,7 @@ def _lstm(
             return f(limit(total))
 
         def cell(given: Any, h: Any, c: Any) -> list[Any]:
-            enter, leave, forget, new = np.split(given + h @ r.T, 4, 1)
+            enter, leave, forget, new = np.split(given + r(h), 4, 1)
             enter = gate(enter, 0, c)
             c = (1 - enter if input_forget else gate(forget, 2, c)) * c + enter * g(limit(new))
             return [gate(leave, 1, c) * last(c), c]

@@ -21,6 +21,7 @@ from eqsat.formats.onnx.sizing import integers
 from eqsat.formats.onnx.tensors import is_float
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Axes, omit, pick
+from eqsat.support.errors import Error
 
 
 def _sum(x: Any, axes: Axes) -> Any:
@@ -122,13 +123,13 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    if (a.ndim, b.ndim) != (2, 2):
-        raise ValueError(f"it takes matrices, and not shapes {a.dims} and {b.dims}")
-    y = (a.T if transA else a) @ (b.T if transB else b)
+    if b.ndim != 2:
+        raise Error(f"its second input must be a matrix, and not of shape {b.dims}")
+    y = (a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b)
     y = y if alpha == 1 else y * alpha
-    return (
-        y if c is None or not beta else y + np.broadcast_to(c if beta == 1 else c * beta, y.shape)
-    )
+    if c is None or not beta:
+        return y
+    return y + np.broadcast_to(c if beta == 1 else c * beta, y.shape)
 
 
 @microsoft("FusedMatMul", "TransposeMatMul")

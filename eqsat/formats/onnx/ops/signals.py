@@ -50,12 +50,8 @@ def _mel_weight_matrix(*inputs: Any, output_datatype: int = 1) -> Any:
     first, last = 2595 * np.log10(1 + np.array([low, high]) / 700)
     mels = first + np.arange(count + 2) * (last - first) / (count + 2)
     edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // rate
-    left, peak, right, bins = (
-        edges[:-2],
-        edges[1:-1],
-        edges[2:],
-        np.arange(length // 2 + 1)[:, None],
-    )
+    left, peak, right = edges[:-2], edges[1:-1], edges[2:]
+    bins = np.arange(length // 2 + 1)[:, None]
     rising = (bins - left) / np.maximum(peak - left, 1)
     falling = (right - bins) / np.maximum(right - peak, 1)
     weights = np.where(bins == peak, 1, np.maximum(np.minimum(rising, falling), 0))

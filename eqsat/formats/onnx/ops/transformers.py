@@ -46,7 +46,7 @@ def _skip_rms_norm(
 
 
 @microsoft("EmbedLayerNormalization")
-def _embed_layer_norm(
+def embed_layer_norm(
     ids: Any,
     segment_ids: Any,
     words: Any,
@@ -94,8 +94,9 @@ def _rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
+    is_packed_batching: int = 0,
 ) -> Any:
-    """`scale` has gone into the tables."""
+    """`scale` has gone into the tables, and a packed batch is one long sequence."""
     y = x if x.ndim == 4 else _heads(x, num_heads or x.dims[2] // (2 * cos.dims[1]))
     if sizes.product(at.dims) == 1:  # It is the first position.
         at = at.reshape(1, 1) + position((1, y.dims[2]), 1)
@@ -148,8 +149,23 @@ def _attention(
     past: Any = None,
     score_bias: Any = None,
     *,
-    num_heads: int,
     qkv_hidden_sizes: Sequence[int] = (),
+    **options: Any,
+) -> Any:
+    lengths = tuple(qkv_hidden_sizes) or (weights.dims[1] // 3,) * 3
+    biases = [None] * 3 if bias is None else pieces(bias, 0, lengths)
+    each = zip(pieces(weights, 1, lengths), biases)
+    projected = [_sum(widened(x) @ widened(w), b).astype(x.dtype) for w, b in each]
+    return self_attention(projected, mask, past, score_bias, **options)
+
+
+def self_attention(
+    projected: Sequence[Any],
+    mask: Any,
+    past: Any,
+    score_bias: Any = None,
+    *,
+    num_heads: int,
     do_rotary: int = 0,
     past_present_share_buffer: int = 0,
     rotary_embedding_dim: int = 0,
@@ -157,12 +173,7 @@ def _attention(
 ) -> Any:
     if do_rotary or past_present_share_buffer:
         raise Error("do_rotary and past_present_share_buffer are not supported")
-    lengths = tuple(qkv_hidden_sizes) or (weights.dims[1] // 3,) * 3
-    biases = [None] * 3 if bias is None else pieces(bias, 0, lengths)
-    q, k, v = (
-        _heads(_sum(widened(x) @ widened(w), b).astype(x.dtype), num_heads)
-        for w, b in zip(pieces(weights, 1, lengths), biases)
-    )
+    q, k, v = (_heads(x, num_heads) for x in projected)
     if past is not None:
         k, v = np.concatenate([past[0], k], 2), np.concatenate([past[1], v], 2)
     y = _attended(q, k, v, mask, score_bias, **options)
@@ -210,6 +221,10 @@ def _group_query_attention(
     position_ids: Any = None,
     score_bias: Any = None,
     sinks: Any = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
+    q_norm: Any = None,
+    k_norm: Any = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -220,13 +235,18 @@ def _group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     smooth_softmax: int = 0,
+    qk_norm_epsilon: float = 1e-6,
 ) -> Any:
     """`lasts` has the position of each sequence's last token. A first prompt is padded after it."""
+    if k_scale is not None or v_scale is not None:
+        raise Error("a quantized cache is not supported")
     if k is None:
         counts = num_heads, kv_num_heads, kv_num_heads
         q, k, v = pieces(_heads(q, sum(counts)), 1, counts)
     else:
         q, k, v = _heads(q, num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
+    if q_norm is not None:
+        q, k = (neural.rms_norm(x, [-1], w, qk_norm_epsilon) for x, w in ((q, q_norm), (k, k_norm)))
     (batch, _, count, _), length = q.dims, one_size(total)
     lasts = reshaped(lasts, (batch, 1)).astype(INT64)
     at = np.maximum(lasts + 1 - number(count), 0) + position((batch, count), 1)
@@ -235,9 +255,8 @@ def _group_query_attention(
         q, k = (_turned(x, angles, cos, sin, rotary_interleaved) for x in (q, k))
     k, v = (_stored(past, x, at, length) for past, x in ((past_k, k), (past_v, v)))
     keys, row = position((length,), 0), at[:, None, :, None]
-    is_seen = keys <= (
-        np.minimum(row, lasts[..., None, None]) if causal else lasts[..., None, None]
-    )
+    last = lasts[..., None, None]
+    is_seen = keys <= (np.minimum(row, last) if causal else last)
     is_seen = is_seen & (keys > row - local_window_size) if local_window_size >= 0 else is_seen
     own_k, own_v = (widened(part(x, 2, 0, length)) for x in (k, v))
     scores = neural.grouped_product(widened(q), own_k.mT) * (scale or q.shape[-1] ** -0.5)
