@@ -37,7 +37,7 @@ LEAST_SHARE = 0.97
 UNREAL = re.compile("STRING|COMPLEX|FLOAT[468]|INT[24]$")
 STRUCTURAL = {
     *("axes", "axis", "shape", "sizes", "size", "scales", "starts", "ends", "steps", "split"),
-    *("pads", "repeats", "depth", "K", "image_shape", "block_shape", "output_shape"),
+    *("pads", "repeats", "depth", "TopK.K", "image_shape", "block_shape", "output_shape"),
     *("dft_length", "frame_step", "frame_length", "ConstantOfShape", "MelWeightMatrix"),
 }
 """What ONNX's schemas call the inputs that give axes and shapes, and the ops with only such."""
@@ -78,8 +78,9 @@ def _structural(graph):
     for node in graph.node:
         if onnx.defs.has(node.op_type, node.domain):
             formals = onnx.defs.get_schema(node.op_type, node.domain).inputs
-            pairs = zip(node.input, formals)
-            yield from (name for name, x in pairs if STRUCTURAL & {x.name, node.op_type})
+            for name, formal in zip(node.input, formals):
+                if STRUCTURAL & {formal.name, node.op_type, f"{node.op_type}.{formal.name}"}:
+                    yield name
 
 
 def _bound(case, names):

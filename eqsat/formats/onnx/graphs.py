@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -105,12 +106,12 @@ class Frame:
         except (NodeError, MemoryError, RecursionError):
             raise
         except Exception as error:  # numpy, protobuf and onnx share no base class.
-            raise NodeError(f"{place}: {error}") from error
+            raise NodeError(f"{place}: {_plain(str(error))}") from error
         finally:
             now.place = outer
         for k, event in enumerate(events[first:], first):
             if type(event) is Check and not event.place:
-                events[k] = replace(event, place=place)
+                events[k] = replace(event, place=place, message=_plain(event.message))
 
     def _run(self, node: Any) -> None:
         self.model.nodes += 1
@@ -209,6 +210,11 @@ class Frame:
         return self._call(body, inputs, given, defaults, reading().place)
 
 
+def _plain(message: str) -> str:
+    """A dynamic axis is `position/input.axis`, of which the user needs no position."""
+    return re.sub(r"\b\d+/(?=[\w.]+\.\d)", "", message)
+
+
 def graph_inputs(graph: Any) -> list[Any]:
     """Those that no initializer gives a value."""
     given = {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
@@ -285,6 +291,9 @@ def _apply(
         raise Error(f"its attribute {unknown[0]!r} is not supported")
     while inputs and inputs[-1] is None:
         inputs = inputs[:-1]
+    places = [p for p in parameters.values() if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+    if len(inputs) > len(places) and all(p.kind is not p.VAR_POSITIONAL for p in places):
+        raise Error(f"its input {len(inputs) - 1} is not supported")
     named = named | {"node": node} if "node" in parameters else named
     try:
         results = function(*inputs, **named)

@@ -1,7 +1,7 @@
 """Arithmetic on f16, which passes its results on in f32, as ONNX Runtime's CPU does.
 
 Models are tuned to that: a norm or a softmax that is spelled out in f16 overflows or loses all its
-digits if every step is rounded. Any other op, a cast too, and each output see the rounded value.
+digits if every step is rounded. Any other op, and each output, sees the rounded value.
 """
 
 from __future__ import annotations

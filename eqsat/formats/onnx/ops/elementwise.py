@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.arrays import neural
+from eqsat.arrays import deciding, neural
 from eqsat.arrays.neural import applied, in_f32, widened
+from eqsat.arrays.shapes import respelled
 from eqsat.arrays.traced import Traced
 from eqsat.arrays.ufuncs import where
 from eqsat.formats.onnx.registry import ML, microsoft, op
 from eqsat.formats.onnx.sizing import tidied
 from eqsat.formats.onnx.tensors import bits_of, dtype_of, is_float
+from eqsat.ir.attributes import replaced
 
 _UNARY: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name.lower()) for name in ["Abs", "Ceil", "Floor", "Sign", "Sqrt"]},
@@ -48,12 +50,29 @@ _BINARY: dict[str, Callable[..., Any]] = {
 }
 _VARIADIC: dict[str, Callable[..., Any]] = {"Sum": np.add, "Max": np.maximum, "Min": np.minimum}
 
+
+def _aligned(*xs: Any) -> list[Any]:
+    """Dynamic axes must be equal to those that they meet, but for one that is at most 1.
+
+    That is what `x[-1:]` or `x[i : i + 1]` has, and it spreads.
+    """
+    found = list(xs)
+    for k, x in enumerate(xs):
+        for axis in (a for a in range(-x.ndim, 0) if not isinstance(x.dims[a], int)):
+            met = {y.dims[axis] for y in xs if y.ndim >= -axis} - {1, x.dims[axis]}
+            if met and deciding.proves(1 - x.dims[axis]):
+                dims = replaced(found[k].dims, x.ndim + axis, 1)
+                problem = f"an empty axis of shape {x.dims} cannot be broadcast"
+                found[k] = Traced(respelled(found[k].tensor, dims, problem), x.dtype)
+    return found
+
+
 for _name, _function in _UNARY.items():
     op(_name)(partial(lambda function, x: function(x), _function))
 for _name, _function in _BINARY.items():
-    op(_name)(partial(lambda function, a, b: function(a, b), _function))
+    op(_name)(partial(lambda function, a, b: function(*_aligned(a, b)), _function))
 for _name, _function in _VARIADIC.items():
-    op(_name)(partial(lambda function, *xs: reduce(function, xs), _function))
+    op(_name)(partial(lambda function, *xs: reduce(function, _aligned(*xs)), _function))
 
 
 @op("Mean")
@@ -64,6 +83,7 @@ def _mean(*xs: Any) -> Any:
 
 @op("Div")
 def _divide(a: Any, b: Any) -> Any:
+    a, b = _aligned(a, b)
     return a / b if is_float(a) else applied("divui" if a.dtype.kind == "u" else "divsi", a, b)
 
 
@@ -98,7 +118,7 @@ def _is_inf(x: Any, *, detect_negative: int = 1, detect_positive: int = 1) -> An
 
 @op("Where")
 def _where(condition: Any, a: Any, b: Any) -> Any:
-    return where(condition, a, b)
+    return where(*_aligned(condition, a, b))
 
 
 @op("Clip")
@@ -112,6 +132,8 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
 
 
 def cast(x: Any, dtype: np.dtype[Any]) -> Any:
+    if (x.dtype, bits_of(x.dtype)) == (dtype, bits_of(dtype)):
+        return x
     y = (tidied(x) if is_float(dtype.type(0)) else x).astype(dtype)
     if (spare := 8 - bits_of(dtype)) > 0:
         y = applied("shrsi" if dtype.kind == "i" else "shrui", applied("shli", y, spare), spare)

@@ -221,10 +221,6 @@ def _group_query_attention(
     position_ids: Any = None,
     score_bias: Any = None,
     sinks: Any = None,
-    k_scale: Any = None,
-    v_scale: Any = None,
-    q_norm: Any = None,
-    k_norm: Any = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -235,18 +231,13 @@ def _group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     smooth_softmax: int = 0,
-    qk_norm_epsilon: float = 1e-6,
 ) -> Any:
     """`lasts` has the position of each sequence's last token. A first prompt is padded after it."""
-    if k_scale is not None or v_scale is not None:
-        raise Error("a quantized cache is not supported")
     if k is None:
         counts = num_heads, kv_num_heads, kv_num_heads
         q, k, v = pieces(_heads(q, sum(counts)), 1, counts)
     else:
         q, k, v = _heads(q, num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
-    if q_norm is not None:
-        q, k = (neural.rms_norm(x, [-1], w, qk_norm_epsilon) for x, w in ((q, q_norm), (k, k_norm)))
     (batch, _, count, _), length = q.dims, one_size(total)
     lasts = reshaped(lasts, (batch, 1)).astype(INT64)
     at = np.maximum(lasts + 1 - number(count), 0) + position((batch, count), 1)
