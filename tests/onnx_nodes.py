@@ -146,6 +146,14 @@ def in_onnx_runtime(case):
     return judged(case, session.run(None, feed))
 
 
+def counts(case):
+    """Whether ONNX Runtime passes it, in this process."""
+    try:
+        return in_onnx_runtime(case)[0] == "right"
+    except Exception:  # Its errors share no other base class.
+        return False
+
+
 def _work(run, todo, answers):
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -209,8 +217,8 @@ def main():
     others = [name for name in ours if peer[name][0] != "right"]
     print(f"{'':30}", *(f"{outcome:>8}" for outcome in OUTCOMES))
     for label, names in ("ONNX Runtime passes", counted), ("ONNX Runtime does not", others):
-        counts = Counter(ours[name][0] for name in names)
-        print(f"{label:24}{len(names):6}", *(f"{counts[outcome]:8}" for outcome in OUTCOMES))
+        tally = Counter(ours[name][0] for name in names)
+        print(f"{label:24}{len(names):6}", *(f"{tally[outcome]:8}" for outcome in OUTCOMES))
         for name in names:
             if ours[name][0] != "right":
                 print(f"  {name}: {ours[name][0]}: {ours[name][1][:200]}")

@@ -266,7 +266,10 @@ def _on_integers(name: str, a: Size, b: Size) -> Any:
         size = getattr(operator, name)(a, b)
     if max(map(abs, interval(size))) >= 1 << 63 and not isinstance(size, int):
         limit = (1 << 63) - 1
-        if not (deciding.assumes(limit - size) and deciding.assumes(limit + size)):
+        if attempt().checks_sizes:
+            for gap in () if sizes.fits_in_64_bits(size) else (limit - size, limit + size):
+                deciding.require(gap, "a size does not fit in 64 bits")
+        elif not (deciding.assumes(limit - size) and deciding.assumes(limit + size)):
             deciding.refuse("a Python int may pass 64 bits", size)
     return number(size)
 

@@ -1,9 +1,10 @@
-"""StableHLO, TOSA and ONNX, which IREE lowers to linalg as they are read."""
+"""StableHLO, TOSA and the torch dialect, which IREE lowers to linalg as they are read."""
 
 import numpy as np
 import pytest
 
 import eqsat
+from eqsat.formats.mlir import passes
 
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 
@@ -55,25 +56,19 @@ def test_tosa():
     np.testing.assert_array_equal(eqsat.evaluate(program, X, X[:1]), [[0], [3]])
 
 
-def test_onnx_of_an_old_opset_with_a_dynamic_axis_and_external_weights(tmp_path):
-    onnx = pytest.importorskip("onnx")
-    model = pytest.importorskip("onnx.parser").parse_model("""
-    <ir_version: 8, opset_import: ["" : 11]>
-    dense (float[N, 3] x) => (float[N, 400] y) {
-      product = MatMul(x, w)
-      y = Relu(product)
-    }""")
-    w = np.arange(-600, 600, dtype=np.float32).reshape(3, 400)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
-    onnx.save(model, tmp_path / "a b.onnx", save_as_external_data=True)
-    run = eqsat.optimize(eqsat.load(tmp_path / "a b.onnx")).compile()
-    for x in (X, X[:1]):
-        np.testing.assert_array_equal(run(x), np.maximum(x @ w, 0))
+def test_a_lowering_that_never_ends_is_stopped(monkeypatch):
+    monkeypatch.setattr(passes, "_cpu_seconds", lambda *_: 1)
+    with pytest.raises(eqsat.Error, match=r"did not end.*onnx\.Pad"):
+        eqsat.parse(ENDLESS)
 
 
-@pytest.mark.parametrize("content", [b"", b"not a model"])
-def test_a_file_that_is_no_onnx_model(tmp_path, content):
-    pytest.importorskip("onnx")
-    (tmp_path / "bad.onnx").write_bytes(content)
-    with pytest.raises(eqsat.Error, match=r"bad\.onnx: cannot import it as an ONNX model"):
-        eqsat.load(tmp_path / "bad.onnx")
+ENDLESS = """!x = !torch.vtensor<[1,2,3,5],f32>
+!y = !torch.vtensor<[1,2,3,8],f32>
+func.func @main(%x: !x) -> !y attributes {torch.onnx_meta.opset_version = 19 : si64} {
+  %none = torch.constant.none
+  %pads = torch.vtensor.literal(dense<[2, 1]> : tensor<2xsi64>) : !torch.vtensor<[2],si64>
+  %axes = torch.vtensor.literal(dense<3> : tensor<1xsi64>) : !torch.vtensor<[1],si64>
+  %y = torch.operator "onnx.Pad"(%x, %pads, %none, %axes) {torch.onnx.mode = "wrap"}
+    : (!x, !torch.vtensor<[2],si64>, !torch.none, !torch.vtensor<[1],si64>) -> !y
+  return %y : !y
+}"""

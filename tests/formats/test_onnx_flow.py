@@ -129,3 +129,15 @@ def test_a_size_from_data_cannot_be_negative(tmp_path):
     feed = {"shape": np.int64([2, -3])}
     with pytest.raises(eqsat.Error, match="the ConstantOfShape node 'y0': a size cannot be -3"):
         interpreted(saved(tmp_path, "y0 = ConstantOfShape(shape)", feed))(**feed)
+
+
+@pytest.mark.parametrize(("order", "fit", "unfit"), [("0", X[:1], X), ("1, 0", X, X[:1])])
+def test_of_branches_that_differ_in_rank_the_one_that_fits_is_read(tmp_path, order, fit, unfit):
+    nodes = f"""shape = Shape(x)  rows = Gather(shape, zero)  c = Equal(rows, one)
+        z = If(c) {arms("a = Squeeze(x, zero)", "b = Identity(x)")}
+        y0 = Transpose<perm = [{order}]>(z)"""
+    path = saved(tmp_path, nodes, {"x": X}, {"zero": [0], "one": [1]}, dynamic=ROWS)
+    run = interpreted(path)
+    np.testing.assert_array_equal(run(x=fit), fit.squeeze().T, strict=True)
+    with pytest.raises(eqsat.Error, match=r"the If node 'z': .* a rank cannot vary"):
+        run(x=unfit)

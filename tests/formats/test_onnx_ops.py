@@ -1,22 +1,14 @@
-"""The ONNX ops that IREE would lower wrongly agree with ONNX Runtime, or are refused by name."""
+"""ONNX's ops agree with ONNX Runtime, where its node tests do not look."""
 
-import json
+import random
 import re
 import runpy
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import eqsat
-from eqsat.checking.compare import as_tuple
-from eqsat.formats.mlir import passes
-
-onnx = pytest.importorskip("onnx")
-onnxruntime = pytest.importorskip("onnxruntime")
-parser = pytest.importorskip("onnx.parser")
+from tests.formats.onnx_graphs import assert_agrees, compiled, normal, saved
 
 NAN = float("nan")
 X = np.arange(-4, 8, dtype=np.float32).reshape(3, 4)
@@ -25,36 +17,13 @@ U = np.uint8([[3, 130, 250, 0], [127, 128, 255, 9]])
 
 @pytest.fixture
 def load(tmp_path):
-    def load(nodes, feed, constants):
-        """The outputs are the values whose names begin with y."""
-        header = '<ir_version: 10, opset_import: ["": 21]> main () => ()'
-        model = parser.parse_model(f"{header} {{ {nodes} }}")
-        graph, helper = model.graph, onnx.helper
-        for name, x in feed.items():
-            dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
-            graph.input.append(helper.make_tensor_value_info(name, dtype, x.shape))
-        for name, x in constants.items():
-            graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(x), name))
-        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info
-        graph.output.extend(info for info in inferred if info.name.startswith("y"))
-        onnx.save(model, tmp_path / "model.onnx")
-        return eqsat.optimize(eqsat.load(tmp_path / "model.onnx")).compile()
-
-    return load
+    return lambda *model: compiled(saved(tmp_path, *model))
 
 
 @pytest.fixture
-def agrees(load, tmp_path):
-    def agrees(nodes, feed, **constants):
-        actual = as_tuple(load(nodes, feed, constants)(*feed.values()))
-        expected = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
-        assert len(expected) == len(re.findall(r"\by\d\b(?=[\w, ]* =)", nodes))
-        for a, b in zip(actual, expected, strict=True):
-            assert a.dtype == b.dtype
-            if b.dtype.kind == "f":
-                np.testing.assert_allclose(a, b, rtol=1e-5, strict=True)
-            else:
-                np.testing.assert_array_equal(a, b, strict=True)
+def agrees(tmp_path):
+    def agrees(nodes, feed, dynamic={}, **constants):
+        assert_agrees(saved(tmp_path, nodes, feed, constants, dynamic=dynamic), feed)
 
     return agrees
 
@@ -104,37 +73,50 @@ def test_a_scatter_counts_from_the_end_and_checks_its_indices(load):
         run(X[0], np.int64([[4]]))
 
 
-def test_a_refusal_names_the_node(load):
-    with pytest.raises(eqsat.Error, match="the Cast node 's': the type string is not supported"):
-        load("s = Cast<to = 8>(x)  y0 = Cast<to = 1>(s)", {"x": X}, {})
+def test_norms_over_several_dynamic_axes(agrees):
+    nodes = "flat = Reshape(x, groups)  y0 = InstanceNormalization(flat, g, g)  y1 = ReduceMean(x)"
+    dynamic = {"x": ["batch", 6, "height", "width"]}
+    agrees(nodes, {"x": normal(2, 6, 3, 5)}, dynamic, groups=[0, 2, -1], g=normal(2))
 
 
-def test_a_lowering_that_never_ends_is_stopped(monkeypatch):
-    monkeypatch.setattr(passes, "_cpu_seconds", lambda *_: 1)
-    with pytest.raises(eqsat.Error, match=r"did not end.*onnx\.Pad"):
-        eqsat.parse(ENDLESS)
+def test_the_last_row_of_a_dynamic_axis_broadcasts(agrees):
+    nodes = "last = Slice(x, start, end)  y0 = Mul(last, x)  y1 = Max(w, last)"
+    agrees(nodes, {"x": X}, {"x": ["rows"]}, start=[-1], end=[2**63 - 1], w=normal(5, 4))
 
 
-ENDLESS = """!x = !torch.vtensor<[1,2,3,5],f32>
-!y = !torch.vtensor<[1,2,3,8],f32>
-func.func @main(%x: !x) -> !y attributes {torch.onnx_meta.opset_version = 19 : si64} {
-  %none = torch.constant.none
-  %pads = torch.vtensor.literal(dense<[2, 1]> : tensor<2xsi64>) : !torch.vtensor<[2],si64>
-  %axes = torch.vtensor.literal(dense<3> : tensor<1xsi64>) : !torch.vtensor<[1],si64>
-  %y = torch.operator "onnx.Pad"(%x, %pads, %none, %axes) {torch.onnx.mode = "wrap"}
-    : (!x, !torch.vtensor<[2],si64>, !torch.none, !torch.vtensor<[1],si64>) -> !y
-  return %y : !y
-}"""
+def test_a_norm_that_is_spelled_out_in_f16_does_not_overflow(load):
+    nodes = "squares = Mul(x, x)  mean = ReduceMean(squares)  root = Sqrt(mean)  y0 = Div(x, root)"
+    x = np.float16([300, -400, 0, 0])
+    np.testing.assert_array_equal(load(nodes, {"x": x})(x), np.float16([1.2, -1.6, 0, 0]))
 
 
-def test_a_selection_of_the_node_tests(tmp_path):
-    names = "qlinearmatmul_3D_uint8_float32|gridsample_nearest|sce_mean_weight_ii|div_uint64"
-    names += "|spacetodepth_crd_mode_example|rotary_embedding_expanded|l2normalization_axis_0"
-    names += "|attention_4d_causal_expanded|lrn_float16_large_values"
-    command = [sys.executable, "-m", "tests.onnx_nodes", f"^test_({names})$", "--jobs=1"]
-    subprocess.run(
-        [*command, "--save", tmp_path / "now"], cwd=Path(__file__).parents[2], check=True
-    )
-    assert {outcome for outcome, _ in json.loads((tmp_path / "now").read_text()).values()} == {
-        "right"
-    }
+def test_a_cast_to_f16_rounds(load):
+    nodes, x = "h = Cast<to = 10>(x)  y0 = Sub(h, w)", np.float32([2049])
+    assert load(nodes, {"x": x}, {"w": np.float16(2048)})(x) == 0
+
+
+def test_random_ops_draw_anew_in_each_call_and_repeat_by_their_seed(load):
+    nodes = "y0 = RandomNormalLike<seed = 1.0, mean = 2.0>(x)  y1 = RandomUniformLike(x)"
+    x = np.zeros(10_000, np.float32)
+    run, again = load(nodes, {"x": x}), load(nodes, {"x": x})
+    (first, uniform), (second, _) = run(x), run(x)
+    np.testing.assert_array_equal(again(x)[0], first)
+    moments = first.mean(), first.std(), uniform.mean(), uniform.var()
+    np.testing.assert_allclose(moments, [2, 1, 1 / 2, 1 / 12], rtol=0.04)
+    assert abs(np.corrcoef([first, second, uniform]) - np.eye(3)).max() < 0.04
+
+
+def test_a_sample_of_the_node_tests():
+    from tests import onnx_nodes
+
+    once_missed = "loop11|nonmaxsuppression_two_batches|attention_4d_causal_fp16_expanded"
+    once_missed += "|gemm_high_rank_transpose|scatternd_mean_integer|unique_sorted_with_axis_3d"
+    every = list(onnx_nodes.cases())
+    for case in every:
+        if re.fullmatch(f"test_({once_missed})", case.name):
+            assert onnx_nodes.in_eqsat(case, reference=True) == ("right", ""), case.name
+    usual = [c for c in every if not re.search("tfidf|tree_ensemble", c.name)]
+    sample = [c for c in random.Random(0).sample(usual, 150) if onnx_nodes.counts(c)]
+    assert len(sample) > 100
+    for k, case in enumerate(sample):
+        assert onnx_nodes.in_eqsat(case, reference=k >= 12) == ("right", ""), case.name

@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, TypeProto, defs, helper
+from onnx import AttributeProto, FunctionProto, TypeProto, checker, defs, helper
 
 from eqsat.arrays.operands import lift
 from eqsat.arrays.traced import Traced
@@ -93,7 +93,10 @@ class Frame:
         if name not in self.values:
             raise Error(f"nothing gives the value {name!r} before it is needed")
         found = self.values[name]
-        return found() if callable(found) else found  # An initializer is read when it is used.
+        try:
+            return found() if callable(found) else found  # An initializer is read when it is used.
+        except (Error, OSError, ValueError, checker.ValidationError) as error:
+            raise Error(f"the constant {name!r}: {error}") from None
 
     @contextmanager
     def _blaming(self, node: Any) -> Iterator[None]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 
 from eqsat.arrays.attempts import active_trace
 from eqsat.arrays.traced import Traced
@@ -30,6 +31,8 @@ from eqsat.support.errors import Error
 
 _OLDEST_OPSET, _CONVERTED_OPSET = 7, 13
 """Before the first, ops broadcast by an attribute. onnx converts such a model to the second."""
+_MOST_READINGS = 8
+_POINTER = b"version https://git-lfs"
 _NO_NAMES = ("", "?", "*", "-1", "None")
 """What exporters call a dynamic axis that is like no other."""
 
@@ -40,24 +43,41 @@ def read(source: str, function: str | None) -> Program:
     if function is not None and function.removeprefix("@") != name:
         raise Error(f"{source}: there is no function {function}. It has: {name}")
     functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
-    frame = Frame(Model(source, os.path.dirname(source), functions), opsets_of(proto))
-    token = active_trace.set(now := ModelReading())
-    try:
-        with _blaming(source):
-            entry = _function(name, proto.graph, frame, now)
-    finally:
-        active_trace.reset(token)
+
+    def reading(sides: dict[str, bool]) -> Function:
+        frame = Frame(Model(source, os.path.dirname(source), functions), opsets_of(proto))
+        token = active_trace.set(now := ModelReading(sides))
+        try:
+            with _blaming(source):
+                return _function(name, proto.graph, frame, now)
+        finally:
+            active_trace.reset(token)
+
+    entry = _first_that_fits(reading)
     count = Port(ops.draws.CALLS.type)
     state = [GlobalVariable(n, count, fill(0, DType.i64), mutable=True) for n, _ in entry.stores]
     return Program((entry,), 0, tuple(state), source)
 
 
+def _first_that_fits(reading: Callable[[dict[str, bool]], Function]) -> Function:
+    """PyTorch exports `squeeze` of a dynamic axis as an `If`, and the rest suits one branch."""
+    sides: dict[str, bool] = {}
+    errors: list[NodeError] = []
+    while True:
+        try:
+            return reading(sides)
+        except NodeError as error:
+            errors.append(error)
+        untried = [k for k, side in enumerate(sides.values()) if side]
+        if not untried or len(errors) == _MOST_READINGS:
+            raise errors[0]
+        *kept, (place, _) = list(sides.items())[: untried[-1] + 1]
+        sides = {**dict(kept), place: False}
+
+
 def _parse(source: str) -> Any:
     with _blaming(f"{source}: cannot import it as an ONNX model"):
-        if not os.path.getsize(source):
-            raise Error("it is empty")
-        # Mapped, the weights are copied once less.
-        proto = onnx.ModelProto.FromString(np.memmap(source, mode="r").data)
+        proto = _decoded(source)
         if not proto.HasField("graph") or not proto.graph.output:
             raise Error("it has no graph with outputs")
         if not proto.opset_import and proto.ir_version < 3:  # There was only one then.
@@ -68,6 +88,18 @@ def _parse(source: str) -> Any:
         if version and version < _OLDEST_OPSET:
             proto = onnx.version_converter.convert_version(proto, _CONVERTED_OPSET)
     return proto
+
+
+def _decoded(source: str) -> Any:
+    if not os.path.getsize(source):
+        raise Error("it is empty")
+    data = np.memmap(source, mode="r").data  # Mapped, the weights are copied once less.
+    if data[: len(_POINTER)] == _POINTER:
+        raise Error("it is a pointer of Git LFS. Fetch the model with `git lfs pull`")
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise Error("it is damaged, cut short or of another format") from None
 
 
 @contextmanager
@@ -101,6 +133,9 @@ def _function(name: str, graph: Any, frame: Frame, now: ModelReading) -> Functio
     for info, x in zip(graph.output, frame.run_graph(graph, *arguments)):
         with _blaming(f"{source}: the output {info.name!r}"):
             outputs.append(_output(info, x))
+            declared = info.type.tensor_type
+            if now.sides and declared.HasField("shape") and len(declared.shape.dim) != x.ndim:
+                raise Error(f"it is declared with {len(declared.shape.dim)} axes, not {x.ndim}")
         results.append(x.tensor)
     checks += [event for event in now.scope.events if type(event) is Check]
     distinct = {check.condition: check for check in reversed(checks) if check.condition != 1}

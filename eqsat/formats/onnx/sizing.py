@@ -31,8 +31,10 @@ _LONGEST_SHAPE = 128
 
 
 class ModelReading(Reading):
-    def __init__(self) -> None:
+    def __init__(self, sides: dict[str, bool]) -> None:
         super().__init__()
+        self.sides = sides
+        """By its place, the one branch that is read of an `If` whose branches differ in rank."""
         self.place = ""
         """The node that is being read."""
         self.measures: dict[Tensor, Measure] = {}

@@ -50,8 +50,14 @@ def _if(condition: Any, *, then_branch: Graph, else_branch: Graph) -> Any:
     if any(not isinstance(x, Traced) for arm in arms for x in arm):
         raise Error("a sequence or an optional can leave it only if its condition is constant")
     for a, b in zip(*arms, strict=True):
-        if (a.ndim, a.dtype) != (b.ndim, b.dtype):
-            raise Error(f"its branches give {a.dtype}{list(a.dims)} and {b.dtype}{list(b.dims)}")
+        if a.dtype != b.dtype:
+            raise Error(f"its branches give {a.dtype} and {b.dtype}")
+        if a.ndim != b.ndim:
+            side = now.sides.setdefault(now.place, True)
+            problem = f"its branches give shapes {a.dims} and {b.dims}, and a rank cannot vary. "
+            problem += f"It was read for the {'first' if side else 'second'}"
+            require_same(truth_of(test), int(side), problem)
+            return tuple((then_branch if side else else_branch)())
     shapes = [x.dims for x in arms[0]]
     if shapes != [x.dims for x in arms[1]]:
         test = lift(number(truth := truth_of(test))) != 0
@@ -153,7 +159,9 @@ def _rolled(most: Any, condition: Any, inits: Sequence[Any], body: Graph) -> tup
     if is_counted or len(shapes) > 1 + len(tensors):
         # Where a test ends it, the loop runs once just to count how many rows its stacks need.
         count = one_size(most, signed=True) if is_counted else from_data(trips)
-        finals = looped(deciding.greatest(count, 0), starts, lambda k, carried: trip(k, carried)[1:])
+        finals = looped(
+            deciding.greatest(count, 0), starts, lambda k, carried: trip(k, carried)[1:]
+        )
     kept, stacks = iter(finals[: len(tensors)]), iter(finals[len(tensors) :])
     lasts = [next(kept) if k in tensors else Stacked(next(stacks)) for k in range(len(inits))]
     return *lasts, *stacks
