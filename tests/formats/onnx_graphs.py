@@ -19,17 +19,17 @@ def normal(*shape):
     return _rng.normal(0, 0.5, shape).astype(np.float32)
 
 
-def saved(folder, nodes, feed, constants={}, *, dynamic={}, opset=21, functions=""):
+def saved(folder, nodes, feed, constants=(), *, dynamic=(), opset=21, functions=""):
     """The outputs are the values y0, y1 and so on. `dynamic` has an input's names for its axes."""
     opsets = f'"": {opset}, "com.microsoft": 1, "own": 1'
     header = f"<ir_version: 10, opset_import: [{opsets}]> main () => ()"
     model = parser.parse_model(f"{header} {{ {nodes} }} {functions}")
-    graph, helper = model.graph, onnx.helper
+    graph, helper, dynamic = model.graph, onnx.helper, dict(dynamic)
     for name, x in feed.items():
         shape = [*dynamic.get(name, ()), *x.shape[len(dynamic.get(name, ())) :]]
         dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
         graph.input.append(helper.make_tensor_value_info(name, dtype, shape))
-    for name, x in constants.items():
+    for name, x in dict(constants).items():
         graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(x), name))
     outputs = sorted(set(re.findall(r"\by\d\b", nodes)))
     graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))

@@ -22,7 +22,7 @@ def load(tmp_path):
 
 @pytest.fixture
 def agrees(tmp_path):
-    def agrees(nodes, feed, dynamic={}, **constants):
+    def agrees(nodes, feed, dynamic=(), **constants):
         assert_agrees(saved(tmp_path, nodes, feed, constants, dynamic=dynamic), feed)
 
     return agrees

@@ -12,7 +12,7 @@ ANGLES = {"cos": np.cos(angles := normal(12, 8)), "sin": np.sin(angles)}
 
 @pytest.fixture
 def agrees(tmp_path):
-    def agrees(nodes, feed, constants={}, run=interpreted, tolerance=1e-5, **options):
+    def agrees(nodes, feed, constants=(), run=interpreted, tolerance=1e-5, **options):
         path = saved(tmp_path, nodes.replace("ms.", "com.microsoft."), feed, constants, **options)
         assert_agrees(path, feed, run=run, tolerance=tolerance)
 
