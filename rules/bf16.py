@@ -10,9 +10,13 @@ _SHALLOW = 16
 
 @analysis(facts=[is_constant])
 def is_transformed(x: Tensor) -> bool:
-    """Whether it is weights that were summed ahead of time, as Winograd's are."""
+    """Whether it is weights that were spread over twice as many points, or more.
+
+    Undoing Winograd's transform for 2x2 tiles only adds. That for 4x4 multiplies by up to 64.
+    """
     if isinstance(x, Contract):
-        return is_constant(x)
+        before = max(sizes.estimate(y.type.size) for y in (x.lhs, x.rhs))
+        return is_constant(x) and sizes.estimate(x.type.size) >= 2 * before
     return isinstance(x, View | Generic) and any(map(is_transformed, x.operands))
 
 
