@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import os
-import platform
 import sys
 from contextvars import ContextVar
 from functools import cache
 from importlib.resources import files
 
-from eqsat.runtime.jit import Library, objects_of
+from eqsat.runtime.jit import Library, objects_of, triple
 from eqsat.support.lifetime import Lock, immortal
 
 _POOL_BYTES = 1024
 WORKSPACE, LAUNCHER, POLLER, HEADER = 1, 4, 5, 6
 """Words of a frame, as `pool.ll` lays it out."""
 BLOCKS_WORD, STEP_WORDS = 2, 7
+_YIELD = "call void @llvm.aarch64.hint(i32 1)"
+_PAUSES = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": _YIELD, "arm64": _YIELD}
+"""How a thread tells its core that it is only waiting."""
 _starting = Lock()
 team: ContextVar[int | None] = ContextVar("team", default=None)
 """The address of a `GOMP_parallel`, whose threads are to do the work in place of our own.
@@ -29,10 +31,8 @@ class Runtime:
     """Workers outlive the interpreter's shutdown, so what they touch is immortal."""
 
     def __init__(self) -> None:
-        is_x86 = platform.machine() == "x86_64"
         text = files(__package__).joinpath("pool.ll").read_text()
-        text += "declare void @llvm.x86.sse2.pause()\n" * is_x86
-        text = text.replace("PAUSE", "call void @llvm.x86.sse2.pause()" * is_x86)
+        text = text.replace("PAUSE", _PAUSES.get(triple().partition("-")[0], ""))
         text = text.replace("HEAD", str(object.__basicsize__))
         text = text.replace("SWAPPED", str(ord(">" if sys.byteorder == "little" else "<")))
         text = text.replace("ITEMS", str(tuple.__basicsize__))
