@@ -15,6 +15,7 @@ from eqsat.loops.plan import Plan
 from eqsat.support import plugins
 from eqsat.support.errors import Error
 from eqsat.support.files import has_suffix
+from eqsat.support.progress import doing
 
 NamedBackend = str | os.PathLike[str] | Backend
 """An installed back end's name, the path of a `.py` file that defines `backend`, or the object."""
@@ -43,6 +44,7 @@ def find_emitter(name: NamedBackend) -> Backend:
     return find_backend(name)
 
 
+@doing("compiling")
 def compile_program(
     program: Program,
     plan: Plan,

@@ -11,6 +11,8 @@ from eqsat.formats.mlir import limits
 from eqsat.ir.program import Program
 from eqsat.support.errors import Error, import_extra
 from eqsat.support.files import check_size, has_suffix, read_stream
+from eqsat.support.lifetime import collector_paused
+from eqsat.support.progress import doing
 
 
 def load(
@@ -69,7 +71,8 @@ def parse(
 @contextmanager
 def _within_memory(source: str) -> Iterator[None]:
     try:
-        yield
+        with collector_paused(), doing("reading"):
+            yield
     except MemoryError:
         raise Error(f"{source}: there is not enough memory to read it") from None
     except RecursionError:

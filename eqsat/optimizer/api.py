@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -30,6 +28,8 @@ from eqsat.rewrite.library import Rules, select_rules
 from eqsat.rewrite.numerics import LEVEL_NAMES, LEVELS
 from eqsat.schedule.schedule import Schedule
 from eqsat.support.errors import Error
+from eqsat.support.lifetime import collector_paused
+from eqsat.support.progress import doing
 
 GivenSchedule = Schedule | dict[str, Any] | str | os.PathLike[str] | None
 DEFAULT_NODE_LIMIT = 200_000
@@ -44,6 +44,7 @@ def evaluate(program: Program, *args: Any, **named: Any) -> Any:
     )
 
 
+@doing("choosing a program")
 def optimize(
     program: Program,
     rules: Rules = "default",
@@ -88,7 +89,7 @@ def optimize(
         return choice_cache.Choice(egraph, result.program.roots, result.report, result.derivation)
 
     repeats = type(model).choose is CostModel.choose
-    with _collector_paused():
+    with collector_paused():
         is_slow = model.uses_clock or (
             repeats and len(walk(program.roots)) >= choice_cache.SMALLEST
         )
@@ -108,6 +109,7 @@ def optimize(
     return Result(best, plan, report, choice.egraph, choice.derivation, model)
 
 
+@doing("applying rules")
 def saturate(
     program: Program,
     rules: Rules = "default",
@@ -130,10 +132,11 @@ def saturate(
     allowed = [rule for rule in selected if rule.runs_under(numerics)]
     seconds = seconds_allowed(time_limit)
     are_stated = node_limit is not None or not isinstance(seconds, DefaultSeconds)
-    with _collector_paused():
+    with collector_paused():
         return Engine(allowed, Limits(seconds, nodes, are_stated), numerics).saturate(program)
 
 
+@doing("choosing a program")
 def extract(
     egraph: EGraph,
     cost: str | CostModel = "roofline",
@@ -153,10 +156,11 @@ def extract(
     deadline, given = _deadline(egraph, time_limit), _schedule(schedule)
     model, chosen = cost_model(cost), find_extractor(extractor)
     preferred = preferred_names(prefer, egraph.statistics, egraph.numerics)
-    with _collector_paused():
+    with collector_paused():
         return Search(egraph, model, chosen, deadline, fallback, preferred).best(given)
 
 
+@doing("choosing a program")
 def alternatives(
     egraph: EGraph,
     k: int,
@@ -169,11 +173,12 @@ def alternatives(
     deadline = _deadline(egraph, time_limit)
     if isinstance(k, bool) or not isinstance(k, Integral) or k < 0:
         raise Error(f"k is how many results to give, a whole number of 0 or more, not {k!r}")
-    with _collector_paused():
+    with collector_paused():
         search = Search(egraph, cost_model(cost), find_extractor(extractor), deadline)
         return list(map(search.result, search.cheapest(int(k))))
 
 
+@doing("choosing a program")
 def frontier(
     egraph: EGraph,
     costs: Sequence[str | CostModel] = ("roofline", "memory"),
@@ -189,7 +194,7 @@ def frontier(
     if isinstance(costs, str) or not isinstance(costs, Sequence) or len(costs) != 2:
         raise Error(f'a frontier is of two costs, such as ("roofline", "memory"), not {costs!r}')
     first, second = map(cost_model, costs)
-    with _collector_paused():
+    with collector_paused():
         return pareto_front(egraph, first, second, find_extractor(extractor), deadline)
 
 
@@ -216,15 +221,3 @@ def _require_program(program: object) -> None:
     if not isinstance(program, Program):
         name = type(program).__name__
         raise Error(f"expected a Program from eqsat.load or eqsat.parse, not {name}")
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Both halves make many objects that last, which the cycle collector would scan in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

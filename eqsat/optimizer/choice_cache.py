@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import pickle
 import sys
@@ -11,6 +10,8 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
 
 from eqsat.ir.program import Program
 from eqsat.ir.sources import Constant, Data
@@ -55,7 +56,7 @@ def recall(program: Program, options: object, search: Callable[[], Choice | None
     order = walk(program.roots)
     constants = list(dict.fromkeys(x.data for x in order if isinstance(x, Constant)))
     # Rules may look at the elements of a constant, and a large one's name says nothing of them.
-    elements = [hashlib.sha256(data.flat.view("u1").data).hexdigest() for data in constants]
+    elements = [xxh3_128_hexdigest(data.flat.view("u1").data) for data in constants]
     key = ["choice", listing(program.roots), *elements, repr(options), *_environment()]
     borrowed: list[Any] = [program, *constants]
     searched = False

@@ -1,8 +1,11 @@
-"""For what native threads may still touch, or wait for, when Python would free it."""
+"""How long objects live: past Python's own end of them, a fork, or a collection."""
 
 import ctypes
+import gc
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -29,3 +32,15 @@ def immortal(value: T) -> T:
     """`value`, which is now never freed, even when the interpreter shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     return value
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes many objects that last, which the cycle collector would scan in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -22,8 +22,10 @@ from eqsat.runtime.driver import NativeBody
 from eqsat.runtime.function import NativeFunction
 from eqsat.runtime.pool import HEADER
 from eqsat.runtime.signature import Signature
+from eqsat.support.lifetime import collector_paused
 
 
+@collector_paused()
 def native_function(job: Job) -> NativeFunction:
     computation = job.unenclosed
     binary = assembled(computation, job.plan, Code(Module(job.plan, job.check_bounds)))

@@ -185,10 +185,13 @@ class Builder:
         self.write(cell := self.stack_space(initial), initial)
         return cell
 
-    def stack_space(self, like: Value) -> Value:
+    def stack_space(self, like: Value, count: int = 1) -> Value:
         cell = like._replace(name=f"%v{next(self.numbers)}")
-        self.entry.append(f"{cell.name} = alloca {cell.type}")
+        self.entry.append(f"{cell.name} = alloca {cell.type}, i32 {count}")
         return cell
+
+    def cell_after(self, first: Value, steps: Value) -> Value:
+        return first._replace(name=self.offset(Value(first.name, "ptr"), first.type, steps).name)
 
     def read(self, cell: Value) -> Value:
         return self.fresh(f"load {cell.type}, ptr {cell.name}", cell.element, cell.lanes)

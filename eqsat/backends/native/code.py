@@ -48,16 +48,16 @@ class Code:
         new = {key: slot for slot, key in keys.items() if key not in found}
         tensors = [(s.source if isinstance(s, Packed) else s).tensor for s in new.values()]
         for (key, slot), value in zip(new.items(), compute(tensors)):
-            found[key] = self._constants[key] = (
-                _shared(slot.panels.pack_constant(value))
-                if isinstance(slot, Packed)
-                else np.require(value, requirements=["C"])
-            )
+            if isinstance(slot, Packed):
+                held = _shared(slot.panels.pack_constant(value))
+            elif (held := np.require(value, requirements=["C"])).base is None:
+                held = _shared(held)  # It was computed here, so its owner cannot change it.
+            found[key] = self._constants[key] = held
         return {slot: found[key] for slot, key in keys.items()}
 
 
 def _shared(packed: Array) -> Array:
-    """Equal panels that another function holds, if any do. Names could not tell that they are."""
+    """An equal array that another function holds, if any does. Names could not tell that it is."""
     flat = packed.reshape(-1).view(np.uint8)
     other = _packed.setdefault((flat.size, flat[:: flat.size // _SAMPLES + 1].tobytes()), flat)
     pieces = (slice(k, k + _COMPARED) for k in range(0, flat.size, _COMPARED))

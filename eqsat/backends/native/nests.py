@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 from eqsat.backends.native.bounds import size_of
 from eqsat.backends.native.builder import Builder, Value, i64
@@ -15,17 +15,22 @@ from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.points import Point, PointEmitter, Shared
 from eqsat.backends.native.tables import tabulate
 from eqsat.ir import scalar, sizes
+from eqsat.ir.graph import postorder
+from eqsat.ir.scalar import Scalar
+from eqsat.ir.scalar_ops import OPS
 from eqsat.ir.sizes import Symbol
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Cut, block_start
 from eqsat.loops.nest import Nest, Tile, extent
 from eqsat.loops.patterns import crosswise_loads
-from eqsat.loops.values import Load, conditional_folds, loops_of
+from eqsat.loops.values import Fold, Load, conditional_folds, loops_of
 
 PANEL = "panel"
 """The argument that points at a thread's space for packing."""
 _FEW_ROWS = 2
 """Tiles of one row, which reuse nothing, are quicker for this many than one tall tile is."""
+_LONG_ENDING = 8
+"""Vector instructions for each result of a product."""
 
 
 class NestFunction:
@@ -202,7 +207,40 @@ class NestFunction:
         if tile.group > 1:
             emitter.by_words[tile.dot] = partial(dot_by_words, emitter, tile, preload)
         with self.tiles_of_rows(tile) as (top, rows):
-            self.write([p.at(row) for row in rows for p in columns])
+            at = [p.at(row) for row in rows for p in columns]
+            if tile.height > 2 and self.has_long_ending:
+                self.write_row_by_row(tile, top, at, columns)
+            else:
+                self.write(at)
+
+    @cached_property
+    def ending(self) -> list[Scalar]:
+        """What follows the folds, and those that it reads."""
+        return postorder([self.nest.value], lambda s: () if isinstance(s, Fold) else s.args)
+
+    @property
+    def has_long_ending(self) -> bool:
+        return sum(OPS[s.op].work for s in self.ending if s.op in OPS) >= _LONG_ENDING
+
+    def write_row_by_row(
+        self, tile: Tile, top: Value, at: Sequence[Point], columns: Sequence[Point]
+    ) -> None:
+        """The sums wait on the stack. That frees their registers, and the code is far shorter."""
+        b, waiting = self.b, {}
+        for fold in (s for s in self.ending if isinstance(s, Fold)):
+            sums = [b.splat(x, tile.lanes) for x in self.emitter.values(fold, at)]
+            waiting[fold] = first = b.stack_space(sums[0], len(sums))
+            for k, value in enumerate(sums):
+                b.write(b.cell_after(first, i64(k)), value)
+        left = b.intrinsic("smin", b.binary("sub", self.row_count(), top), i64(tile.height))
+        with b.loop(i64(0), left) as k:
+            names = self.place_of_row(tile, b.binary("add", top, k))
+            start, points = b.binary("mul", k, i64(len(columns))), []
+            for j, p in enumerate(columns):
+                place = b.binary("add", start, i64(j))
+                given = {s: b.read(b.cell_after(first, place)) for s, first in waiting.items()}
+                points.append(replace(p.at(names), given={**p.given, **given}))
+            self.write(points)
 
     def row_count(self) -> Value:
         lengths = (self.b.length(*self.bounds(v)) for v in self.tile.rows)
@@ -212,15 +250,17 @@ class NestFunction:
     def tiles_of_rows(self, tile: Tile) -> Iterator[tuple[Value, list[dict[str, Value]]]]:
         """A loop down a block's rows: the number of a tile's first, and the place of each."""
         b, count = self.b, self.row_count()
-        ranges = [(start, b.length(start, stop)) for start, stop in map(self.bounds, tile.rows)]
         last = b.binary("sub", count, i64(1))
         with b.loop(i64(0), count, tile.height) as top:
-            rows: list[dict[str, Value]] = [{} for _ in range(tile.height)]
-            for k, names in enumerate(rows):
-                # Rows past the end repeat the last one, so that one tile shape serves every count.
-                row = b.intrinsic("smin", b.binary("add", top, i64(k)), last)
-                for v, (start, length) in reversed(list(zip(tile.rows, ranges))):
-                    digit = row if v is tile.rows[0] else b.binary("urem", row, length)
-                    names[v.name] = b.binary("add", start, digit)
-                    row = b.binary("udiv", row, length)
-            yield top, rows
+            # Rows past the end repeat the last one, so that one tile shape serves every count.
+            rows = (b.binary("add", top, i64(k)) for k in range(tile.height))
+            yield top, [self.place_of_row(tile, b.intrinsic("smin", row, last)) for row in rows]
+
+    def place_of_row(self, tile: Tile, row: Value) -> dict[str, Value]:
+        b, names = self.b, {}
+        for v in reversed(tile.rows):
+            start, stop = self.bounds(v)
+            digit = row if v is tile.rows[0] else b.binary("urem", row, b.length(start, stop))
+            names[v.name] = b.binary("add", start, digit)
+            row = row if v is tile.rows[0] else b.binary("udiv", row, b.length(start, stop))
+        return names

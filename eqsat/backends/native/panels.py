@@ -95,9 +95,11 @@ class Panels:
             if self._runs_along(last) and not columns[-1].mask:
                 # The value runs the other way, so load squares along it and turn them.
                 whole = b.binary("and", b.length(start, stop), i64(-lanes * group))
-                with b.loop(start, end := b.binary("add", start, whole), lanes * group) as step:
-                    for p in columns:
-                        self._pack_square(emitter, panel, p.at({last.name: step}), last)
+                with (
+                    b.loop(start, end := b.binary("add", start, whole), lanes * group) as step,
+                    b.loop(i64(0), i64(len(columns) * lanes), lanes) as shift,
+                ):
+                    self._pack_square(emitter, panel, columns[0].at({last.name: step}), last, shift)
                 start = end
 
             def values(step: Value) -> list[Value]:
@@ -114,15 +116,21 @@ class Panels:
         is_own = bool(load) and not self.tile.packs_ahead
         return bool(load and is_own and sizes.stride(load.address, loop) == 1)
 
-    def _pack_square(self, emitter: PointEmitter, panel: Value, p: Point, along: Symbol) -> None:
-        b, lanes, group = emitter.b, p.lanes, self.group
+    def _pack_square(
+        self, emitter: PointEmitter, panel: Value, p: Point, along: Symbol, shift: Value
+    ) -> None:
+        b, lanes, group, name = emitter.b, p.lanes, self.group, self.column.name
+        first = p.at({name: b.binary("add", p.names[name], shift)})
         runs = [
-            Point(emitter.ahead(p, self.column, p.shift + k).names, along, lanes * group)
+            Point(emitter.ahead(first, self.column, k).names, along, lanes * group)
             for k in range(lanes)
         ]
         rows = [b.regrouped(x, self.element, lanes) for x in emitter.values(self.value, runs)]
+        corner = b.offset(self._address(b, panel, p), self.element, shift)
         for k, row in enumerate(b.transposed(rows)):
-            self._store(emitter, panel, emitter.ahead(p, along, k * group), row)
+            emitter.write(
+                panel, b.offset(corner, self.element, i64(k * self.tile.span)), self.dtype, row
+            )
 
     def _words(
         self, b: Builder, values: Callable[[Value], list[Value]], step: Value, stop: Value

@@ -110,7 +110,7 @@ class PointEmitter:
         found: dict[Scalar, list[Value]] = {}
         order = postorder([root], needs)
         # Folds carry all the points together. The rest goes two at a time, to spare registers.
-        for fold in (s for s in order if isinstance(s, Fold)):
+        for fold in (s for s in order if isinstance(s, Fold) and s not in at[0].given):
             if any(self.key(fold, p) not in self.b.known for p in at):
                 starts = [self.values(a, at) for a in needs(fold)]
                 for p, value in zip(at, self.fold(fold, starts, at)):

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler._mlir_libs import _mlirDialectsLinalg
 
 from eqsat.formats.mlir import limits, syntax
 from eqsat.ir import scalar, sizes
@@ -196,3 +197,8 @@ _AFFINE_SIZES: dict[str, Callable[[Any, Any], Any]] = {
     "FloorDiv": lambda a, b: a // b if b != 0 else 0,
     "CeilDiv": lambda a, b: sizes.ceildiv(a, b) if b != 0 else 0,
 }
+
+
+def indexing_maps(op: Any) -> Any:
+    """`dialects.linalg` exports the same function, and takes a tenth of a second to import."""
+    return _mlirDialectsLinalg.get_indexing_maps(op)

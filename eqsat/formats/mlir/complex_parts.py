@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import linalg
 
 from eqsat.formats.mlir import bindings
 from eqsat.formats.mlir.bindings import DYNAMIC, Unsupported
@@ -115,7 +114,7 @@ class _Splitter:
             return _constants(op)
         if name in _PASSING or (name == "func.call" and op.attributes["callee"].value in self.own):
             return self.passing(op, name, {a.name: a.attr for a in bindings.attributes(op)})
-        if name.startswith("linalg.") and (maps := linalg.get_indexing_maps(op)) is not None:
+        if name.startswith("linalg.") and (maps := bindings.indexing_maps(op)) is not None:
             return self.passing(op, "linalg.generic", self.generic_attributes(op, list(maps)))
         if name in _MOVING or (name.startswith("tensor.") and len(op.results) == 1):
             return [self.one_part(op, k) for k in range(1 + gives)]

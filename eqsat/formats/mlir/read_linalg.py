@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import linalg
 
 from eqsat.formats.mlir import bindings
 from eqsat.formats.mlir.bindings import Unsupported
@@ -23,7 +22,7 @@ from eqsat.ir.tensor import Tensor
 
 
 def read_structured(scope: Scope, op: Any) -> list[Tensor]:
-    attribute = linalg.get_indexing_maps(op)
+    attribute = bindings.indexing_maps(op)
     if attribute is None or not op.results:
         raise Unsupported("")
     maps = [list(m.value.results) for m in attribute]
