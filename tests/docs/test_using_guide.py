@@ -25,11 +25,14 @@ def extra_needed(block):
         ("algebra", None),
         ("explaining", None),
         ("schedules", None),
+        ("deploying", None),
         ("frameworks", "jax"),
         ("frameworks", "torch"),
     ],
 )
-def test_the_examples_run(page, extra):
+def test_the_examples_run(page, extra, tmp_path, monkeypatch):
+    if page == "deploying":  # It writes a file.
+        monkeypatch.chdir(tmp_path)
     if extra:
         pytest.importorskip(extra)
     text = (DOCS / f"{page}.md").read_text("utf-8")
