@@ -1,0 +1,1 @@
+"""Writes programs for other compilers: as ONNX and as StableHLO."""

@@ -1,0 +1,40 @@
+"""What ONNX and StableHLO have in common: one pure function, with no ops but their own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from eqsat.ir.calling import Computation, close
+from eqsat.ir.expansion import require_lowerings
+from eqsat.ir.opaque import Opaque
+from eqsat.ir.program import Program
+from eqsat.ir.sources import Unavailable
+from eqsat.ir.tensor import walk
+from eqsat.support.errors import Error
+
+
+class Inexpressible(Error):
+    def __init__(self, form: str, what: str) -> None:
+        super().__init__(f"{form} cannot express {what}. Write the program as MLIR instead")
+
+
+def exportable(program: Program, form: str) -> Computation:
+    """The entry function, without the checks and the stores that no result depends on."""
+    whole, function = close(program), program.entry
+    for port in (*function.inputs, *function.outputs):
+        if port.foreign:
+            raise Inexpressible(form, f"the type {port}")
+    for x in walk([*whole.startup, *whole.results]):
+        if isinstance(x, Opaque):
+            raise Inexpressible(form, f"the op {x.form.name} at {x.form.place}")
+        if isinstance(x, Unavailable):
+            raise Error(f"{x.place}: {form} needs the elements of this constant, which are absent")
+    if function.verbatim:
+        raise Inexpressible(form, f"the branches of @{function.name}")
+    for name in whole.state:
+        raise Inexpressible(form, f"the mutable global @{name}, which a call leaves for the next")
+    require_lowerings(whole.results)
+    count, stores = len(function.results), len(function.stores)
+    rest = whole.results[count + stores : len(whole.results) - len(function.effects)]
+    pure = replace(function, stores=(), effects=())
+    return Computation(pure, whole.parameters, whole.results[:count] + rest, {})

@@ -1,0 +1,1 @@
+"""The ONNX writer: tensors become a DAG of `nodes`, and `model` serializes that."""
