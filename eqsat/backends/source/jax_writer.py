@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from eqsat.backends.source.convolutions import find_convolution
+from eqsat.ir.convolutions import find_convolution
 from eqsat.backends.source.text import tuple_of
 from eqsat.backends.source.writer import Writer
 from eqsat.ir import scalar, sizes
@@ -68,7 +68,7 @@ class JaxWriter(Writer):
         return repr(method) if method else self.define(x.body)
 
     def reads(self, x: Tensor) -> Sequence[Tensor]:
-        if isinstance(x, Contract) and (found := find_convolution(x)):
+        if isinstance(x, Contract) and x.dtype.is_float and (found := find_convolution(x)):
             return found.image, found.kernel, x.init
         return x.operands
 
@@ -84,7 +84,7 @@ class JaxWriter(Writer):
 
     def contraction(self, x: Contract, args: Sequence[str]) -> str:
         lhs, rhs, init = args
-        found = find_convolution(x)
+        found = find_convolution(x) if x.dtype.is_float else None
         is_short = sizes.at_most(sizes.product(x.extents[x.rank :]), _SHORT_SUM)
         if found is None and x.dtype is DType.f32 and not is_short:
             product = f"long_product({repr(x.einsum)!r}, {lhs}, {rhs}, {_SHORT_SUM})"

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from eqsat.export.onnx.nodes import Node, transposed
 from eqsat.export.onnx.shapes import Shapes
-from eqsat.ir import sizes
+from eqsat.ir import reshapes, sizes
+from eqsat.ir.attributes import pick
 from eqsat.ir.sizes import Shape, Size
 
 Layout = tuple[int | None, ...]
@@ -64,6 +65,21 @@ class Layouts(Shapes):
 
     def dense(self, x: Value, shape: Shape) -> Node:
         return self.expanded(self.arranged(x, range(len(shape))), shape)
+
+    def in_shape(self, x: Value, before: Shape, after: Shape) -> Value:
+        """A reshape. Axes that it leaves alone may stay a broadcast."""
+        groups = reshapes.groups(before, after)
+        if all(len(old) == len(new) == 1 for old, new in groups):
+            return x.renamed({old[0]: new[0] for old, new in groups})
+        held = [group for group in groups if 0 in before or {*group.before} & {*x.axes}]
+        old, new = ([axis for group in held for axis in group[side]] for side in (0, 1))
+        whole = self.spread(x, old, before)
+        if whole.axes != old:
+            whole = Value.of(self.arranged(whole, old), old)
+        # Leading unit axes stay, so that a batch of one keeps the rank that it came with.
+        units = next((k for k, axis in enumerate(whole.layout) if axis is not None), 0)
+        dims = (1,) * units + pick(after, new)
+        return Value.of(self.reshaped(whole.node, dims), [None] * units + new)
 
     def grouped(self, x: Value, groups: Sequence[Sequence[int]]) -> Node:
         """With one axis for each group of the tensor's."""

@@ -44,6 +44,11 @@ class Node:
         return f"<{self.op}: {self.dtype}{list(self.dims)}>"
 
     @property
+    def needs(self) -> tuple[Node, ...]:
+        """Its inputs, and what its subgraphs take from the graph around them."""
+        return (*self.inputs, *self.attributes.get("ahead", ()))
+
+    @property
     def rank(self) -> int:
         return len(self.dims)
 
@@ -169,3 +174,11 @@ def reduced(op: str, x: Node, axes: Sequence[int]) -> Node:
 def result(x: Node, position: int, dtype: Type, dims: Shape) -> Node:
     """One output of an op with several, whose `outputs` attribute counts them."""
     return node("Result", [x], dtype, dims, position=position)
+
+
+def loop(
+    count: Node, starts: Node, inits: Sequence[Node], body: Subgraph, outer: Sequence[Node]
+) -> Node:
+    """`outer` is what the body reads that must be computed once, ahead of it."""
+    options = {"body": body, "outputs": len(body.outputs) - 1, "ahead": tuple(outer)}
+    return node("Loop", [count, starts, *inits], BOOL, (), **options)

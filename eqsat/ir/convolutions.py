@@ -1,4 +1,4 @@
-"""Finds the convolution in a contraction over a window, for libraries that have one."""
+"""Finds the convolutions and pools in folds over windows, for libraries that have them."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from eqsat.ir import sizes
-from eqsat.ir.attributes import Axes, Box, Span, inverse, pick
-from eqsat.ir.compute import Contract
+from eqsat.ir.attributes import Axes, Box, Einsum, Span, inverse, pick
+from eqsat.ir.compute import Contract, Reduce
 from eqsat.ir.movement import Reshape, Slice, Transpose, View, Window
 from eqsat.ir.sizes import Shape
+from eqsat.ir.sources import fill
 from eqsat.ir.tensor import Tensor
 
 
@@ -27,10 +28,28 @@ class Convolution(NamedTuple):
     dilations: Shape
     dims: Shape
     order: Axes
+    is_swapped: bool = False
+    """The image is the contraction's second operand."""
+
+
+def find_pool(x: Reduce) -> Convolution | None:
+    """A fold of each channel by itself. The kernel only has its shape, and no channels."""
+    [terms, *others], init = x.xs, x.inits[0]
+    if others or not x.dtype.is_float or terms.dtype is not x.dtype:
+        return None
+    labels = Einsum(range(terms.rank), x.axes, x.kept_axes)
+    found = find_convolution(Contract(terms, fill(1, x.dtype, x.fold_shape), init, labels))
+    if not found or found.kernel.shape[1] != 1:
+        return None
+    # To a convolution all channels were the batch.
+    *batch, channels = found.dims[: len(found.dims) - len(found.strides)] or (1,)
+    shape = sizes.product(batch), channels, *found.image.shape[2:]
+    image = found.image.x if isinstance(found.image, Reshape) else found.image
+    return found._replace(image=Reshape(image, shape))
 
 
 def find_convolution(x: Contract) -> Convolution | None:
-    if not x.dtype.is_float or not all(sizes.at_most(1, n) for n in x.extents[x.rank :]):
+    if not all(sizes.at_most(1, n) for n in x.extents[x.rank :]):
         return None
     sides = [(x.lhs, x.einsum.lhs), (x.rhs, x.einsum.rhs)]
     for (view, labels), other in (sides, sides[::-1]):
@@ -38,7 +57,7 @@ def find_convolution(x: Contract) -> Convolution | None:
         while isinstance(view, View):
             is_window, index, view = isinstance(view, Window), view.source_index(index), view.x
             if is_window and (found := _match(x, view, index, *other)):
-                return found
+                return found._replace(is_swapped=other is sides[0])
     return None
 
 
