@@ -7,6 +7,7 @@ from eqsat.support.errors import Error
 from eqsat.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from eqsat.export.saving import save
     from eqsat.formats.loading import load, parse
     from eqsat.frontends.from_jax import from_jax, jax_jit
     from eqsat.frontends.jit import jit
@@ -38,6 +39,7 @@ __all__ = [
     "optimize",
     "parse",
     "saturate",
+    "save",
     "while_loop",
 ]
 
@@ -54,6 +56,7 @@ _HOMES = {
     "load": "formats.loading",
     "load_compiled": "runtime.function",
     "parse": "formats.loading",
+    "save": "export.saving",
     "while_loop": "frontends.loops.explicit",
 }
 

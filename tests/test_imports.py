@@ -22,6 +22,7 @@ ORDER = [
     "runtime",
     "schedule",
     "backends",
+    "export",
     "extraction",
     "explanation",
     "optimizer",

@@ -1,16 +1,18 @@
-"""Write the cheapest equivalent program as MLIR."""
+"""Write the cheapest equivalent program as MLIR, ONNX or StableHLO."""
 
 import argparse
 
 import eqsat
 from eqsat.cli import common
-from eqsat.support.output import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_program_arguments(parser)
+    parser.add_argument("-o", "--output", metavar="OUT", default="-", help="default: standard output")
     parser.add_argument(
-        "-o", "--output", metavar="OUT.mlir", default="-", help="default: standard output"
+        "--to",
+        metavar="FORMAT",
+        help="mlir, onnx, stablehlo or a writer's .py file (default: as OUT ends, or else mlir)",
     )
     parser.add_argument(
         "--choices",
@@ -20,13 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    output = Output(options.output, "MLIR")
+    from eqsat.export.saving import Destination
+
+    destination = Destination(options.output, options.to)
     if options.choices is None:
         result = common.optimize(common.load(options), options)
     else:
         result = _chosen(options)
     common.warn_of_limit(result.egraph)
-    output.write(result.program.to_mlir())
+    destination.write(result.program)
     return 0
 
 

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from eqsat.ir.calling import Computation, close
 from eqsat.ir.expansion import require_lowerings
+from eqsat.ir.movement import Slice, Window
 from eqsat.ir.opaque import Opaque
 from eqsat.ir.program import Program
-from eqsat.ir.sources import Unavailable
-from eqsat.ir.tensor import walk
+from eqsat.ir.sources import Constant, Data, Unavailable
+from eqsat.ir.tensor import Tensor, walk
+from eqsat.schedule.constants import known_among
 from eqsat.support.errors import Error
+
+_GROWTH = 1.25
+"""A pad, or a scale for each row, makes a weight larger by less than this."""
 
 
 class Inexpressible(Error):
@@ -38,3 +44,15 @@ def exportable(program: Program, form: str) -> Computation:
     rest = whole.results[count + stores : len(whole.results) - len(function.effects)]
     pure = replace(function, stores=(), effects=())
     return Computation(pure, whole.parameters, whole.results[:count] + rest, {})
+
+
+def stored_ahead(order: Sequence[Tensor]) -> list[Tensor]:
+    """What is computed from weights alone, and makes a file no larger than they would."""
+    known, room, found = known_among(order), dict[Tensor, float](), []
+    for x in (x for x in order if x in known):
+        size, sources = x.type.estimated_bytes, sum(room[y] for y in set(x.operands))
+        room[x] = size if isinstance(x, Constant) else min(size, sources)
+        is_work = bool(x.operands) and (not x.is_view or isinstance(x, Slice | Window))
+        if is_work and size <= max(Data.SMALL, _GROWTH * sources):
+            found.append(x)
+    return found

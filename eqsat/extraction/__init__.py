@@ -9,7 +9,7 @@ from eqsat.extraction.pricing import serialize
 from eqsat.extraction.problem import Extractor, Node, Problem, Solution
 from eqsat.extraction.solve import solve
 from eqsat.extraction.timing import KernelClock, example_arguments, program_of, time_calls
-from eqsat.ir.work import Work
+from eqsat.ir.work import OpSummary, Work
 from eqsat.loops.kernel import Kernel
 from eqsat.loops.plan import Plan
 from eqsat.rewrite.library import rule_files
@@ -26,6 +26,7 @@ __all__ = [
     "Kernel",
     "KernelClock",
     "Node",
+    "OpSummary",
     "Output",
     "Plan",
     "Plot",

@@ -37,6 +37,8 @@ class CostModel:
     """If `plan_cost` is its own, it is offered leaner schedules, up to this many times slower."""
     uses_clock: bool = False
     """Whether `choose` takes its time to measure, which makes its choice worth caching."""
+    sees_ops: bool = False
+    """Whether `work.tensor_ops` is filled in during extraction too, and not only for kernels."""
 
     def cost(self, work: Work) -> float:
         """The price of one kernel, or during extraction of one op's share of a kernel."""
@@ -69,6 +71,7 @@ class WeightedSum(CostModel):
         vars(self).update(
             decides={key for model in models for key in model.decides},
             doubt=max(model.doubt for model in models),
+            sees_ops=any(model.sees_ops for model in models),
             patience=max(map(patience_of, models)),
         )
 

@@ -7,7 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from eqsat.extraction import ties
 from eqsat.extraction.cost import CostModel, checked, cost_model
@@ -73,8 +73,10 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
     def options(
         head: Tensor, operands: tuple[Held, ...], hoisted: tuple[int, ...], is_in_place: bool
     ) -> list[tuple[int, tuple[int, ...], float, int]]:
+        is_run = model.sees_ops and head.lowering and not held(head, operands).is_known
+        seen = partial(replace, tensor_ops=(head.summary,) if is_run else ())
         return [
-            (mode, modes, checked(model.cost, work), ties.of_node(head, mode == STORED))
+            (mode, modes, checked(model.cost, seen(work)), ties.of_node(head, mode == STORED))
             for way in ([_in_place(head)] if is_in_place else _ways(head, operands))
             for mode, modes, work in [_with_loads(way, head, operands, hoisted)]
         ]

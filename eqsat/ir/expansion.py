@@ -19,15 +19,20 @@ def expanded(
     return _lowered(roots, lambda x: "ops" if x.lowering == "ops" and not is_kept(x) else None)
 
 
-def in_core_ops(roots: Sequence[Tensor], *, with_calls: bool = False) -> list[Tensor]:
+def in_core_ops(
+    roots: Sequence[Tensor],
+    *,
+    with_calls: bool = False,
+    is_kept: Callable[[Tensor], bool] = lambda x: False,
+) -> list[Tensor]:
     """The roots in core ops, but for those ops that have no such spelling.
 
     `with_calls` also keeps the ops that have both a spelling and a function of the host.
     """
 
     def way(x: Tensor) -> str | None:
-        is_kept = x.is_core or (with_calls and x.lowering == "host")
-        return None if is_kept else next((w for w in ("ops", "loops") if w in x.lowerings), None)
+        stays = x.is_core or is_kept(x) or (with_calls and x.lowering == "host")
+        return None if stays else next((w for w in ("ops", "loops") if w in x.lowerings), None)
 
     if all(x.is_core for x in walk(roots)):
         return list(roots)

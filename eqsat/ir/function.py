@@ -39,6 +39,11 @@ class Port:
     """The last axis of `type` is the real and the imaginary part of what is declared."""
     name: str = ""
     """As the user's file has it, if that names its arguments and results."""
+    axis_names: tuple[str, ...] = ()
+    """What that file calls each axis, if anything."""
+
+    def axis_name(self, axis: int) -> str:
+        return self.axis_names[axis] if self.axis_names else ""
 
     @property
     def shape(self) -> Shape:

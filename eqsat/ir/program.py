@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from eqsat.ir.binding import assume, bind
 from eqsat.ir.function import Check, Function, Port
@@ -26,6 +26,15 @@ class GlobalVariable:
     attributes: str = ""
 
 
+class Metadata(NamedTuple):
+    """What an ONNX file says of its model."""
+
+    description: str = ""
+    domain: str = ""
+    version: int = 0
+    properties: tuple[tuple[str, str], ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A module of functions, one of which is the entry point."""
@@ -36,6 +45,7 @@ class Program:
     source: str = "<program>"
     frame: tuple[str, str] = ("", "")
     """The MLIR before and after the globals and functions: modules, declarations and blobs."""
+    metadata: Metadata = Metadata()
 
     def __str__(self) -> str:
         return "\n\n".join(f"@{function.name}\n{function}" for function in self.functions)
@@ -86,4 +96,13 @@ class Program:
     def to_mlir(self) -> str:
         # Formats build on the IR, so the IR knows them only as plug-ins.
         write: Callable[[Program], str] = plugins.load("writers", "mlir")
+        return write(self)
+
+    def to_onnx(self) -> Any:
+        """The entry function as an `onnx.ModelProto`, which holds all its weights."""
+        return plugins.load("writers", "onnx")(self)
+
+    def to_stablehlo(self) -> str:
+        """The entry function as a module of StableHLO, in MLIR's text."""
+        write: Callable[[Program], str] = plugins.load("writers", "stablehlo")
         return write(self)

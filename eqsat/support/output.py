@@ -18,6 +18,8 @@ from eqsat.support.errors import Error
 _TEXT = "txt text log"
 _SUFFIXES = {
     "MLIR": f"mlir {_TEXT}",
+    "StableHLO": f"mlir stablehlo {_TEXT}",
+    "ONNX": "onnx pb",
     "JSON": f"json {_TEXT}",
     "CSV": f"csv {_TEXT}",
     "TOML": f"toml {_TEXT}",
@@ -29,7 +31,7 @@ _SUFFIXES = {
     "a saved program": "eqsat bin",
 }
 _OTHER_SUFFIXES = """
-    mlirbc stablehlo hlo onnx onnxtxt ort pb pbtxt tflite pt pt2 pth gguf vmfb egg
+    mlirbc hlo onnxtxt ort pbtxt tflite pt pt2 pth gguf vmfb egg
     ll bc s o a so dll wasm c cc cpp h cu js pyc ipynb
     npy safetensors h5 hdf5 mat pkl pickle parquet feather arrow db sqlite
     tsv xls xlsx ods yaml yml xml ini md rst tex doc docx
@@ -106,7 +108,7 @@ def _format(name: str, formats: tuple[str, ...]) -> str:
     for offered in formats:
         if suffix in _SUFFIXES[offered].split():
             return offered
-    endings = " or ".join(f".{_SUFFIXES[offered].split()[0]}" for offered in formats)
+    endings = " or ".join(dict.fromkeys(f".{_SUFFIXES[name].split()[0]}" for name in formats))
     raise Error(
         f"cannot write {name}: the output is {' or '.join(formats)}, not .{suffix}. "
         f"End the name in {endings}"

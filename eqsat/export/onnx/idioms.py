@@ -82,6 +82,10 @@ def _plain(x: Node) -> Node | None:
             return recognized(pointwise("Where", test, b, a))
         case Node("Div", (one, y)) if one.number == 1 and is_float(x.dtype):
             return recognized(pointwise("Reciprocal", y))
+        case Node("Mul", (Node("Mul", (Node("Gelu") as y, two)), half)) if (
+            (two.number, half.number) == (2, 0.5)
+        ):
+            return y
         case Node("Pow", (y, exponent)) if exponent.number == 2:
             return recognized(pointwise("Mul", y, y))
         case Node("Sub", (Node("Conv") as y, shift)) if shift.is_fixed:
@@ -150,18 +154,22 @@ def _gelu(x: Node) -> Node | None:
         match _beside(gate, "Add", 1):
             case Node("Erf", (Node("Mul" | "Div", inputs) as scaled,)):
                 for y in inputs:
-                    if _is_power(scaled, 0.5**0.5, y) and _is_gated(x, y, gate):
-                        return _like("Gelu", y)
+                    if _is_power(scaled, 0.5**0.5, y) and (found := _gated(x, y, gate, "none")):
+                        return found
             case Node("Tanh", (Node("Mul") as scaled,)):
                 total = _beside(scaled, "Mul", (2 / math.pi) ** 0.5)
                 for y, cube in (f.inputs for f in _forms(total) if f.op == "Add") if total else ():
-                    if _is_power(cube, 0.044715, y, 3) and _is_gated(x, y, gate):
-                        return _like("Gelu", y, approximate="tanh")
+                    if _is_power(cube, 0.044715, y, 3) and (found := _gated(x, y, gate, "tanh")):
+                        return found
     return None
 
 
-def _is_gated(x: Node, y: Node, gate: Node) -> bool:
-    return _is_power(x, 0.5, pointwise("Mul", y, gate))
+def _gated(x: Node, y: Node, gate: Node, approximation: str) -> Node | None:
+    """The half may be yet to come, or have moved to a weight."""
+    gelu, whole = _like("Gelu", y, approximate=approximation), pointwise("Mul", y, gate)
+    if _is_power(x, 0.5, whole):
+        return gelu
+    return pointwise("Mul", gelu, 2) if _is_power(x, 1, whole) else None
 
 
 def _mean(x: Node) -> Node | None:

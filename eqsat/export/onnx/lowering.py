@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from eqsat.export.exportable import Inexpressible
+from eqsat.export.exportable import Inexpressible, stored_ahead
 from eqsat.export.onnx import folds, indexing, ordered, scalars
 from eqsat.export.onnx.layouts import Layouts, Value, common_layout, trailing
 from eqsat.export.onnx.nodes import (
@@ -56,7 +56,6 @@ from eqsat.ir.sorting import Argsort, Sort, TopK
 from eqsat.ir.sources import Constant, Empty, Fill, Iota
 from eqsat.ir.tensor import Tensor, walk
 from eqsat.ir.types import DType
-from eqsat.schedule.constants import stored_ahead
 
 _DESCRIPTIONS = {
     "ArgsortBy": "a sort by a comparator that is no order of keys",

@@ -22,6 +22,9 @@ def product(graph: Layouts, a: Value, b: Value, extents: Shape, rank: int) -> Va
     if not summed or {*a.axes} == {*b.axes}:
         return _by_elements(graph, a, b, summed)
     a, b = sorted((a, b), key=lambda x: _wish_to_be_second(x, b if x is a else a))
+    match a.node:
+        case Node("Mul", (Node("Gelu") as gelu, two)) if two.number == 2 and b.node.is_fixed:
+            a, b = Value(gelu, a.layout), Value(op("Mul", b.node, two), b.layout)
     rows, columns = ([k for k in x.axes if k not in y.axes] for x, y in ((a, b), (b, a)))
     larger = max(a, b, key=lambda x: (not x.node.is_fixed, x.node.count))
     batch = [k for k in larger.axes if k < rank and k not in rows + columns]

@@ -22,7 +22,7 @@ from eqsat.formats.onnx.tensors import bits_of, dtype_of
 from eqsat.ir import sizes
 from eqsat.ir.binding import with_sizes
 from eqsat.ir.function import Check, Function, Port
-from eqsat.ir.program import GlobalVariable, Program
+from eqsat.ir.program import GlobalVariable, Metadata, Program
 from eqsat.ir.sizes import Size, Symbol
 from eqsat.ir.sources import Parameter, fill
 from eqsat.ir.tensor import Tensor
@@ -56,7 +56,9 @@ def read(source: str, function: str | None) -> Program:
     entry = _first_that_fits(reading)
     count = Port(ops.draws.CALLS.type)
     state = [GlobalVariable(n, count, fill(0, DType.i64), mutable=True) for n, _ in entry.stores]
-    return Program((entry,), 0, tuple(state), source)
+    properties = tuple((item.key, item.value) for item in proto.metadata_props)
+    metadata = Metadata(proto.doc_string, proto.domain, proto.model_version, properties)
+    return Program((entry,), 0, tuple(state), source, metadata=metadata)
 
 
 def _first_that_fits(reading: Callable[[dict[str, bool]], Function]) -> Function:
@@ -173,7 +175,7 @@ def _input(position: int, info: Any) -> Port:
         else sizes.symbol(f"{stem}.{axis}").expr
         for axis, dim in enumerate(of.shape.dim)
     )
-    return _port(info.name, tuple(shape), dtype_of(of.elem_type))
+    return _port(info, tuple(shape), dtype_of(of.elem_type))
 
 
 def _output(info: Any, x: Any) -> Port:
@@ -181,15 +183,21 @@ def _output(info: Any, x: Any) -> Port:
         raise Error("it is no tensor, and only tensors can be returned")
     if (code := info.type.tensor_type.elem_type) and dtype_of(code) != x.dtype:
         raise Error(f"it is declared as {dtype_of(code)}, but its node gives {x.dtype}")
-    return _port(info.name, x.dims, dtype_of(code) if code else x.dtype)
+    return _port(info, x.dims, dtype_of(code) if code else x.dtype)
 
 
-def _port(name: str, shape: sizes.Shape, dtype: Any) -> Port:
+def _port(info: Any, shape: sizes.Shape, dtype: Any) -> Port:
     if bits_of(dtype) < 8:
         raise Error(f"integers of {bits_of(dtype)} bits can be constants, but cannot be passed")
-    if not isinstance(name, str):
+    if not isinstance(info.name, str):
         raise Error("its name is not UTF-8")
-    return Port(TensorType(shape, DType.of(dtype)), unsigned=dtype.kind == "u", name=name)
+    axes = ["" if d.dim_param in _NO_NAMES else d.dim_param for d in info.type.tensor_type.shape.dim]
+    return Port(
+        TensorType(shape, DType.of(dtype)),
+        unsigned=dtype.kind == "u",
+        name=info.name,
+        axis_names=tuple(axes) if any(axes) and len(axes) == len(shape) else (),
+    )
 
 
 def _equal(given: Sequence[Symbol], facts: Sequence[Size]) -> dict[Symbol, Size]:

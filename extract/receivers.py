@@ -1,0 +1,70 @@
+"""Cost models for programs that another compiler will run.
+
+Each is the roofline of our own plan, plus what that compiler pays where we do not.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from eqsat.extraction import Candidate, OpSummary, Work
+
+from .roofline import Roofline
+
+_THIN = 8
+"""A product with no more steps than this, by a matrix as narrow, fills no kernel's tile."""
+_VIEWS = {"Slice", "Reshape", "Transpose", "Broadcast", "Window"}
+
+
+class Receiver(Roofline):
+    decides = ()
+    sees_ops = True
+    margin = 0.02
+    """The compiler was tuned on programs as people write them. A change must save this share."""
+    thin_seconds = 2e-9
+    """For each element of a thin product, which is transposed there and back to be a matmul."""
+    stored_bytes_per_second = 4e10
+    op_seconds = 2e-6
+
+    def passes(self, op: OpSummary) -> float:
+        """How often the compiler goes over an op's elements in memory, where we would fuse it."""
+        return op.kind == "Reduce"
+
+    def cost(self, work: Work) -> float:
+        return super().cost(work) + sum(map(self._surcharge, work.tensor_ops))
+
+    def _surcharge(self, op: OpSummary) -> float:
+        if _is_thin_product(op):
+            return self.thin_seconds * math.prod(op.shape)
+        size = math.prod(op.shape + op.fold_shape) * op.dtype.bytes
+        return self.passes(op) * (self.op_seconds + size / self.stored_bytes_per_second)
+
+    def choose(self, candidates: Sequence[Candidate], time_limit: float) -> Candidate:
+        best = candidates[0]
+        given = next((c for c in candidates if c.choices is None), best)
+        return best if best.cost < (1 - self.margin) * given.cost else given
+
+
+def _is_thin_product(op: OpSummary) -> bool:
+    if op.kind != "Contract":
+        return False
+    smaller = min(map(math.prod, op.operand_shapes[:2]))
+    return math.prod(op.fold_shape) <= _THIN and smaller <= _THIN**2
+
+
+class Iree(Receiver):
+    """IREE fuses elementwise ops into their neighbours."""
+
+
+class Xla(Receiver):
+    """XLA fuses elementwise ops with each other, and calls a library for products."""
+
+
+class OnnxRuntime(Receiver):
+    """ONNX Runtime runs each op by itself, but for a few patterns."""
+
+    def passes(self, op: OpSummary) -> float:
+        if op.kind == "Contract" or op.kind in _VIEWS:
+            return 0
+        return max(1, len(op.scalar_ops))
