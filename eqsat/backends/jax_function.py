@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 from jax.experimental import checkify
 
+from eqsat.backends.jax_checks import require_all
 from eqsat.backends.jax_host_calls import HostCalls
 from eqsat.backends.source.jax_runtime import op_by_op, with_64_bits
 from eqsat.backends.source.jax_writer import JaxWriter
@@ -20,12 +22,23 @@ from eqsat.ir import primitives, sizes
 from eqsat.ir.arguments import argument_sizes, as_argument, in_order
 from eqsat.ir.calling import Computation
 from eqsat.ir.interpreter import compute
+from eqsat.ir.sizes import Size
 from eqsat.support.errors import Error
 
 _MOST_BYTES = 1 << 48
 """No machine has more, and XLA aborts the process where a size overflows."""
 _AWAITED_BYTES = 1 << 28
 """JAX reports a failed allocation only when a result is read, so a call this large waits."""
+
+
+def loaded(writer: JaxWriter) -> dict[str, Any]:
+    """What the source defines."""
+    return load(with_library(writer, writer.source), require_all=require_all)
+
+
+def size_of(size: Size, values: Mapping[str, Any]) -> Any:
+    """`sizes.evaluate`, for values that may be JAX's symbolic sizes."""
+    return sizes.evaluate(size, values, {"min": jax.core.min_dim, "max": jax.core.max_dim})
 
 
 class JaxFunction:
@@ -36,7 +49,7 @@ class JaxFunction:
 
     def __init__(self, computation: Computation) -> None:
         writer = JaxWriter(computation, makes_calls=True)
-        scope = load(with_library(writer, writer.source))
+        scope = loaded(writer)
         self._function = function = computation.function
         self.__name__ = function.name
         self._run, self._may_fail = scope["run"], "checked" in scope
@@ -68,11 +81,16 @@ class JaxFunction:
         args = in_order(function, args, named)
         values: dict[str, int] = {}
         arrays = [self._argument(k, x, values) for k, x in enumerate(args)]
-        function.check_sizes(values)
+        fixed = {name for name, n in values.items() if isinstance(n, int)}
+        if is_static := len(fixed) == len(values):
+            function.check_sizes(values)
+        else:  # What symbolic sizes decide is known only once they have values.
+            due = (c for c in function.checks if all(s.name in fixed for s in sizes.symbols(c.condition)))
+            replace(function, checks=tuple(due)).check_sizes(values)
         arrays += [*self._state.values(), *self._constants]
         known = tuple(values[name] for name in self._symbols)
         with self._within_memory():
-            if self._largest(known) > _MOST_BYTES:
+            if is_static and self._largest(known) > _MOST_BYTES:
                 raise MemoryError(f"{self._largest(known):,} bytes")
             if any(isinstance(x, jax.core.Tracer) for x in args):
                 results = self._traced(known, arrays)
@@ -109,8 +127,10 @@ class JaxFunction:
                 'unless you call jax.config.update("jax_enable_x64", True)'
             )
         is_data = port.scalar and not isinstance(x, jax.core.Tracer)
-        like = np.asarray(x) if is_data else np.broadcast_to(np.zeros((), x.dtype), x.shape)
+        shape = [n if isinstance(n, int) else 0 for n in x.shape]
+        like = np.asarray(x) if is_data else np.broadcast_to(np.zeros((), x.dtype), shape)
         found = argument_sizes(port, parameter, as_argument(like, port, label))
+        found |= {s.name: n for own, n in zip(port.shape, x.shape) for s in sizes.symbols(own)}
         if port.scalar and not is_data and self._needed & set(found):
             raise Error(f"{label} sets a size, so JAX cannot trace it. Name it in static_argnums")
         values |= found

@@ -91,20 +91,25 @@ def read(path: Path) -> tuple[str, list[Array]]:
 def compile_call(text: str, args: Sequence[Array], constants: Sequence[Array]) -> Callable[[], Any]:
     """A call on resident `args`. The arguments after those are compiled in, as `constants`."""
     import jax
+    from jax._src.interpreters.mlir import refine_polymorphic_shapes
     from jax.extend import backend
     from jax.interpreters import mlir
     from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import func, stablehlo
 
     with mlir.make_ir_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
-        main = ir.SymbolTable(module.operation)["main"]
-        with ir.InsertionPoint.at_block_begin(main.entry_block):
-            for constant in constants:
-                main.arguments[len(args)].replace_all_uses_with(mlir.ir_constant(constant))
-                main.entry_block.erase_argument(len(args))
-        signature = ir.FunctionType.get(main.type.inputs[: len(args)], main.type.results)
-        main.attributes["function_type"] = ir.TypeAttr.get(signature)
-        code = mlir.module_to_bytecode(module)
+        entry = next(f for f in module.body if "private" not in str(f.sym_visibility))
+        ir.SymbolTable.set_symbol_name(entry, "the program")
+        ir.SymbolTable.set_visibility(entry, "private")
+        # XLA compiles for one size of each axis, which a new entry point states.
+        wanted = entry.type.inputs
+        types = [ir.RankedTensorType.get(np.shape(x), t.element_type) for x, t in zip(args, wanted)]
+        main = func.FuncOp("main", (types, entry.type.results), ip=ir.InsertionPoint(module.body))
+        with ir.InsertionPoint(main.add_entry_block()):
+            values = [*main.arguments, *map(mlir.ir_constant, constants)]
+            func.ReturnOp(func.CallOp(entry, list(map(stablehlo.convert, wanted, values))).results)
+        code = mlir.module_to_bytecode(refine_polymorphic_shapes(module))
     options = backend.get_compile_options(num_replicas=1, num_partitions=1)
     executable = backend.get_backend().compile_and_load(code, jax.devices()[:1], options)
     resident = [jax.device_put(x) for x in args]

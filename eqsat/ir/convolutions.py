@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Axes, Box, Einsum, Span, inverse, pick
-from eqsat.ir.compute import Contract, Reduce
+from eqsat.ir.compute import Contract, Reduce, combining_body
 from eqsat.ir.movement import Reshape, Slice, Transpose, View, Window
 from eqsat.ir.sizes import Shape
 from eqsat.ir.sources import fill
 from eqsat.ir.tensor import Tensor
+
+_POOLED = ("addf", "maximumf")
 
 
 class Convolution(NamedTuple):
@@ -33,9 +35,10 @@ class Convolution(NamedTuple):
 
 
 def find_pool(x: Reduce) -> Convolution | None:
-    """A fold of each channel by itself. The kernel only has its shape, and no channels."""
-    [terms, *others], init = x.xs, x.inits[0]
-    if others or not x.dtype.is_float or terms.dtype is not x.dtype:
+    """A sum or a maximum over windows of each channel. The kernel is there for its shape."""
+    terms, init = x.xs[0], x.inits[0]
+    is_plain = x.dtype.is_float and any(x.body == combining_body(op, x.dtype) for op in _POOLED)
+    if not is_plain or not all(isinstance(n, int) for n in x.fold_shape):
         return None
     labels = Einsum(range(terms.rank), x.axes, x.kept_axes)
     found = find_convolution(Contract(terms, fill(1, x.dtype, x.fold_shape), init, labels))

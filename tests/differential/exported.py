@@ -1,5 +1,7 @@
 """Runs what eqsat exports in its receiver. A program that the format cannot hold gives None."""
 
+import ctypes
+
 import numpy as np
 
 from eqsat.export.exportable import Inexpressible
@@ -23,14 +25,14 @@ def in_onnxruntime(program, arguments):
         if any(doubles):  # It lacks most math functions of f64.
             return None
         raise
+    held = [np.array(x, order="C") for x in arguments]
     feed = {
         info.name: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
             x.view(f"u{x.itemsize}"), info.type.tensor_type.elem_type
         )
-        for info, x in zip(model.graph.input, held := [np.array(x, order="C") for x in arguments])
+        for info, x in zip(model.graph.input, held)
     }
     results = session.run_with_ort_values(None, feed)
-    del held
     return tuple(map(_array, results, program.entry.outputs))
 
 
@@ -40,10 +42,26 @@ def _infos(model):
 
 def _array(value, port):
     """By way of its bytes, since numpy has no bf16 of its own."""
-    import ctypes
-
     data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()) if all(value.shape()) else b""
     return np.frombuffer(data, port.numpy).reshape(value.shape())
 
 
-RUNNERS = {"onnx": in_onnxruntime}
+def in_xla(program, arguments):
+    import jax
+
+    from eqsat.benchmark.stablehlo import compile_call
+    from eqsat.formats.mlir import bindings
+
+    if any(0 in np.shape(x) for p, x in zip(program.entry.inputs, arguments) if not p.type.is_static):
+        return None  # JAX takes a symbolic size to be 1 or more.
+    try:
+        text = program.to_stablehlo()
+    except Inexpressible as error:
+        if "JAX's means" in str(error): raise
+        return None
+    bindings.parse_module(text, "StableHLO")  # It verifies.
+    with jax.enable_x64(True):
+        return tuple(map(np.asarray, compile_call(text, arguments, [])()))
+
+
+RUNNERS = {"onnx": in_onnxruntime, "stablehlo": in_xla}

@@ -4,21 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.ir.primitives import checked
-
-
-def take_each(x: Any, shape: tuple[int, ...], *indices: tuple[Any, tuple[int, ...]]) -> Any:
-    """Read each axis of `x` at an index that varies along its own axes of the result."""
-    if 0 in shape:
-        return np.zeros(shape, x.dtype)
-    for axis, (index, along) in reversed(list(enumerate(indices))):
-        index = index.reshape([shape[k] for k in along]) if along else index
-        checked((index >= 0) & (index < x.shape[axis]), index, "index out of bounds")
-        x = x[(slice(None),) * axis + (index,)]
-    order = [k for _, along in indices for k in along]
-    x = x.transpose(sorted(range(len(order)), key=order.__getitem__))
-    return np.broadcast_to(x.reshape([n if k in order else 1 for k, n in enumerate(shape)]), shape)
-
 
 def integer_sum(x: Any, axes: tuple[int, ...], init: Any) -> Any:
     return init + np.sum(x, axes, dtype=x.dtype)

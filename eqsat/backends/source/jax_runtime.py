@@ -14,18 +14,41 @@ from jax.experimental import checkify
 from eqsat.ir.primitives import signed
 
 
-def checked(ok: Any, value: Any, message: str) -> Any:
+def require_all(ok: Any, message: str) -> None:
     """XLA cannot raise, so this does nothing except under `checkify`."""
     checkify.debug_check(jnp.all(ok), message.replace("{", "{{").replace("}", "}}"))
+
+
+def checked(ok: Any, value: Any, message: str) -> Any:
+    require_all(ok, message)
     return jnp.broadcast_to(value, jnp.shape(ok)) if jnp.ndim(ok) > jnp.ndim(value) else value
 
 
 def gather(table: Any, *index: Any) -> Any:
     for at, extent in zip(index, table.shape):
         checked((at >= 0) & (at < extent), at, "index out of bounds")
-    if not table.size:
+    if table.size == 0:
         return jnp.zeros(jnp.broadcast_shapes(*(at.shape for at in index)), table.dtype)
     return table.at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def take_along(table: Any, index: Any, axis: int) -> Any:
+    """Whole rows, or whatever lies around `axis`."""
+    require_all((index >= 0) & (index < table.shape[axis]), "index out of bounds")
+    if table.size == 0:
+        return jnp.zeros(table.shape[:axis] + index.shape + table.shape[axis + 1 :], table.dtype)
+    return jnp.take(table, index, axis, mode="clip")
+
+
+def take_each(x: Any, shape: tuple[int, ...], *indices: tuple[Any, tuple[int, ...]]) -> Any:
+    """Read each axis of `x` at an index that varies along its own axes of the result."""
+    if 0 in shape:
+        return jnp.zeros(shape, x.dtype)
+    for axis, (index, along) in reversed(list(enumerate(indices))):
+        x = take_along(x, jnp.reshape(index, [shape[k] for k in along]), axis)
+    order = [k for _, along in indices for k in along]
+    x = x.transpose(sorted(range(len(order)), key=order.__getitem__))
+    return jnp.broadcast_to(x.reshape([n if k in order else 1 for k, n in enumerate(shape)]), shape)
 
 
 def inserted(dest: Any, where: Any, x: Any) -> Any:
@@ -68,7 +91,7 @@ def long_product(spec: str, a: Any, b: Any, most: int) -> Any:
     """XLA may add all terms in one chain, so a sum of more than `most` goes by blocks."""
     left, right, out = spec.replace("->", ",").split(",")
     summed = {k: n for k, n in zip(left, a.shape) if k not in out}
-    if math.prod(summed.values()) <= most:
+    if not exceeds(math.prod(summed.values()), most):
         return jnp.einsum(spec, a, b, precision="highest")
     label = max(summed, key=summed.__getitem__)
     blocks = min(summed[label], -(-math.prod(summed.values()) // most))
@@ -105,6 +128,12 @@ def convolve(image: Any, kernel: Any, strides: Any, dilations: Any) -> Any:
     return jax.lax.conv_general_dilated(
         image, kernel, strides, "VALID", None, dilations, None, groups, precision="highest"
     )
+
+
+def pooled(how: str, image: Any, taps: Any, strides: Any, dilations: Any) -> Any:
+    start, combine = {"addf": (0.0, jax.lax.add), "maximumf": (-math.inf, jax.lax.max)}[how]
+    taps, strides, dilations = ((1, 1, *each) for each in (taps, strides, dilations))
+    return jax.lax.reduce_window(image, start, combine, taps, strides, "VALID", None, dilations)
 
 
 def with_64_bits(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -158,34 +187,51 @@ def staged_branch(test: Any, then: Any, otherwise: Any) -> Any:
     return jax.lax.cond(test, then, otherwise)
 
 
+def exceeds(a: Any, b: Any) -> bool:
+    """Whether `a > b` is known. Of symbolic sizes, it is not."""
+    return not jax.export.is_symbolic_dim(a - b) and bool(a > b)
+
+
+def spanned_by(shape: Any, steps: Any) -> Any:
+    return [jax.core.max_dim(0, (n - 1) * k + 1) if k != 1 else n for n, k in zip(shape, steps)]
+
+
 def window_at(x: Any, starts: Any, shape: Any, steps: Any) -> Any:
     """A slice whose starts are not known while tracing."""
-    spanned = [max(0, (n - 1) * step + 1) for n, step in zip(shape, steps)]
-    if any(n > extent for n, extent in zip(spanned, x.shape)):  # Then no call reaches it.
+    spanned = spanned_by(shape, steps)
+    if any(map(exceeds, spanned, x.shape)):  # Then no call reaches it.
         return jnp.zeros(shape, x.dtype)
-    block = jax.lax.dynamic_slice(x, [jnp.int64(start) for start in starts], spanned)
-    return block[tuple(slice(None, None, step) for step in steps)]
+    for axis, (start, n, step) in enumerate(zip(starts, shape, steps)):
+        if jax.export.is_symbolic_dim(x.shape[axis] - n):  # JAX could not prove that it fits.
+            x = take_along(x, jnp.asarray(start) + jnp.arange(n) * step, axis)
+        elif step != 1 or n != x.shape[axis]:
+            x = jax.lax.dynamic_slice_in_dim(x, jnp.asarray(start), spanned[axis], axis)
+            x = jax.lax.slice_in_dim(x, 0, spanned[axis], step, axis)
+    return x
 
 
 def inserted_at(dest: Any, starts: Any, steps: Any, x: Any) -> Any:
-    spanned = [max(0, (n - 1) * step + 1) for n, step in zip(x.shape, steps)]
-    if any(n > extent for n, extent in zip(spanned, dest.shape)):
+    spanned = spanned_by(x.shape, steps)
+    if any(map(exceeds, spanned, dest.shape)):
         return dest
+    if any(jax.export.is_symbolic_dim(n - m) for n, m in zip(x.shape, dest.shape)):
+        lines = (jnp.asarray(a) + jnp.arange(n) * k for a, n, k in zip(starts, x.shape, steps))
+        return jnp.asarray(dest).at[jnp.ix_(*lines)].set(x)
     if list(x.shape) != spanned:
         block = window_at(dest, starts, spanned, [1] * x.ndim)
         x = block.at[tuple(slice(None, None, step) for step in steps)].set(x)
-    return jax.lax.dynamic_update_slice(dest, x, [jnp.int64(start) for start in starts])
+    return jax.lax.dynamic_update_slice(dest, x, [jnp.asarray(at, "int64") for at in starts])
 
 
 def scatter_rows(step: Any, axes: tuple[int, ...], dest: Any, indices: Any, updates: Any) -> Any:
     """`step` names a method of `.at`, or is a function from an update and the old to [new]."""
-    dest, window = jnp.asarray(dest), updates.shape[1:]
+    dest, (count, *window) = jnp.asarray(dest), updates.shape
     strides = [math.prod(dest.shape[axis + 1 :]) for axis in range(dest.ndim)]
-    inside, starts = jnp.ones(len(updates), bool), jnp.zeros(len(updates), "int64")
+    inside, starts = jnp.ones(count, bool), jnp.zeros(count, "int64")
     for axis, at in zip(axes, indices):
         inside &= (at >= 0) & (at <= dest.shape[axis] - window[axis])
         starts += at * strides[axis]
-    if not dest.size or not updates.size:
+    if dest.size == 0 or updates.size == 0:
         return dest
     offsets = sum(i * stride for i, stride in zip(jnp.indices(window, sparse=True), strides))
     places = jnp.where(inside, starts, dest.size)[:, None] + jnp.ravel(offsets + jnp.int64(0))
@@ -199,7 +245,7 @@ def scatter_rows(step: Any, axes: tuple[int, ...], dest: Any, indices: Any, upda
 
         return jax.lax.cond(inside[row], combined, lambda: flat)
 
-    return jax.lax.fori_loop(0, len(updates), write, dest.ravel()).reshape(dest.shape)
+    return jax.lax.fori_loop(0, count, write, dest.ravel()).reshape(dest.shape)
 
 
 def scan_in_order(step: Any, xs: Any, axis: int, accumulators: Any, result: int) -> Any:

@@ -6,17 +6,19 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from eqsat.ir.convolutions import find_convolution
+from eqsat.ir.convolutions import Convolution, find_convolution, find_pool
 from eqsat.backends.source.text import tuple_of
 from eqsat.backends.source.writer import Writer
 from eqsat.ir import scalar, sizes
+from eqsat.ir.attributes import omit
 from eqsat.ir.closed import Closed
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.host import HostOp
-from eqsat.ir.movement import Pad
+from eqsat.ir.movement import Broadcast, Gather, Pad
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.scans import Scan, ufunc_of
 from eqsat.ir.scatter import Scatter
+from eqsat.ir.sources import Fill, size_tensor
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.types import DType
 
@@ -45,7 +47,7 @@ class JaxWriter(Writer):
 
     @cached_property
     def needs_64_bits(self) -> bool:
-        if any(isinstance(x, Closed | Scatter | HostOp) for x in self.order):
+        if self.symbols or any(isinstance(x, Closed | Scatter | HostOp) for x in self.order):
             return True  # They count and index in 64 bits.
         bodies = [x.body for x in self.order if isinstance(x, Generic | Reduce | Scan)]
         values = scalar.walk(result for body in bodies for result in body.results)
@@ -70,6 +72,10 @@ class JaxWriter(Writer):
     def reads(self, x: Tensor) -> Sequence[Tensor]:
         if isinstance(x, Contract) and x.dtype.is_float and (found := find_convolution(x)):
             return found.image, found.kernel, x.init
+        if isinstance(x, Reduce) and (found := find_pool(x)):
+            return found.image, x.inits[0]
+        if isinstance(x, Gather) and (rows := _whole_rows(x)):
+            return x.table, rows[1]
         return x.operands
 
     def template(self, step: Scalar) -> str:
@@ -82,6 +88,22 @@ class JaxWriter(Writer):
         )
         return f"jax.lax.pad({source}, {value}, {tuple_of(edges)})"
 
+    def lookup(self, x: Gather, args: Sequence[str]) -> str:
+        rows = _whole_rows(x)
+        return f"take_along({', '.join(args)}, {rows[0]})" if rows else super().lookup(x, args)
+
+    def reduction(self, x: Reduce, args: list[str]) -> str:
+        if (found := find_pool(x)) is None:
+            return super().reduction(x, args)
+        how, taps = x.body.results[0].op, found.kernel.shape[2:]
+        total = f"pooled({how!r}, {args[0]}, {taps}, {found.strides}, {found.dilations})"
+        combine = "jnp.add" if how == "addf" else "jnp.maximum"
+        return f"{combine}({args[1]}, {self._in_order(total, found, x)})"
+
+    def _in_order(self, total: str, found: Convolution, x: Tensor) -> str:
+        dims, shape = self.sizes.shape(found.dims), self.sizes.shape(x.shape)
+        return f"{total}.reshape({dims}).transpose({found.order}).reshape({shape})"
+
     def contraction(self, x: Contract, args: Sequence[str]) -> str:
         lhs, rhs, init = args
         found = find_convolution(x) if x.dtype.is_float else None
@@ -91,9 +113,20 @@ class JaxWriter(Writer):
         elif found is None:
             product = f'jnp.einsum({repr(x.einsum)!r}, {lhs}, {rhs}, precision="highest")'
         else:
-            product = (
-                f"convolve({lhs}, {rhs}, {found.strides}, {found.dilations})"
-                f".reshape({self.sizes.shape(found.dims)}).transpose({found.order})"
-                f".reshape({self.sizes.shape(x.shape)})"
-            )
-        return f"{init} + {product}"
+            total = f"convolve({lhs}, {rhs}, {found.strides}, {found.dilations})"
+            product = self._in_order(total, found, x)
+        starts_at_zero = isinstance(x.init, Fill) and not x.init.value.detail
+        return product if starts_at_zero else f"{init} + {product}"
+
+
+def _whole_rows(x: Gather) -> tuple[int, Tensor] | None:
+    """The one axis that is looked up, and its index, if the other axes are taken whole."""
+    extra = x.rank - x.table.rank
+    for axis, index in enumerate(x.indices):
+        own = range(axis, axis + extra + 1)
+        others = list(zip(omit(x.indices, [axis]), omit(range(x.rank), own)))
+        is_whole = extra >= -1 and omit(x.shape, own) == omit(x.table.shape, [axis])
+        if is_whole and isinstance(index, Broadcast) and {*index.spread.source_axes} <= {*own}:
+            if all(y is size_tensor(sizes.positions(x.shape)[k], x.shape) for y, k in others):
+                return axis, Broadcast(index.x, index.spread.without([k for _, k in others]))
+    return None

@@ -39,11 +39,12 @@ def with_library(writer: Writer, code: str) -> str:
     return "\n\n".join(["\n".join(imports), *parts])
 
 
-def load(source: str) -> dict[str, Any]:
-    """Run generated source, and give what it defines."""
+def load(source: str, **replacements: Any) -> dict[str, Any]:
+    """Run generated source, and give what it defines, with some of that replaced."""
     scope: dict[str, Any] = {}
     exec(compile(source, "<eqsat>", "exec"), scope)
     scope["ProgramError"] = primitives.ProgramError  # The one that callers catch, not its copy.
+    scope.update(replacements)
     return scope
 
 

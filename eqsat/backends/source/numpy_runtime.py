@@ -82,3 +82,16 @@ def erf_by_table(x: Any) -> Any:
     at = np.fmin(abs(x), 4) * np.float32(4096)
     cell = at.astype(np.int32)
     return (x * (ratios[cell] + changes[cell] * (at - cell))).astype(np.float32)
+
+
+def take_each(x: Any, shape: tuple[int, ...], *indices: tuple[Any, tuple[int, ...]]) -> Any:
+    """Read each axis of `x` at an index that varies along its own axes of the result."""
+    if 0 in shape:
+        return np.zeros(shape, x.dtype)
+    for axis, (index, along) in reversed(list(enumerate(indices))):
+        index = index.reshape([shape[k] for k in along]) if along else index
+        checked((index >= 0) & (index < x.shape[axis]), index, "index out of bounds")
+        x = x[(slice(None),) * axis + (index,)]
+    order = [k for _, along in indices for k in along]
+    x = x.transpose(sorted(range(len(order)), key=order.__getitem__))
+    return np.broadcast_to(x.reshape([n if k in order else 1 for k, n in enumerate(shape)]), shape)

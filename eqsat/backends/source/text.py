@@ -68,6 +68,10 @@ def scalars(
     return lines, [name(result) for result in results]
 
 
+def _is_static_loop(symbol: Symbol) -> bool:
+    return isinstance(symbol.stop, int)
+
+
 class SizeNames:
     """Spells sizes, and gives each dynamic one that it meets a variable: `n0`, `n1`…"""
 
@@ -95,6 +99,11 @@ class SizeNames:
 
     def is_staged(self, *found: Size) -> bool:
         return self.are_staged and self.is_bound(*found)
+
+    def module_for(self, *found: Size) -> str:
+        """The array module for indices. With static sizes alone, they are computed as it traces."""
+        used = (s for size in found for s in sizes.symbols(size))
+        return "jnp" if self.are_staged and not all(map(_is_static_loop, used)) else "np"
 
     def size(self, size: Size) -> str:
         parts = (
@@ -133,10 +142,15 @@ class SizeNames:
 
     def _call(self, atom: Call) -> str:
         left, right = self.size(atom.left), self.size(atom.right)
-        xp = "jnp" if self.is_staged(atom.expr) else "np" if sizes.loops(atom.expr) else ""
+        is_array = self.is_staged(atom.expr) or sizes.loops(atom.expr)
+        xp = self.module_for(atom.expr) if is_array else ""
         if atom.kind in ("min", "max"):
-            name = f"{xp}.{atom.kind}imum" if xp else atom.kind
-            return f"{name}({left}, {right})"
+            return f"{self._extreme(xp, atom.kind)}({left}, {right})"
         if not isinstance(atom.right, int):  # Only the index of an empty tensor is divided by zero.
-            right = f"{xp}.maximum({right}, 1)" if xp else f"({right} or 1)"
+            right = f"{self._extreme(xp, 'max')}({right}, 1)"
         return f"(({left}) {'//' if atom.kind == 'floordiv' else '%'} {right})"
+
+    def _extreme(self, xp: str, kind: str) -> str:
+        if xp:
+            return f"{xp}.{kind}imum"
+        return f"jax.core.{kind}_dim" if self.are_staged else kind  # They may be symbolic.

@@ -118,7 +118,7 @@ class Writer:
         if len(set(order)) == len(order):
             pairs = (f"({i}, {tuple(used)})" for i, used in zip(indices, loops))
             return f"take_each({source}, {self.sizes.shape(mapping.shape)}, {', '.join(pairs)})"
-        xp = self.xp if self.sizes.is_staged(*mapping.index) else "np"
+        xp = self.sizes.module_for(*mapping.index)
         arrays = (f"{xp}.asarray({i})" for i in indices)
         return self._spread(f"gather({source}, {', '.join(arrays)})", mapping.shape)
 
@@ -183,9 +183,9 @@ class Writer:
             case Empty():
                 return self._spread(text.literal(scalar.const(0, x.dtype)), x.shape)
             case Iota():
-                xp = self.xp if self.sizes.is_staged(*x.mapping.index) else "np"
-                return self._spread(f"{xp}.int64({self._indices(x.mapping)[0]})", x.shape)
-            case Slice() | Insert() if self.sizes.is_staged(*x.box.starts):
+                xp, [index] = self.sizes.module_for(*x.mapping.index), self._indices(x.mapping)
+                return self._spread(f'{xp}.asarray({index}, "int64")', x.shape)
+            case Slice() | Insert() if self._is_traced(x):
                 starts, shape, steps = map(self.sizes.shape, zip(*x.box))
                 if isinstance(x, Slice):
                     return f"window_at({args[0]}, {starts}, {shape}, {steps})"
@@ -211,13 +211,13 @@ class Writer:
             case Concat():
                 return f"{self.xp}.concatenate({tuple_of(args)}, {x.axis})"
             case Gather():
-                return f"gather({', '.join(args)})"
+                return self.lookup(x, args)
             case Generic():
                 return self._everywhere(x.body.results[0], args, x.shape)
             case Contract():
                 return self.contraction(x, args)
             case Reduce():
-                return self._reduction(x, args[: len(x.xs)], args[len(x.xs) :])
+                return self.reduction(x, args)
             case Yielded():
                 return f"{args[0]}[{x.position}]"
             case Scatter():
@@ -240,7 +240,16 @@ class Writer:
             return self.define(body)
         return self.sizes.size(value) if isinstance(value, sizes.Expr) else repr(value)
 
-    def _reduction(self, x: Reduce, xs: list[str], inits: list[str]) -> str:
+    def _is_traced(self, x: Slice | Insert) -> bool:
+        """Whether its box, or the tensor that holds the box, may be symbolic or traced."""
+        found = *x.mentioned_sizes(), *x.operands[-1].shape
+        return self.sizes.module_for(*found) != "np"
+
+    def lookup(self, x: Gather, args: Sequence[str]) -> str:
+        return f"gather({', '.join(args)})"
+
+    def reduction(self, x: Reduce, args: list[str]) -> str:
+        xs, inits = args[: len(x.xs)], args[len(x.xs) :]
         if (accumulation := scalar.accumulation(x.body)) is None:
             step = self.define(x.body)
             return (
@@ -265,10 +274,11 @@ class Writer:
         return f"{self.xp}.broadcast_to({value}, {self.sizes.shape(shape)})"
 
     def _indices(self, mapping: IndexMap) -> list[str]:
-        if mapping.shape:
-            names = ", ".join(f"d{k}" for k in range(len(mapping.shape)))
-            grid = f"np.indices({self.sizes.shape(mapping.shape)}, np.int64, sparse=True)"
-            self._lines.append(f"[{names}] = {grid}")
+        for name in sorted({loop.name for i in mapping.index for loop in sizes.loops(i)}):
+            axis = int(name[1:])
+            extent, units = mapping.shape[axis], [1] * (len(mapping.shape) - axis - 1)
+            line = f'{self.sizes.module_for(extent)}.arange({self.sizes.size(extent)}, dtype="int64")'
+            self._lines.append(f"{name} = {line}.reshape({self.sizes.shape([extent, *units])})")
         return [self.sizes.size(i) for i in mapping.index]
 
     def _everywhere(self, value: Scalar, args: Sequence[str], shape: Shape) -> str:
@@ -281,7 +291,7 @@ class Writer:
         # With no elements nothing can fail, not even a division by a literal zero.
         name = f"body{len(self._lines)}"
         _, [zero] = text.scalars([scalar.const(0, value.dtype)], args, self._spell)
-        self._lines += [f"{name} = {self._spread(zero, shape)}", f"if {self.sizes.size(size)}:"]
+        self._lines += [f"{name} = {self._spread(zero, shape)}", f"if {self.sizes.size(size)} != 0:"]
         self._lines += [f"    {line}" for line in [*lines, f"{name} = {result}"]]
         return name
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eqsat.ir import sizes
-from eqsat.ir.attributes import pick
+from eqsat.ir.attributes import pick, replaced
 from eqsat.ir.interning import Interned
 from eqsat.ir.sizes import Shape
 from eqsat.ir.tensor import Tensor
@@ -167,8 +168,19 @@ def transposed(x: Node, order: Sequence[int]) -> Node:
 
 def reduced(op: str, x: Node, axes: Sequence[int]) -> Node:
     """The axes are kept, with a length of 1."""
+    counts = x.op == "Cast" and x.inputs[0].dtype == BOOL and x.dtype.itemsize >= 4
+    if op == "ReduceSum" and not is_float(x.dtype) and not counts:
+        return reduce(_wrapping_sum, axes, x)
     dims = tuple(1 if axis in axes else n for axis, n in enumerate(x.dims))
     return applied(op, [x], dims, literal(sorted(axes))) if axes else x
+
+
+def _wrapping_sum(x: Node, axis: int) -> Node:
+    """ONNX Runtime's ReduceSum saturates, and rounds an i64. Its running sums are exact."""
+    zero = literal([int(k == x.rank + axis) for k in range(2 * x.rank)])
+    longer = applied("Pad", [x], replaced(x.dims, axis, x.dims[axis] + 1), zero)
+    sums = applied("CumSum", [longer], longer.dims, literal(axis))
+    return node("Gather", [sums, literal([-1])], x.dtype, replaced(x.dims, axis, 1), axis=axis)
 
 
 def result(x: Node, position: int, dtype: Type, dims: Shape) -> Node:

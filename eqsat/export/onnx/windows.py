@@ -40,9 +40,8 @@ def find_windowed(x: Tensor) -> Windowed | None:
         return None
     elif isinstance(x, Contract):
         found = find_convolution(x)
-    elif isinstance(x, Reduce) and (fold := scalar.accumulation(x.body)):
-        op, border = _POOLS.get(fold[0], ("", 0.0))
-        found = find_pool(x) if op and fold[1].op == "arg" else None
+    elif isinstance(x, Reduce) and (found := find_pool(x)):
+        op, border = _POOLS[x.body.results[0].op]
     if not found or not found.kernel.type.is_static:
         return None
     bare, padding = _unpadded(found.image, border)
