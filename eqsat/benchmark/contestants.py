@@ -26,6 +26,8 @@ from eqsat.ir.types import Array
 from eqsat.support.errors import Error
 
 EXPERT = "eqsat:expert"
+OPTIMIZED = "optimized"
+"""Ends the name of a peer that runs the program as eqsat has optimized it."""
 IREE_FOR_HOST = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -120,16 +122,18 @@ def _numpy(case: Case, conditions: Conditions) -> Prepared:
     return Prepared(call, as_tuple(call()))
 
 
-def _jax() -> Any:
+def _jax(platform: str) -> Any:
     import jax
 
-    jax.config.update("jax_platforms", "cpu")
+    # Each contestant has a process, and the first would otherwise take most of the card's memory.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    jax.config.update("jax_platforms", platform)
     jax.config.update("jax_enable_x64", True)
     return jax
 
 
-def _xla(case: Case, conditions: Conditions) -> Prepared:
-    jax = _jax()
+def _xla(platform: str, case: Case, conditions: Conditions) -> Prepared:
+    jax = _jax(platform)
     if "JAX" in case.twins:
         function = case.twin("JAX")
     else:
@@ -164,18 +168,46 @@ def _xla_from_torch(case: Case, conditions: Conditions, *, frozen: bool) -> Prep
     )
     text, weights = stablehlo.read(path)
     args, constants = (case.inputs, weights) if frozen else (case.inputs + weights, [])
-    _jax()
+    _jax("cpu")
     watch = Stopwatch()
     call = stablehlo.compile_call(text, args, constants)
     return Prepared(call, as_tuple(tuple(call())), watch.read())
 
 
-def _iree(flags: Sequence[str], case: Case, conditions: Conditions) -> Prepared:
+def _program_for(receiver: str | None, case: Case, *, binds: bool = True) -> eqsat.Program:
+    """The case as written, or as eqsat optimizes it for a receiver."""
+    if case.kind == "function":
+        program = eqsat.jit(case.function(), rules="none").optimize(*case.args).egraph.program
+    else:
+        program = eqsat.load(case.path)
+        program = program.bind(dict(enumerate(case.weights * binds, case.weights_from)))
+    if receiver is None:
+        return program
+    return eqsat.optimize(program, numerics=case.numerics or "fast", cost=receiver).program
+
+
+def _xla_from_eqsat(
+    platform: str, receiver: str | None, case: Case, conditions: Conditions
+) -> Prepared:
+    _jax(platform)
+    text, watch = _program_for(receiver, case).to_stablehlo(), Stopwatch()
+    call = stablehlo.compile_call(text, case.inputs, [])
+    return Prepared(call, as_tuple(tuple(call())), watch.read())
+
+
+def _iree(
+    flags: Sequence[str], receiver: str | None, case: Case, conditions: Conditions
+) -> Prepared:
     from iree import runtime
+    from iree.compiler import compile_str
 
     flags = [*IREE_FOR_HOST, *flags]
-    key = [case.digest, version("iree-base-compiler"), *flags]
-    path, compilation = conditions.artefacts.file(key, ".vmfb", partial(_iree_compile, case, flags))
+    source, build = case.digest, partial(_iree_compile, case, flags)
+    if receiver or case.kind == "function":
+        source = _program_for(receiver, case, binds=False).to_mlir()
+        build = partial(compile_str, source, extra_args=flags)
+    key = [source, version("iree-base-compiler"), *flags]
+    path, compilation = conditions.artefacts.file(key, ".vmfb", build)
     runtime.flags.parse_flags(f"--task_topology_cpu_ids={','.join(map(str, conditions.cpus))}")
     config = runtime.Config("local-task")
     module = runtime.VmModule.mmap(config.vm_instance, str(path))
@@ -260,21 +292,33 @@ def _inductor(case: Case, conditions: Conditions) -> Prepared:
 
 
 def _onnxruntime(case: Case, conditions: Conditions) -> Prepared:
+    if case.kind == "onnx":
+        return _in_onnxruntime(case.path, None, case.args, conditions)
+    export = partial(_export_onnx, case, conditions)
+    path, _ = conditions.artefacts.file(_twin_key(case), ".onnx", export)
+    names = [f"arg{k}" for k in range(len(case.inputs))]
+    return _in_onnxruntime(path, names, case.inputs, conditions)
+
+
+def _onnxruntime_from_eqsat(receiver: str | None, case: Case, conditions: Conditions) -> Prepared:
+    with tempfile.TemporaryDirectory() as folder:
+        eqsat.save(_program_for(receiver, case), path := Path(folder) / "model.onnx")
+        return _in_onnxruntime(path, None, case.inputs, conditions)
+
+
+def _in_onnxruntime(
+    path: Path, names: Sequence[str] | None, args: Sequence[Any], conditions: Conditions
+) -> Prepared:
+    """With `names`, the model may lack the inputs that nothing reads."""
     import onnxruntime
 
-    path, args = case.path, case.args
-    if case.kind != "onnx":
-        export = partial(_export_onnx, case, conditions)
-        path, _ = conditions.artefacts.file(_twin_key(case), ".onnx", export)
-        args = case.inputs
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(conditions.cpus)
     watch = Stopwatch()
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     used = [i.name for i in session.get_inputs()]
-    # The exporter drops the inputs that nothing reads.
-    names = used if case.kind == "onnx" else [f"arg{k}" for k in range(len(args))]
-    call = partial(session.run, None, {n: x for n, x in zip(names, args) if n in used})
+    feed = {name: np.asarray(x) for name, x in zip(names or used, args) if name in used}
+    call = partial(session.run, None, feed)
     return Prepared(call, tuple(call()), watch.read())
 
 
@@ -287,6 +331,22 @@ def _export_onnx(case: Case, conditions: Conditions) -> bytes:
     return file.getvalue()
 
 
+def _through_eqsat(
+    peer: str,
+    receiver: str,
+    prepare: Callable[..., Prepared],
+    converted: tuple[str, ...],
+    packages: tuple[str, ...],
+) -> list[Contestant]:
+    """A peer on what eqsat writes: with no rule applied, and optimized for it."""
+    return [
+        Contestant(f"{peer}:written", partial(prepare, None), converted, packages),
+        Contestant(f"{peer}:{OPTIMIZED}", partial(prepare, receiver), _ANY, packages),
+    ]
+
+
+_GPU_PLUGINS = versions(f"jax-{kind}-plugin" for kind in ("cuda13", "cuda12", "rocm7"))
+_JAX_ON_GPU = "jax", max(_GPU_PLUGINS, key=lambda name: bool(_GPU_PLUGINS[name]))
 _ANY = ("mlir", "onnx", "function")
 _TORCH_TO_XLA = ("jax", "torch", "torch-mlir")
 _IREE_SETTINGS = {
@@ -301,14 +361,21 @@ CONTESTANTS = (
     Contestant("eqsat:no-rules", partial(_eqsat, "none", "strict"), _ANY),
     Contestant(EXPERT, _expert, ("EXPERT",)),
     Contestant("numpy", _numpy, ("NUMPY", "function"), ("numpy",)),
-    Contestant("xla", _xla, ("JAX", "function"), ("jax",)),
+    Contestant("xla", partial(_xla, "cpu"), ("JAX", "function"), ("jax",)),
     Contestant("xla:constants", partial(_xla_from_torch, frozen=True), ("TORCH",), _TORCH_TO_XLA),
     Contestant("xla:arguments", partial(_xla_from_torch, frozen=False), ("TORCH",), _TORCH_TO_XLA),
+    *_through_eqsat("xla", "xla", partial(_xla_from_eqsat, "cpu"), _ANY, ("jax",)),
+    Contestant("xla-gpu", partial(_xla, "gpu"), ("JAX", "function"), _JAX_ON_GPU),
+    *_through_eqsat("xla-gpu", "xla", partial(_xla_from_eqsat, "gpu"), _ANY, _JAX_ON_GPU),
     *(
-        Contestant(f"iree:{name}", partial(_iree, flags), ("mlir", "onnx"), ("iree-base-runtime",))
+        Contestant(f"iree:{name}{end}", partial(_iree, flags, receiver), _ANY, ("iree-base-runtime",))
+        for end, receiver in [("", None), (f"-{OPTIMIZED}", "iree")]
         for name, flags in _IREE_SETTINGS.items()
     ),
     Contestant("onnxruntime", _onnxruntime, ("TORCH", "onnx"), ("onnxruntime",)),
+    *_through_eqsat(
+        "onnxruntime", "onnxruntime", _onnxruntime_from_eqsat, ("mlir", "function"), ("onnx", "onnxruntime")
+    ),
     Contestant("torch", _eager, ("TORCH",), ("torch",), keeps_process=True),
     Contestant("inductor", _inductor, ("TORCH", "function"), ("torch",), keeps_process=True),
 )

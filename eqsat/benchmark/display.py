@@ -37,6 +37,9 @@ def tables(results: Results) -> str:
     if any(results.means(name) for name in results.ours):
         console.print()
         console.print(_means_table(results))
+    if results.gains():
+        console.print()
+        console.print(_gains_table(results))
     console.print()
     for line in _footnotes(results):
         console.print(line, soft_wrap=True)
@@ -96,6 +99,15 @@ def _stated_table(results: Results) -> Table:
             _check(entry),
             _formatted(entry.error, _error),
         )
+    return table
+
+
+def _gains_table(results: Results) -> Table:
+    means = results.gains()
+    table = _table("optimized over as written", list(means))
+    for race in results.races:
+        table.add_row(race.name, *(_formatted(race.gain(peer), _times) for peer in means))
+    table.add_row("geometric mean", *(_times(mean.value) for mean in means.values()))
     return table
 
 

@@ -24,7 +24,8 @@ _MACHINE = "machine"
 _EXIT_SECONDS = 10
 _LEAST_ROUNDS = 3
 _HOPELESS = 3.0
-"""A peer this many times slower than the fastest leaves after the least number of rounds."""
+"""A peer this many times slower than the fastest leaves after the least number of rounds, unless
+its time is part of a gain."""
 
 
 class Referee:
@@ -106,5 +107,8 @@ def _goes_on(entry: Entry, race: Race, rounds_done: int) -> bool:
     if entry.status == "failed":
         return False
     if entry.is_ours or rounds_done < _LEAST_ROUNDS:
+        return True
+    peer = family(entry.contestant)
+    if race.gain(peer) and entry is race.best(peer, optimized=entry.is_optimized):
         return True
     return (race.speedup(entry) or 0) > 1 / _HOPELESS

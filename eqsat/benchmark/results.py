@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from eqsat.benchmark.artefacts import Compilation
-from eqsat.benchmark.contestants import EXPERT, family
+from eqsat.benchmark.contestants import EXPERT, OPTIMIZED, family
 from eqsat.support.errors import Error
 from eqsat.support.files import read_bytes
 
@@ -43,6 +43,11 @@ class Entry:
     @property
     def is_ours(self) -> bool:
         return family(self.contestant) == "eqsat"
+
+    @property
+    def is_optimized(self) -> bool:
+        """It is a peer, on the program that eqsat made for it."""
+        return self.contestant.endswith(OPTIMIZED)
 
     @property
     def is_right(self) -> bool:
@@ -80,15 +85,21 @@ class Race:
         name = f"eqsat:{self.numerics}" if contestant == STATED else contestant
         return next((entry for entry in self.entries if entry.contestant == name), None)
 
-    def best(self, peer: str = FASTEST) -> Entry | None:
-        """A peer at its fastest right setting."""
+    def best(self, peer: str = FASTEST, *, optimized: bool = False) -> Entry | None:
+        """A peer at its fastest right setting, by default on the program as written."""
         peers = [e for e in self.entries if e.counts and not e.is_ours]
+        peers = [e for e in peers if e.is_optimized == optimized]
         settings = [e for e in peers if peer in (FASTEST, family(e.contestant))]
         return min(settings, key=lambda e: e.median, default=None)
 
     def speedup(self, entry: Entry, peer: str = FASTEST) -> float | None:
         best = self.best(peer)
         return best.median / entry.median if best and entry.counts else None
+
+    def gain(self, peer: str) -> float | None:
+        """A peer's speed on the optimized program, over its speed on the program as written."""
+        optimized = self.best(peer, optimized=True)
+        return optimized and self.speedup(optimized, peer)
 
     def over_expert(self, entry: Entry) -> float | None:
         """Its time over that of the expert's form."""
@@ -160,11 +171,16 @@ class Results:
         found["limit"] = Mean.of(race.share(entry) for race, entry in runs)
         return {name: mean for name, mean in found.items() if mean}
 
+    def gains(self) -> dict[str, Mean]:
+        found = {peer: Mean.of(race.gain(peer) for race in self.races) for peer in self.peers}
+        return {peer: mean for peer, mean in found.items() if mean}
+
     def to_json(self) -> str:
         data = {"version": FORMAT_VERSION, **asdict(self)}
         for race, written in zip(self.races, data["races"]):
             best = race.best()
             written["fastest_peer"] = best and best.contestant
+            written["gains"] = {peer: race.gain(peer) for peer in self.gains()}
             for entry, figures in zip(race.entries, written["entries"]):
                 figures["median"] = entry.median if entry.seconds else None
                 figures["spread"] = entry.spread if entry.seconds else None
@@ -175,6 +191,7 @@ class Results:
             name: {over: asdict(mean) for over, mean in self.means(name).items()}
             for name in self.averaged
         }
+        data["gains"] = {peer: asdict(mean) for peer, mean in self.gains().items()}
         return json.dumps(data, indent=1)
 
 

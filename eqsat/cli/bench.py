@@ -42,8 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_names,
         default=[],
         help="from eqsat (or eqsat:strict, eqsat:fast, eqsat:real, eqsat:no-rules, eqsat:expert), "
-        "numpy, xla (or xla:constants, xla:arguments), iree (or iree:default, iree:O3, "
-        "iree:data-tiling), onnxruntime, torch and inductor",
+        "numpy, xla (or xla:constants, xla:arguments), xla-gpu, iree (or iree:default, iree:O3, "
+        "iree:data-tiling), onnxruntime, torch and inductor. On eqsat's output: xla:written, "
+        "xla:optimized, the same for xla-gpu and onnxruntime, and such as iree:O3-optimized",
     )
     add("--skip", metavar="LIST", type=_names, default=[], help="contestants to leave out")
     add("--cases", metavar="LIST", type=_names, default=[], help="only the cases of these names")

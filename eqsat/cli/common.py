@@ -39,7 +39,15 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="use this rule's result wherever it applies, whatever it costs",
     )
-    add("--cost", metavar="NAME", default="roofline", help="a cost model's name or .py file")
+    cost = group.add_mutually_exclusive_group().add_argument
+    cost("--cost", metavar="NAME", default="roofline", help="a cost model's name or .py file")
+    cost(
+        "--for",
+        dest="cost",
+        choices=("iree", "xla", "onnxruntime"),
+        default=argparse.SUPPRESS,
+        help="price programs as this compiler will run them",
+    )
     add("--extractor", metavar="NAME", default="auto", help="an extractor's name or .py file")
     add("--schedule", metavar="FILE", help="follow this schedule, as `plan --json` prints it")
     add("--time-limit", metavar="S", type=float, help="for saturation and extraction (default 60)")

@@ -24,9 +24,13 @@ def checked(ok: Any, value: Any, message: str) -> Any:
     return jnp.broadcast_to(value, jnp.shape(ok)) if jnp.ndim(ok) > jnp.ndim(value) else value
 
 
+def is_inside(index: Any, extent: Any) -> Any:
+    return (index >= 0) & (index < jnp.asarray(extent))  # The extent may be symbolic.
+
+
 def gather(table: Any, *index: Any) -> Any:
     for at, extent in zip(index, table.shape):
-        checked((at >= 0) & (at < extent), at, "index out of bounds")
+        require_all(is_inside(at, extent), "index out of bounds")
     if table.size == 0:
         return jnp.zeros(jnp.broadcast_shapes(*(at.shape for at in index)), table.dtype)
     return table.at[index].get(mode="clip", wrap_negative_indices=False)
@@ -34,7 +38,7 @@ def gather(table: Any, *index: Any) -> Any:
 
 def take_along(table: Any, index: Any, axis: int) -> Any:
     """Whole rows, or whatever lies around `axis`."""
-    require_all((index >= 0) & (index < table.shape[axis]), "index out of bounds")
+    require_all(is_inside(index, table.shape[axis]), "index out of bounds")
     if table.size == 0:
         return jnp.zeros(table.shape[:axis] + index.shape + table.shape[axis + 1 :], table.dtype)
     return jnp.take(table, index, axis, mode="clip")
@@ -229,7 +233,7 @@ def scatter_rows(step: Any, axes: tuple[int, ...], dest: Any, indices: Any, upda
     strides = [math.prod(dest.shape[axis + 1 :]) for axis in range(dest.ndim)]
     inside, starts = jnp.ones(count, bool), jnp.zeros(count, "int64")
     for axis, at in zip(axes, indices):
-        inside &= (at >= 0) & (at <= dest.shape[axis] - window[axis])
+        inside &= is_inside(at, dest.shape[axis] - window[axis] + 1)
         starts += at * strides[axis]
     if dest.size == 0 or updates.size == 0:
         return dest
