@@ -20,8 +20,11 @@ from eqsat.export.onnx.nodes import (
     node,
     pointwise,
     reduced,
+    transposed,
 )
+from eqsat.export.onnx.shapes import Shapes
 from eqsat.ir import sizes
+from eqsat.ir.attributes import inverse, omit, pick
 from eqsat.ir.sizes import Size
 
 _COMMUTING = ("Add", "Mul", "Max", "Min", "And", "Equal")
@@ -230,27 +233,28 @@ def _norm(x: Node) -> Node | None:
 
 
 def _standardized(y: Node, variance: Node, axes: Node, epsilon: float) -> Node | None:
-    first = min(_axes(variance))
-    shape = y.dims[first:]
-    if sizes.product(shape) != _length(variance) or not isinstance(_length(variance), int):
+    along = _axes(variance)
+    if y.dtype == F64 or not isinstance(_length(variance), int):  # The ops take statistics in f32.
         return None
-    if y.dtype == F64:  # The ops take their statistics in f32.
-        return None
-    ones = literal(np.ones(shape), y.dtype)
     match y:
-        case Node("Sub", (z, Node("ReduceMean", (same, along)))) if (same, along) == (z, axes):
-            return _like("LayerNormalization", z, ones, axis=first - y.rank, epsilon=epsilon)
+        case Node("Sub", (z, Node("ReduceMean", (same, own)))) if (same, own) == (z, axes):
+            order = [*omit(range(y.rank), along), *along]
+            ones = literal(np.ones(pick(y.dims, along)), y.dtype)
+            rows = transposed(z, order)
+            norm = _like("LayerNormalization", rows, ones, axis=-len(along), epsilon=epsilon)
+            return transposed(norm, inverse(order))
     # ONNX Runtime fuses this very spelling, and an op for it would take a later opset.
     squares = node("Pow", [y, literal(2, F32)], y.dtype, y.dims)
-    mean = pointwise("Add", reduced("ReduceMean", squares, _axes(variance)), epsilon)
+    mean = pointwise("Add", reduced("ReduceMean", squares, along), epsilon)
     return pointwise("Div", y, pointwise("Sqrt", mean))
 
 
 def _affine(x: Node) -> Node | None:
     match x:
         case Node("Mul" | "Add", (Node("LayerNormalization", (y, scale)) as norm, other)) if (
-            other.dims == scale.dims
+            other.dims == (1,) * (other.rank - scale.rank) + scale.dims
         ):
+            other = Shapes({}).reshaped(other, scale.dims)
             if x.op == "Add":
                 return _like(norm.op, y, scale, other, **norm.attributes)
             if scale.op == "Literal" and (scale.attributes["array"] == 1).all():

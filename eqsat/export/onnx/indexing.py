@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from eqsat.export.onnx.layouts import Layouts, Value, trailing
@@ -18,7 +19,7 @@ from eqsat.export.onnx.shapes import gathered, joined
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import Box, IndexMap, Span, pick
 from eqsat.ir.scatter import Scatter
-from eqsat.ir.sizes import Call, Shape, Size
+from eqsat.ir.sizes import Call, Shape, Size, Symbol
 from eqsat.ir.types import DType
 
 _REDUCTIONS = {"addf": "add", "addi": "add", "mulf": "mul", "muli": "mul"}
@@ -37,14 +38,29 @@ def index_value(graph: Layouts, index: Size, shape: Shape) -> Value:
 
 def window(graph: Layouts, x: Value, source: Shape, mapping: IndexMap) -> Value:
     repeats = {k: _repetition(i, n) for k, (i, n) in enumerate(zip(mapping.index, source))}
-    index = list(mapping.index)
+    index, used = list(mapping.index), Counter(d for i in mapping.index for d in sizes.loops(i))
+    for at, k in enumerate(x.layout):
+        if k is not None and (line := _line(index[k])) and used[line[0]] == 1:
+            x = Value.of(graph.sliced(x.node, {at: line[1]}), x.layout)
+            index[k] = line[0].expr
     if x.node.dtype == F32 and x.node.rank == 4 and not any(map(repeats.get, x.layout[:2])):
         x = _enlarged(x, repeats)
-        source = tuple(map(x.extent, range(len(source))))
         for k in x.axes:
             if repeats[k] and isinstance(call := sizes.as_atom(index[k]), Call):
                 index[k] = call.left
+    source = tuple(map(x.extent, range(len(source))))
     return looked_up(graph, x, source, [index_value(graph, i, mapping.shape) for i in index])
+
+
+def _line(index: Size) -> tuple[Symbol, Span] | None:
+    """The loop of an index that only steps forward with it, and the positions that it takes."""
+    if len(loops := sizes.loops(index)) != 1:
+        return None
+    [loop] = loops
+    step = sizes.stride(index, loop)
+    if not isinstance(step, int) or step < 1:
+        return None
+    return loop, Span(sizes.substitute(index, {loop: 0}), loop.extent, step)
 
 
 def _repetition(index: Size, extent: Size) -> int:
@@ -79,7 +95,7 @@ def looked_up(graph: Layouts, table: Value, shape: Shape, indices: Sequence[Valu
         flat = xs[0] if xs[1:] else _unwrapped(xs[0], shape[group[0]])
         for more, axis in zip(xs[1:], group[1:]):
             flat = pointwise("Add", pointwise("Mul", flat, graph.size(shape[axis])), more)
-        index, own = trailing(flat, layout), [~k for k in group]
+        index, own = Value.of(flat, layout[len(layout) - flat.rank :]), [~k for k in group]
         at = x.layout.index(own[0])
         before, after = ([k for k in part if k not in own] for part in (x.layout[:at], x.layout[at:]))
         source = graph.grouped(x, [*map(_alone, before), own, *map(_alone, after)])

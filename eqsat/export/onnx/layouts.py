@@ -13,7 +13,7 @@ from typing import NamedTuple
 from eqsat.export.onnx.nodes import Node, transposed
 from eqsat.export.onnx.shapes import Shapes
 from eqsat.ir import reshapes, sizes
-from eqsat.ir.attributes import pick
+from eqsat.ir.attributes import inverse, pick
 from eqsat.ir.sizes import Shape, Size
 
 Layout = tuple[int | None, ...]
@@ -110,4 +110,7 @@ def common_layout(xs: Sequence[Value]) -> Layout:
 
 def trailing(node: Node, layout: Layout) -> Value:
     """A result of broadcasting, which may lack the first axes of the layout."""
-    return Value.of(node, layout[len(layout) - node.rank :])
+    own = layout[len(layout) - node.rank :]
+    if node.op == "Transpose":  # An idiom has moved the axes, and they need not move back.
+        return Value.of(node.inputs[0], pick(own, inverse(node.attributes["perm"])))
+    return Value.of(node, own)

@@ -67,6 +67,7 @@ class _Writer:
     ) -> None:
         wanted = dict(zip(roots[::-1], results[::-1]))
         order = postorder(roots, lambda x: () if x in names or _is_stored(x) else x.needs)
+        normalized = {x.inputs[0] for x in order if x.op == "LayerNormalization"}
         for x in (x for x in order if x not in names):
             if _is_stored(x):
                 names[x] = self._stored.get(x) or self._stored.setdefault(x, next(self._fresh))
@@ -75,6 +76,9 @@ class _Writer:
             else:
                 names[x] = wanted.get(x) or next(self._fresh)
                 graph.node.append(self._node(x, names))
+                if x in normalized and x.op == "Add" and x.inputs[0].dims == x.inputs[1].dims:
+                    # ONNX Runtime would fuse an Add into a norm that is five times as slow on a CPU.
+                    graph.node[-1].op_type = "Sum"
                 if x not in wanted and "outputs" not in x.attributes:
                     graph.value_info.append(self._info(names[x], x))
         for x, name in dict.fromkeys(zip(roots, results)):
