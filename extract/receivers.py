@@ -24,6 +24,8 @@ class Receiver(Roofline):
     """The compiler was tuned on programs as people write them. A change must save this share."""
     thin_seconds = 2e-9
     """For each element of a thin product, which is transposed there and back to be a matmul."""
+    gather_seconds = 2e-9
+    """For each element of the windows of a product that is no convolution."""
     stored_bytes_per_second = 4e10
     op_seconds = 2e-6
 
@@ -37,6 +39,8 @@ class Receiver(Roofline):
     def _surcharge(self, op: OpSummary) -> float:
         if _is_thin_product(op):
             return self.thin_seconds * math.prod(op.shape)
+        if _is_batch_of_windows(op):
+            return self.gather_seconds * max(map(math.prod, op.operand_shapes[:2]))
         size = math.prod(op.shape + op.fold_shape) * op.dtype.bytes
         return self.passes(op) * (self.op_seconds + size / self.stored_bytes_per_second)
 
@@ -51,6 +55,14 @@ def _is_thin_product(op: OpSummary) -> bool:
         return False
     smaller = min(map(math.prod, op.operand_shapes[:2]))
     return math.prod(op.fold_shape) <= _THIN and smaller <= _THIN**2
+
+
+def _is_batch_of_windows(op: OpSummary) -> bool:
+    """It sums over several axes, and both operands have rows of their own and a batch in common."""
+    if op.kind != "Contract" or len(op.fold_shape) < 3:
+        return False
+    lhs, rhs = (len(shape) - len(op.fold_shape) for shape in op.operand_shapes[:2])
+    return max(lhs, rhs) < len(op.shape) < lhs + rhs - 1
 
 
 class Iree(Receiver):

@@ -85,7 +85,11 @@ class JaxFunction:
         if is_static := len(fixed) == len(values):
             function.check_sizes(values)
         else:  # What symbolic sizes decide is known only once they have values.
-            due = (c for c in function.checks if all(s.name in fixed for s in sizes.symbols(c.condition)))
+            due = (
+                c
+                for c in function.checks
+                if all(s.name in fixed for s in sizes.symbols(c.condition))
+            )
             replace(function, checks=tuple(due)).check_sizes(values)
         arrays += [*self._state.values(), *self._constants]
         known = tuple(values[name] for name in self._symbols)

@@ -368,13 +368,19 @@ CONTESTANTS = (
     Contestant("xla-gpu", partial(_xla, "gpu"), ("JAX", "function"), _JAX_ON_GPU),
     *_through_eqsat("xla-gpu", "xla", partial(_xla_from_eqsat, "gpu"), _ANY, _JAX_ON_GPU),
     *(
-        Contestant(f"iree:{name}{end}", partial(_iree, flags, receiver), _ANY, ("iree-base-runtime",))
+        Contestant(
+            f"iree:{name}{end}", partial(_iree, flags, receiver), _ANY, ("iree-base-runtime",)
+        )
         for end, receiver in [("", None), (f"-{OPTIMIZED}", "iree")]
         for name, flags in _IREE_SETTINGS.items()
     ),
     Contestant("onnxruntime", _onnxruntime, ("TORCH", "onnx"), ("onnxruntime",)),
     *_through_eqsat(
-        "onnxruntime", "onnxruntime", _onnxruntime_from_eqsat, ("mlir", "function"), ("onnx", "onnxruntime")
+        "onnxruntime",
+        "onnxruntime",
+        _onnxruntime_from_eqsat,
+        ("mlir", "function"),
+        ("onnx", "onnxruntime"),
     ),
     Contestant("torch", _eager, ("TORCH",), ("torch",), keeps_process=True),
     Contestant("inductor", _inductor, ("TORCH", "function"), ("torch",), keeps_process=True),

@@ -99,7 +99,7 @@ class Race:
     def gain(self, peer: str) -> float | None:
         """A peer's speed on the optimized program, over its speed on the program as written."""
         optimized = self.best(peer, optimized=True)
-        return optimized and self.speedup(optimized, peer)
+        return self.speedup(optimized, peer) if optimized else None
 
     def over_expert(self, entry: Entry) -> float | None:
         """Its time over that of the expert's form."""

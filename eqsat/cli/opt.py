@@ -8,7 +8,9 @@ from eqsat.cli import common
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_program_arguments(parser)
-    parser.add_argument("-o", "--output", metavar="OUT", default="-", help="default: standard output")
+    parser.add_argument(
+        "-o", "--output", metavar="OUT", default="-", help="default: standard output"
+    )
     parser.add_argument(
         "--to",
         metavar="FORMAT",

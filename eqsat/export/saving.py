@@ -36,7 +36,9 @@ class Destination:
     def __init__(self, path: str | os.PathLike[str], to: str | None) -> None:
         formats = _FORMATS.values() if to is None else [_FORMATS[to]] if to in _FORMATS else []
         self._output = output = Output(path, *formats)
-        self._writer = plugins.find("writers", to or str(output.format).lower(), "write", noun="writer")
+        self._writer = plugins.find(
+            "writers", to or str(output.format).lower(), "write", noun="writer"
+        )
         if output.format == "ONNX" and output.is_standard and os.isatty(1):
             raise Error("ONNX is not text, so it cannot go to a terminal. Name a file with -o")
 
@@ -52,7 +54,9 @@ class Destination:
     def _serialized(self, model: Any) -> bytes:
         lengths = [len(tensor.raw_data) for tensor in model.graph.initializer]
         if self._output.is_stream and sum(lengths) > _PROTOBUF_BYTES:
-            raise Error("a model of 2 GB needs a second file for its weights, so name a file with -o")
+            raise Error(
+                "a model of 2 GB needs a second file for its weights, so name a file with -o"
+            )
         if not self._output.is_stream and sum(lengths) > EXTERNAL_BYTES:
             large = [x for x, length in zip(model.graph.initializer, lengths) if length >= _PAGE]
             _move_out(large, Path(f"{os.fspath(self._output.path)}.data"))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from eqsat.ir.binding import assume, bind
 from eqsat.ir.function import Check, Function, Port
@@ -26,7 +26,8 @@ class GlobalVariable:
     attributes: str = ""
 
 
-class Metadata(NamedTuple):
+@dataclass(frozen=True)
+class Metadata:
     """What an ONNX file says of its model."""
 
     description: str = ""
@@ -45,7 +46,7 @@ class Program:
     source: str = "<program>"
     frame: tuple[str, str] = ("", "")
     """The MLIR before and after the globals and functions: modules, declarations and blobs."""
-    metadata: Metadata = Metadata()
+    metadata: Metadata = field(default_factory=Metadata)
 
     def __str__(self) -> str:
         return "\n\n".join(f"@{function.name}\n{function}" for function in self.functions)

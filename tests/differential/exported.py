@@ -42,7 +42,11 @@ def _infos(model):
 
 def _array(value, port):
     """By way of its bytes, since numpy has no bf16 of its own."""
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()) if all(value.shape()) else b""
+    data = (
+        ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+        if all(value.shape())
+        else b""
+    )
     return np.frombuffer(data, port.numpy).reshape(value.shape())
 
 
@@ -52,12 +56,15 @@ def in_xla(program, arguments):
     from eqsat.benchmark.stablehlo import compile_call
     from eqsat.formats.mlir import bindings
 
-    if any(0 in np.shape(x) for p, x in zip(program.entry.inputs, arguments) if not p.type.is_static):
+    if any(
+        0 in np.shape(x) for p, x in zip(program.entry.inputs, arguments) if not p.type.is_static
+    ):
         return None  # JAX takes a symbolic size to be 1 or more.
     try:
         text = program.to_stablehlo()
     except Inexpressible as error:
-        if "JAX's means" in str(error): raise
+        if "JAX's means" in str(error):
+            raise
         return None
     bindings.parse_module(text, "StableHLO")  # It verifies.
     with jax.enable_x64(True):

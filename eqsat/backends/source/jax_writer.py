@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from eqsat.ir.convolutions import Convolution, find_convolution, find_pool
 from eqsat.backends.source.text import tuple_of
 from eqsat.backends.source.writer import Writer
 from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import omit
 from eqsat.ir.closed import Closed
 from eqsat.ir.compute import Contract, Generic, Reduce
+from eqsat.ir.convolutions import Convolution, find_convolution, find_pool
 from eqsat.ir.host import HostOp
 from eqsat.ir.movement import Broadcast, Gather, Pad
 from eqsat.ir.scalar import Scalar
@@ -121,12 +121,12 @@ class JaxWriter(Writer):
 
 def _whole_rows(x: Gather) -> tuple[int, Tensor] | None:
     """The one axis that is looked up, and its index, if the other axes are taken whole."""
-    extra = x.rank - x.table.rank
+    extra, at = x.rank - x.table.rank, sizes.positions(x.shape)
     for axis, index in enumerate(x.indices):
         own = range(axis, axis + extra + 1)
         others = list(zip(omit(x.indices, [axis]), omit(range(x.rank), own)))
         is_whole = extra >= -1 and omit(x.shape, own) == omit(x.table.shape, [axis])
+        is_whole = is_whole and all(y is size_tensor(at[k], x.shape) for y, k in others)
         if is_whole and isinstance(index, Broadcast) and {*index.spread.source_axes} <= {*own}:
-            if all(y is size_tensor(sizes.positions(x.shape)[k], x.shape) for y, k in others):
-                return axis, Broadcast(index.x, index.spread.without([k for _, k in others]))
+            return axis, Broadcast(index.x, index.spread.without([k for _, k in others]))
     return None

@@ -183,8 +183,8 @@ class Writer:
             case Empty():
                 return self._spread(text.literal(scalar.const(0, x.dtype)), x.shape)
             case Iota():
-                xp, [index] = self.sizes.module_for(*x.mapping.index), self._indices(x.mapping)
-                return self._spread(f'{xp}.asarray({index}, "int64")', x.shape)
+                xp, [at] = self.sizes.module_for(*x.mapping.index), self._indices(x.mapping)
+                return self._spread(f'{xp}.asarray({at}, "int64")', x.shape)
             case Slice() | Insert() if self._is_traced(x):
                 starts, shape, steps = map(self.sizes.shape, zip(*x.box))
                 if isinstance(x, Slice):
@@ -277,7 +277,9 @@ class Writer:
         for name in sorted({loop.name for i in mapping.index for loop in sizes.loops(i)}):
             axis = int(name[1:])
             extent, units = mapping.shape[axis], [1] * (len(mapping.shape) - axis - 1)
-            line = f'{self.sizes.module_for(extent)}.arange({self.sizes.size(extent)}, dtype="int64")'
+            line = (
+                f'{self.sizes.module_for(extent)}.arange({self.sizes.size(extent)}, dtype="int64")'
+            )
             self._lines.append(f"{name} = {line}.reshape({self.sizes.shape([extent, *units])})")
         return [self.sizes.size(i) for i in mapping.index]
 
@@ -291,7 +293,10 @@ class Writer:
         # With no elements nothing can fail, not even a division by a literal zero.
         name = f"body{len(self._lines)}"
         _, [zero] = text.scalars([scalar.const(0, value.dtype)], args, self._spell)
-        self._lines += [f"{name} = {self._spread(zero, shape)}", f"if {self.sizes.size(size)} != 0:"]
+        self._lines += [
+            f"{name} = {self._spread(zero, shape)}",
+            f"if {self.sizes.size(size)} != 0:",
+        ]
         self._lines += [f"    {line}" for line in [*lines, f"{name} = {result}"]]
         return name
 

@@ -86,9 +86,14 @@ def _plain(x: Node) -> Node | None:
         case Node("Div", (one, y)) if one.number == 1 and is_float(x.dtype):
             return recognized(pointwise("Reciprocal", y))
         case Node("Mul", (Node("Mul", (Node("Gelu") as y, two)), half)) if (
-            (two.number, half.number) == (2, 0.5)
-        ):
+            two.number,
+            half.number,
+        ) == (2, 0.5):
             return y
+        case Node("Min", (Node("Cast", (y,)) as index, last)) if last.number is not None:
+            line = y.inputs[0] if y.op == "Reshape" else y
+            if line.op == "Range" and sizes.at_most(line.dims[0] - 1, last.number):
+                return index
         case Node("Pow", (y, exponent)) if exponent.number == 2:
             return recognized(pointwise("Mul", y, y))
         case Node("Sub", (Node("Conv") as y, shift)) if shift.is_fixed:
@@ -127,7 +132,7 @@ def _sigmoid(x: Node) -> Node | None:
 
 def _factors(x: Node) -> tuple[float, list[Node]]:
     """A product as a number and its other factors."""
-    number, found, pending = 1.0, [], [x]
+    number, found, pending = 1.0, list[Node](), [x]
     while pending:
         if (y := pending.pop()).number is not None:
             number *= y.number
@@ -146,7 +151,9 @@ def _factors(x: Node) -> tuple[float, list[Node]]:
 def _is_power(x: Node, number: float, base: Node, exponent: int = 1) -> bool:
     """Whether `x` is `number * base ** exponent`."""
     (own, factors), (scale, parts) = _factors(x), _factors(base)
-    is_near = math.isclose(own, number * scale**exponent, rel_tol=1e-3 if x.dtype.itemsize == 2 else 1e-6)
+    is_near = math.isclose(
+        own, number * scale**exponent, rel_tol=1e-3 if x.dtype.itemsize == 2 else 1e-6
+    )
     return is_near and sorted(map(id, factors)) == sorted(map(id, parts * exponent))
 
 
@@ -213,9 +220,11 @@ def _softmax(x: Node) -> Node | None:
 def _line_of(y: Node, peak: Node, terms: Node, total: Node) -> int | None:
     """The one axis along which `peak` is the maximum of `y`, and `total` the sum of `terms`."""
     match peak, total:
-        case Node("ReduceMax", (a, axes)), Node("ReduceSum", (b, same)) if (
-            (a, b, axes) == (y, terms, same) and axes.dims == (1,)
-        ):
+        case Node("ReduceMax", (a, axes)), Node("ReduceSum", (b, same)) if (a, b, axes) == (
+            y,
+            terms,
+            same,
+        ) and axes.dims == (1,):
             return _axes(peak)[0]
     return None
 

@@ -39,11 +39,16 @@ def index_value(graph: Layouts, index: Size, shape: Shape) -> Value:
 def window(graph: Layouts, x: Value, source: Shape, mapping: IndexMap) -> Value:
     repeats = {k: _repetition(i, n) for k, (i, n) in enumerate(zip(mapping.index, source))}
     index, used = list(mapping.index), Counter(d for i in mapping.index for d in sizes.loops(i))
-    for at, k in enumerate(x.layout):
-        if k is not None and (line := _line(index[k])) and used[line[0]] == 1:
-            x = Value.of(graph.sliced(x.node, {at: line[1]}), x.layout)
-            index[k] = line[0].expr
-    if x.node.dtype == F32 and x.node.rank == 4 and not any(map(repeats.get, x.layout[:2])):
+    spans = {}
+    for k in x.axes:
+        if (line := _line(index[k])) and used[line[0]] == 1:
+            index[k], spans[x.layout.index(k)] = line[0].expr, line[1]
+    x = Value.of(graph.sliced(x.node, spans), x.layout)
+    if (
+        x.node.dtype == F32
+        and x.node.rank == 4
+        and not any(repeats[k] for k in x.axes if k in x.layout[:2])
+    ):
         x = _enlarged(x, repeats)
         for k in x.axes:
             if repeats[k] and isinstance(call := sizes.as_atom(index[k]), Call):
@@ -97,7 +102,9 @@ def looked_up(graph: Layouts, table: Value, shape: Shape, indices: Sequence[Valu
             flat = pointwise("Add", pointwise("Mul", flat, graph.size(shape[axis])), more)
         index, own = Value.of(flat, layout[len(layout) - flat.rank :]), [~k for k in group]
         at = x.layout.index(own[0])
-        before, after = ([k for k in part if k not in own] for part in (x.layout[:at], x.layout[at:]))
+        before, after = (
+            [k for k in part if k not in own] for part in (x.layout[:at], x.layout[at:])
+        )
         source = graph.grouped(x, [*map(_alone, before), own, *map(_alone, after)])
         every = graph.positions(source.dims[len(before)])
         if (flat.inputs[0] if flat.op == "Reshape" else flat) is every:
@@ -167,5 +174,7 @@ def scattered(graph: Layouts, x: Scatter, dest: Node, indices: Sequence[Node], r
         written = gathered(joined([terms, spare], 0), last, 0)
         total = pointwise("Where", pointwise("Less", last, 0), flat, written)
     else:
-        total = node("ScatterElements", [flat, places, terms], dest.dtype, flat.dims, reduction=reduction)
+        total = node(
+            "ScatterElements", [flat, places, terms], dest.dtype, flat.dims, reduction=reduction
+        )
     return graph.reshaped(graph.sliced(total, {0: Span(0, size)}), x.shape)

@@ -1,6 +1,6 @@
 """A tensor as a node whose axes may be in another order, with some missing and unit ones added.
 
-A transpose, a broadcast or a change of unit dims then costs nothing until an op needs its own order.
+A transpose, a broadcast or a change of unit dims then costs nothing until an op needs its order.
 So a convolution's result stays in four dims through the ops that follow it, as ONNX Runtime's
 fusions need, and no broadcast is spelled out for an op that broadcasts by itself.
 """

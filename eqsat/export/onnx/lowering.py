@@ -143,7 +143,9 @@ class Lowering:
                 return Value(self._control(x, xs), ())
             case Yielded():
                 return Value.of(self._yielded(x, xs[0].node))
-        return Value.of(self._of_dense(x, list(map(graph.dense, xs, (y.shape for y in x.operands)))))
+        return Value.of(
+            self._of_dense(x, list(map(graph.dense, xs, (y.shape for y in x.operands))))
+        )
 
     def _of_dense(self, x: Tensor, xs: list[Node]) -> Node:
         graph = self.graph
@@ -250,7 +252,9 @@ class Lowering:
 
         def body(k: int, symbols: Mapping[str, Node], carried: Sequence[Node] = ()) -> list[Node]:
             values = captured | dict(zip(form.carried, map(Value.of, carried)))
-            return list(map(Lowering(self.graph.symbols | symbols, values).dense, form.bodies[k]))
+            return list(
+                map(Lowering({**self.graph.symbols, **symbols}, values).dense, form.bodies[k])
+            )
 
         if form.kind == "Let":
             bound = {symbol.name: cast(head, I64) for symbol, head in zip(form.names, heads)}
@@ -271,7 +275,9 @@ class Lowering:
             then, otherwise = Subgraph((), (test,)), Subgraph((), (literal(False, BOOL),))
             options = {"then_branch": then, "else_branch": otherwise, "outputs": 1}
             is_due = pointwise("Less", trip, most)
-            return result(node("If", [is_due], BOOL, (), ahead=(*ahead, *carried), **options), 0, BOOL, ())
+            return result(
+                node("If", [is_due], BOOL, (), ahead=(*ahead, *carried), **options), 0, BOOL, ()
+            )
 
         trip, carried = given(I64, ()), [given(y.dtype, y.dims) for y in heads]
         nexts = body(0, {form.counter: trip}, carried)

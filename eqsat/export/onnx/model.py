@@ -77,7 +77,7 @@ class _Writer:
                 names[x] = wanted.get(x) or next(self._fresh)
                 graph.node.append(self._node(x, names))
                 if x in normalized and x.op == "Add" and x.inputs[0].dims == x.inputs[1].dims:
-                    # ONNX Runtime would fuse an Add into a norm that is five times as slow on a CPU.
+                    # ONNX Runtime would fuse an Add into a norm five times as slow on a CPU.
                     graph.node[-1].op_type = "Sum"
                 if x not in wanted and "outputs" not in x.attributes:
                     graph.value_info.append(self._info(names[x], x))
@@ -135,7 +135,9 @@ def _is_stored(x: Node) -> bool:
 
 
 def _arrays(stored: Sequence[Node]) -> Iterator[Array]:
-    tensors = [x.attributes["tensor"] for x in postorder(stored, lambda x: x.inputs) if x.op == "Weight"]
+    tensors = [
+        x.attributes["tensor"] for x in postorder(stored, lambda x: x.inputs) if x.op == "Weight"
+    ]
     weights = dict(zip(tensors, compute(tensors)))
 
     def array(x: Node) -> Array:
@@ -143,6 +145,8 @@ def _arrays(stored: Sequence[Node]) -> Iterator[Array]:
             return array(x.inputs[0]).transpose(x.attributes["perm"])
         if x.op == "Reshape":
             return array(x.inputs[0]).reshape(tuple(map(sizes.estimate, x.dims)))
-        return np.asarray(weights[x.attributes["tensor"]] if x.op == "Weight" else x.attributes["array"])
+        return np.asarray(
+            weights[x.attributes["tensor"]] if x.op == "Weight" else x.attributes["array"]
+        )
 
     return map(array, stored)

@@ -39,7 +39,9 @@ def ranked(
     for k, (x, order) in reversed(list(enumerate(passes))):
         dims = replaced(x.dims, axis, x.dims[axis] if k else count)
         inputs = along(x, positions, axis) if positions else x, graph.vector([dims[axis]])
-        best = node("TopK", inputs, x.dtype, dims, axis=axis, largest=int(order.descending), outputs=2)
+        best = node(
+            "TopK", inputs, x.dtype, dims, axis=axis, largest=int(order.descending), outputs=2
+        )
         own = result(best, 1, I64, dims)
         positions = along(positions, own, axis) if positions else own
     assert positions

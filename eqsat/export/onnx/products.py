@@ -44,8 +44,10 @@ def product(graph: Layouts, a: Value, b: Value, extents: Shape, rank: int) -> Va
         total = node("MatMulInteger", [lhs, rhs], I32, dims)
     else:
         total = applied("MatMul", [lhs, rhs], dims)
-    layout = [k for group in (*left[:-1], columns) for k in group or [None]]
-    return Value.of(graph.reshaped(total, tuple(1 if k is None else extents[k] for k in layout)), layout)
+    layout = [k for group in (*left[:-1], columns) for k in [*group, None][: len(group) or 1]]
+    return Value.of(
+        graph.reshaped(total, tuple(1 if k is None else extents[k] for k in layout)), layout
+    )
 
 
 def _wish_to_be_second(x: Value, other: Value) -> tuple[bool, bool, int]:

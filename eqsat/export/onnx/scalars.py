@@ -246,9 +246,18 @@ _SAME = {
     **{name: name.title() for name in _TRIGONOMETRY},
     **{name + kind: name.title() for name in ("add", "sub", "mul", "abs") for kind in "fi"},
     **{name: "Bitwise" + spelling for name, spelling in _LOGIC.items()},
-    **{"divf": "Div", "divsi": "Div", "negf": "Neg", "powf": "Pow", "roundeven": "Round"},
-    **{"maximumf": "Max", "minimumf": "Min", "maxsi": "Max", "minsi": "Min"},
-    **{"select": "Where", "isnan": "IsNaN", "isinf": "IsInf"},
+    "divf": "Div",
+    "divsi": "Div",
+    "negf": "Neg",
+    "powf": "Pow",
+    "roundeven": "Round",
+    "maximumf": "Max",
+    "minimumf": "Min",
+    "maxsi": "Max",
+    "minsi": "Min",
+    "select": "Where",
+    "isnan": "IsNaN",
+    "isinf": "IsInf",
 }
 _UNSIGNED = {f"{name}ui": f"{name}si" for name in ("div", "rem", "ceildiv", "max", "min")}
 _ROUNDED_ONCE = {"exp2", "log2", "log10", "log1p", "cbrt", "erfc", "rsqrt", "atan2", "fpowi"}

@@ -55,7 +55,9 @@ def lowered(program: Program) -> Signature:
     for measure, value in zip(function.measures, roots[len(roots) - len(function.measures) :]):
         graph.symbols[measure.symbol.name] = lowering.dense(value)
     outputs, counts = [], iter(roots[len(function.results) :])
-    for name, port, x, root in zip(function.output_names, function.outputs, function.results, roots):
+    for name, port, x, root in zip(
+        function.output_names, function.outputs, function.results, roots
+    ):
         whole = lowering.dense(root)
         if isinstance(x, Trimmed):
             for n, count in zip(x.shape, counts):

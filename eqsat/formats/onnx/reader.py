@@ -191,7 +191,9 @@ def _port(info: Any, shape: sizes.Shape, dtype: Any) -> Port:
         raise Error(f"integers of {bits_of(dtype)} bits can be constants, but cannot be passed")
     if not isinstance(info.name, str):
         raise Error("its name is not UTF-8")
-    axes = ["" if d.dim_param in _NO_NAMES else d.dim_param for d in info.type.tensor_type.shape.dim]
+    axes = [
+        "" if d.dim_param in _NO_NAMES else d.dim_param for d in info.type.tensor_type.shape.dim
+    ]
     return Port(
         TensorType(shape, DType.of(dtype)),
         unsigned=dtype.kind == "u",
