@@ -124,3 +124,30 @@ def test_exp2_of_a_whole_number_is_exact(dtype, kind):
     run = eqsat.optimize(eqsat.parse(f"%y = math.exp2 %x : tensor<?x{dtype}>")).compile("jax")
     powers = range(-126, 128)
     assert run(np.array(powers, kind)).tolist() == [2.0**k for k in powers]
+
+
+def looked_up(x, rows):
+    return np.tanh(x[rows, 1:]) + np.arange(len(rows), dtype="f4")[:, None]
+
+
+@pytest.mark.parametrize("shapes", [("4, 8", "3"), ("n, 8", "k")])
+def test_jax_export_serializes_it(shapes):
+    pytest.importorskip("flatbuffers")
+    rows, scope = np.int32([2, 0, -1]), jax.export.SymbolicScope()
+    run = eqsat.jit(looked_up, dynamic={0: [0], 1: [0]}).optimize(X, rows).compile("jax")
+    specs = [
+        jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), x.dtype)
+        for shape, x in zip(shapes, (X, rows))
+    ]
+    stored = jax.export.export(jax.jit(run))(*specs).serialize()
+    for args in [(X, rows), *[(X[:3], rows[:2])] * ("k" in shapes)]:
+        np.testing.assert_allclose(jax.export.deserialize(stored).call(*args), looked_up(*args), 1e-5)
+
+
+def test_checkify_sees_a_bad_index_under_transformations():
+    from jax.experimental import checkify
+
+    run = compiled(looked_up, X, np.int32([0]))
+    checked = checkify.checkify(jax.jit(jax.vmap(run, (None, 0))))
+    assert checked(X, np.int32([[1], [2]]))[0].get() is None
+    assert "out of bounds" in checked(X, np.int32([[1], [9]]))[0].get()

@@ -46,7 +46,7 @@ def test_a_bad_output_is_refused_before_any_work(command, capsys):
     kept.chmod(0o444)
     os.symlink("loop", "loop")
     for path, message in [
-        ("y.onnx", "y.onnx: "),
+        ("y.tflite", "y.tflite: "),
         ("x.GRAPHML", "x.GRAPHML: "),
         (f"{kept}.gz", ".gz: "),
         (str(kept), "read-only"),

@@ -24,6 +24,7 @@ from eqsat.rewrite.library import select_rules
 from tests.schedule.random_schedules import rescheduled
 from tests.targets import vectors_of
 
+from .exported import RUNNERS
 from .flattening import flattened, marks, without_unknown_ops
 from .in_iree import run_in_iree
 from .scalars import FLOATS, info, real, ulp
@@ -84,7 +85,7 @@ def fenced(array, at_end):
     return copy
 
 
-def check(case, random, jax=False, iree=False, share=0.3):
+def check(case, random, jax=False, iree=False, share=0.3, exports=()):
     """Run one case through the reader, a choice of rules and extractors, and the back ends.
 
     `share` is the chance of each of two more compilations: unchecked, and under `fast`. A third,
@@ -105,7 +106,7 @@ def check(case, random, jax=False, iree=False, share=0.3):
         with stage("e-classes"):
             assert_boxes_fit(egraph, case.arguments)
             assert_classes_agree(egraph, case.arguments, partial(allowance, case))
-    return check_extraction(program, egraph, case, random, jax, iree, share)
+    return check_extraction(program, egraph, case, random, jax, iree, share, exports)
 
 
 def kept_marks(program, case):
@@ -126,7 +127,7 @@ def _lines_that_run(text):
             yield line
 
 
-def check_extraction(program, egraph, case, random, jax=False, iree=False, share=0.3):
+def check_extraction(program, egraph, case, random, jax=False, iree=False, share=0.3, exports=()):
     kept = kept_marks(program, case)
     extractor, cost = random.choice(EXTRACTORS), random.choice(COSTS)
     width = random.choice([128, 256, 256, 512, 512])
@@ -141,6 +142,10 @@ def check_extraction(program, egraph, case, random, jax=False, iree=False, share
     if iree and case.is_real:
         with stage("IREE"):
             assert_iree_agrees(written, case)
+    for form in exports if case.is_real else ():
+        with stage(f"as {form}"):
+            if (results := RUNNERS[form](result.program, case.arguments)) is not None:
+                assert_agrees(results, case, loosely=True)
     if not kept:
         check_back_ends(program, result, case, random, jax, share)
     seconds = egraph.seconds + result.report.extraction_seconds

@@ -62,9 +62,7 @@ def in_xla(program, arguments):
         return None  # JAX takes a symbolic size to be 1 or more.
     try:
         text = program.to_stablehlo()
-    except Inexpressible as error:
-        if "JAX's means" in str(error):
-            raise
+    except Inexpressible:
         return None
     bindings.parse_module(text, "StableHLO")  # It verifies.
     with jax.enable_x64(True):

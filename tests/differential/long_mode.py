@@ -20,6 +20,7 @@ from .algebra import steps as algebra
 from .algebra.checks import check_formula
 from .builder import PROFILES
 from .checks import check
+from .exported import RUNNERS
 from .programs import build
 
 
@@ -29,7 +30,8 @@ def failure(case, number, options):
         if options.profile == "algebra":
             taken = check_formula(case, Random(number), options.share)
         else:
-            taken = check(case, Random(number), options.jax, options.iree, options.share)
+            peers = options.jax, options.iree
+            taken = check(case, Random(number), *peers, options.share, options.to)
         assert taken <= 1, f"optimizing took {taken:.0%} of its time limit"
     except Exception as error:
         return "".join(traceback.format_exception(error, limit=-3))
@@ -116,10 +118,13 @@ def main():
     )
     parser.add_argument("--jax", action="store_true", help="try the JAX back end too")
     parser.add_argument("--iree", action="store_true", help="run the written MLIR in IREE too")
+    parser.add_argument(
+        "--to", action="append", choices=RUNNERS, default=[], help="run it in that format too"
+    )
     parser.add_argument("--verbose", action="store_true", help="name each program as it starts")
     options = parser.parse_args()
-    if options.profile == "algebra" and (options.jax or options.iree):
-        parser.error("the algebra profile has no --jax or --iree")
+    if options.profile == "algebra" and (options.jax or options.iree or options.to):
+        parser.error("the algebra profile has no --jax, --iree or --to")
     options.deadline = time.time() + options.seconds
     numbers = range(options.first, options.first + options.count)
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:

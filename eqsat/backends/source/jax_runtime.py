@@ -41,7 +41,8 @@ def take_along(table: Any, index: Any, axis: int) -> Any:
     require_all(is_inside(index, table.shape[axis]), "index out of bounds")
     if table.size == 0:
         return jnp.zeros(table.shape[:axis] + index.shape + table.shape[axis + 1 :], table.dtype)
-    return jnp.take(table, index, axis, mode="clip")
+    where = jnp.asarray(table).at[(slice(None),) * axis + (index,)]
+    return where.get(mode="clip", wrap_negative_indices=False)
 
 
 def take_each(x: Any, shape: tuple[int, ...], *indices: tuple[Any, tuple[int, ...]]) -> Any:
