@@ -8,13 +8,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from eqsat.extraction import Candidate, OpSummary, Work
+from eqsat import Error
+from eqsat.extraction import Candidate, OpSummary, Work, onnx_ops
 
 from .roofline import Roofline
 
 _THIN = 8
 """A product with no more steps than this, by a matrix as narrow, fills no kernel's tile."""
+_FINALISTS = 16
 _VIEWS = {"Slice", "Reshape", "Transpose", "Broadcast", "Window"}
+_ONNX_PASSES = {"Reshape": 0, "Shape": 0, "Softmax": 2, "Gelu": 2, "Exp": 2, "Erf": 2}
+_ONNX_PASSES |= dict.fromkeys(["Transpose", "Where", "Gather"], 3)
+"""How long ONNX Runtime's op takes, in passes over its operands and its result. Most take one."""
 
 
 class Receiver(Roofline):
@@ -45,9 +50,13 @@ class Receiver(Roofline):
         return self.passes(op) * (self.op_seconds + size / self.stored_bytes_per_second)
 
     def choose(self, candidates: Sequence[Candidate], time_limit: float) -> Candidate:
-        best = candidates[0]
-        given = next((c for c in candidates if c.choices is None), best)
-        return best if best.cost < (1 - self.margin) * given.cost else given
+        given = next((c for c in candidates if c.choices is None), candidates[0])
+        prices = self.prices([*candidates[:_FINALISTS], given])
+        best = min(prices, key=prices.__getitem__)
+        return best if prices[best] < (1 - self.margin) * prices[given] else given
+
+    def prices(self, finalists: Sequence[Candidate]) -> dict[Candidate, float]:
+        return {candidate: candidate.cost for candidate in finalists}
 
 
 def _is_thin_product(op: OpSummary) -> bool:
@@ -80,3 +89,21 @@ class OnnxRuntime(Receiver):
         if op.kind == "Contract" or op.kind in _VIEWS:
             return 0
         return max(1, len(op.scalar_ops))
+
+    def prices(self, finalists: Sequence[Candidate]) -> dict[Candidate, float]:
+        """By the ops that are written, since a rewrite may break up a softmax or a norm."""
+        try:
+            written = {candidate: onnx_ops(candidate.program) for candidate in finalists}
+        except Error:  # The writer says why, if ONNX is wanted.
+            return super().prices(finalists)
+        if any(op.kind in ("Loop", "If") for ops in written.values() for op in ops):
+            return super().prices(finalists)
+        return {candidate: sum(map(self._seconds, ops)) for candidate, ops in written.items()}
+
+    def _seconds(self, op: OpSummary) -> float:
+        count = math.prod(op.shape)
+        read = count if op.kind in ("Gather", "Slice") else sum(map(math.prod, op.operand_shapes))
+        moved = (count + read) * op.dtype.bytes * _ONNX_PASSES.get(op.kind, 1)
+        flops = 2 * count * math.prod(op.fold_shape) * bool(op.fold_shape)
+        arithmetic = flops / self.profile.contraction_flops_per_second
+        return self.op_seconds + arithmetic + moved / self.stored_bytes_per_second

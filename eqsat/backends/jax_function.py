@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -22,7 +22,6 @@ from eqsat.ir import primitives, sizes
 from eqsat.ir.arguments import argument_sizes, as_argument, in_order
 from eqsat.ir.calling import Computation
 from eqsat.ir.interpreter import compute
-from eqsat.ir.sizes import Size
 from eqsat.support.errors import Error
 
 _MOST_BYTES = 1 << 48
@@ -34,11 +33,6 @@ _AWAITED_BYTES = 1 << 28
 def loaded(writer: JaxWriter) -> dict[str, Any]:
     """What the source defines."""
     return load(with_library(writer, writer.source), require_all=require_all)
-
-
-def size_of(size: Size, values: Mapping[str, Any]) -> Any:
-    """`sizes.evaluate`, for values that may be JAX's symbolic sizes."""
-    return sizes.evaluate(size, values, {"min": jax.core.min_dim, "max": jax.core.max_dim})
 
 
 class JaxFunction:

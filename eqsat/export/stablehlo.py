@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.interpreters import mlir
 from jaxlib.mlir import ir, passmanager
 
-from eqsat.backends.jax_function import loaded, size_of
+from eqsat.backends.jax_function import loaded
 from eqsat.backends.source.jax_writer import JaxWriter
 from eqsat.export.exportable import Inexpressible, exportable
 from eqsat.ir import sizes
@@ -45,7 +45,9 @@ def write(program: Program) -> str:
         return [p.outward(x) if p.is_viewed else x for p, x in zip(function.outputs, results)]
 
     specs = [
-        jax.ShapeDtypeStruct([size_of(n, dims) for n in x.shape[: len(port.shape)]], port.numpy)
+        jax.ShapeDtypeStruct(
+            [sizes.evaluate(n, dims) for n in x.shape[: len(port.shape)]], port.numpy
+        )
         for port, x in zip(function.inputs, function.parameters)
     ]
     try:

@@ -1,5 +1,6 @@
 """What the author of a cost model, an extractor or an experiment needs."""
 
+from eqsat.export.onnx.summary import onnx_ops
 from eqsat.extraction.candidate import Candidate
 from eqsat.extraction.cost import CostModel, cost_files, cost_model
 from eqsat.extraction.gym import Serialized, read_egraph
@@ -42,6 +43,7 @@ __all__ = [
     "import_extra",
     "improve",
     "independent",
+    "onnx_ops",
     "program_of",
     "read_egraph",
     "rewrite_in_order",

@@ -405,11 +405,8 @@ def _substitute(size: Expr, pairs: frozenset[tuple[Symbol, Size]]) -> Size:
     return total(c * product(map(replace, atoms)) for atoms, c in size.terms)
 
 
-def evaluate(size: Size, values: Mapping[str, Any], own: Mapping[str, Any] = {}) -> Any:
-    """The value of `size`, given ints or integer arrays for its symbols by name.
-
-    Values of another type may bring their `own` function for a kind of call.
-    """
+def evaluate(size: Size, values: Mapping[str, Any]) -> Any:
+    """The value of `size`, given ints or integer arrays for its symbols by name."""
     if isinstance(size, int):
         return size
     known: dict[Atom, Any] = {symbol: values[symbol.name] for symbol in size.symbols}
@@ -424,8 +421,7 @@ def evaluate(size: Size, values: Mapping[str, Any], own: Mapping[str, Any] = {})
 
     for call in size.calls:
         if call not in known:
-            function = own.get(call.kind) or _NUMERIC[call.kind]
-            known[call] = function(value(call.left), value(call.right))
+            known[call] = _NUMERIC[call.kind](value(call.left), value(call.right))
     return value(size)
 
 

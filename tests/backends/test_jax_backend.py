@@ -141,7 +141,9 @@ def test_jax_export_serializes_it(shapes):
     ]
     stored = jax.export.export(jax.jit(run))(*specs).serialize()
     for args in [(X, rows), *[(X[:3], rows[:2])] * ("k" in shapes)]:
-        np.testing.assert_allclose(jax.export.deserialize(stored).call(*args), looked_up(*args), 1e-5)
+        np.testing.assert_allclose(
+            jax.export.deserialize(stored).call(*args), looked_up(*args), 1e-5
+        )
 
 
 def test_checkify_sees_a_bad_index_under_transformations():

@@ -39,9 +39,8 @@ def written_at(x, rows):
 
 
 def halved(x):
-    while x.sum() > 1:
-        x = x / 2
-    return x if x[0, 0] > 0 else -x
+    x = eqsat.while_loop(lambda y: y.sum() > 1, lambda y: y / 2, x)
+    return eqsat.cond(x[0, 0] > 1, lambda: x, lambda: -x)
 
 
 def pooled(x):

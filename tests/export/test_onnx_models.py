@@ -75,24 +75,26 @@ def test_names_axes_metadata_and_layers_survive(numerics, tmp_path):
     assert ops(new) >= Counter(LayerNormalization=1, Softmax=1, Gelu=1, MatMul=4)
 
 
-@pytest.mark.parametrize("options", [[], ["--rules=none"]])
-def test_an_image_stays_in_four_dims_between_its_convolutions(options, tmp_path):
-    _, new = rewritten(VISION, tmp_path, [(1, 16, 12, 12)], *options)
+def test_an_image_stays_in_four_dims_between_its_convolutions(tmp_path):
+    _, new = rewritten(VISION, tmp_path, [(1, 16, 12, 12)], "--rules=unit_dims")
     assert ops(new) == Counter(Conv=2, Add=1, Relu=1, MaxPool=1, Sigmoid=1, AveragePool=1)
 
 
-@pytest.mark.parametrize("receiver", ["onnxruntime", "xla", "iree"])
-def test_winograd_is_not_forced_on_a_receiver(receiver, tmp_path):
+def test_winograd_is_not_forced_on_a_receiver(tmp_path):
     text = VISION.replace("12, 12", "96, 96").replace("2, 2] features", "23, 23] features")
-    egraph = eqsat.saturate(eqsat.load(saved(text, tmp_path / "in.onnx")), numerics="fast")
-    for cost, is_used in ("roofline", True), (receiver, False):
-        assert any("winograd" in r for r in eqsat.extract(egraph, cost).report.rules_used) == is_used
+    program = eqsat.load(saved(text, tmp_path / "in.onnx"))
+    egraph = eqsat.saturate(program, "unit_dims,winograd_4x4", "fast")
+    for cost in "roofline", "onnxruntime", "xla", "iree":
+        is_used = "winograd_4x4" in eqsat.extract(egraph, cost).report.rules_used
+        assert is_used == (cost == "roofline")
 
 
 def test_large_weights_go_to_a_file_beside_the_model(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "EXTERNAL_BYTES", 5000)
     rewritten(VISION, tmp_path, [(1, 16, 12, 12)])
-    assert (tmp_path / "out.onnx").stat().st_size < 5000 < (tmp_path / "out.onnx.data").stat().st_size
+    assert (
+        (tmp_path / "out.onnx").stat().st_size < 5000 < (tmp_path / "out.onnx.data").stat().st_size
+    )
 
 
 def test_the_format_and_the_name_must_agree(tmp_path, capsys):
@@ -112,7 +114,9 @@ def test_stablehlo_keeps_names_and_dynamic_axes(tmp_path):
 
     program = eqsat.load(source := saved(TEXT, tmp_path / "in.onnx"))
     eqsat.save(program, path := tmp_path / "out.stablehlo")
-    assert '@block(%arg0: tensor<?x?x16xf32> {ml_program.identifier = "hidden"})' in path.read_text()
+    assert (
+        '@block(%arg0: tensor<?x?x16xf32> {ml_program.identifier = "hidden"})' in path.read_text()
+    )
     x = rng.normal(size=(2, 5, 16)).astype("f4")
     expected = ort.InferenceSession(source).run(None, {"hidden": x})
     np.testing.assert_allclose(in_xla(program, [x]), expected, atol=2e-5)

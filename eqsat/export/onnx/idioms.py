@@ -184,6 +184,9 @@ def _gated(x: Node, y: Node, gate: Node, approximation: str) -> Node | None:
 
 def _mean(x: Node) -> Node | None:
     match x:
+        case Node("Div" | "Mul", (Node("Mul", (Node("AveragePool") as mean, taps)), k)):
+            if taps.number and _is(k, taps.number if x.op == "Div" else 1 / taps.number):
+                return mean
         case Node("Div" | "Mul", (Node("ReduceSum", (y, _)) as total, k)) if is_float(x.dtype):
             n = _length(total)
             if isinstance(n, int) and n and _is(k, n if x.op == "Div" else 1 / n):
