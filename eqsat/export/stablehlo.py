@@ -44,13 +44,13 @@ def write(program: Program) -> str:
         results = run(*(dims[name] for name in writer.symbols), *arrays, *constants)
         return [p.outward(x) if p.is_viewed else x for p, x in zip(function.outputs, results)]
 
-    specs = [
-        jax.ShapeDtypeStruct(
-            [sizes.evaluate(n, dims) for n in x.shape[: len(port.shape)]], port.numpy
-        )
-        for port, x in zip(function.inputs, function.parameters)
-    ]
     try:
+        specs = [
+            jax.ShapeDtypeStruct(
+                [sizes.evaluate(n, dims) for n in x.shape[: len(port.shape)]], port.numpy
+            )
+            for port, x in zip(function.inputs, function.parameters)
+        ]
         with jax.enable_x64(True):
             exported = jax.export.export(jax.jit(main, keep_unused=True))(*specs)
     except (jax.errors.InconclusiveDimensionOperation, TypeError, ValueError) as error:

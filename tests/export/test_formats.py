@@ -80,10 +80,10 @@ def test_random_programs(form, count):
     ran = 0
     for number in range(count):
         builder, results = build(Random(number), PROFILES["small"])
-        if (case := builder.case(results)).is_real:
-            if (found := RUNNERS[form](eqsat.parse(case.text), case.arguments)) is not None:
-                assert_agrees(found, case, loosely=True)
-                ran += 1
+        case = builder.case(results)
+        if case.is_real and (found := RUNNERS[form](eqsat.parse(case.text), case.arguments)):
+            assert_agrees(found, case, loosely=True)
+            ran += 1
     assert ran > count / 4
 
 
