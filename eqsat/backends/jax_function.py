@@ -46,10 +46,11 @@ class JaxFunction:
         scope = loaded(writer)
         self._function = function = computation.function
         self.__name__ = function.name
-        self._run, self._may_fail = scope["run"], "checked" in scope
+        self._run, self._may_fail = scope["run"], "require_all" in scope
         self._computation, self._is_staged = computation, writer.sizes.are_staged
         if not self._is_staged:  # Values are at hand, so a check can raise at once.
-            scope["checked"], self._may_fail = primitives.checked, False
+            scope["require_all"] = lambda ok, message: primitives.checked(ok, ok, message)
+            self._may_fail = False
         self._symbols, self._needs_64_bits = writer.symbols, writer.needs_64_bits
         checked = (s.name for check in function.checks for s in sizes.symbols(check.condition))
         self._needed = {*writer.symbols, *checked}

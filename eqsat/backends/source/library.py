@@ -44,7 +44,7 @@ def load(source: str, **replacements: Any) -> dict[str, Any]:
     scope: dict[str, Any] = {}
     exec(compile(source, "<eqsat>", "exec"), scope)
     scope["ProgramError"] = primitives.ProgramError  # The one that callers catch, not its copy.
-    scope.update(replacements)
+    scope.update({name: new for name, new in replacements.items() if name in scope})
     return scope
 
 

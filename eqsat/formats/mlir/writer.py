@@ -7,15 +7,19 @@ from dataclasses import replace
 from eqsat.formats.mlir import bindings, syntax
 from eqsat.formats.mlir.write_extensions import in_extensions
 from eqsat.formats.mlir.write_function import FunctionWriter
+from eqsat.ir.compute import cast
 from eqsat.ir.expansion import in_core_ops, require_lowerings, require_no_calls
 from eqsat.ir.program import GlobalVariable, Program
-from eqsat.ir.sources import Constant, Fill, Global
-from eqsat.ir.tensor import walk
+from eqsat.ir.sources import Constant, Data, Fill, Global
+from eqsat.ir.tensor import Tensor, rewrite, walk
+from eqsat.ir.types import DType
 
 
 def write(program: Program) -> str:
     require_lowerings(program.roots)
     program = program.with_roots(in_extensions(in_core_ops(program.roots)))
+    new = rewrite(program.roots, _without_index_tables)
+    program = program.with_roots(new[root] for root in program.roots)
     require_no_calls(program.roots, "MLIR")
     variables = {v.name: v for v in program.globals}
     for x in walk(program.roots):
@@ -33,6 +37,13 @@ def write(program: Program) -> str:
     text = "\n".join([program.frame[0], *parts, program.frame[1]])
     # IREE verifies the text and prints it in its usual form.
     return str(bindings.parse_module(text, "<eqsat's output>").operation.get_asm())
+
+
+def _without_index_tables(x: Tensor) -> Tensor:
+    """`iree-compile` crashes where a constant tensor of indices is the operand of a kernel."""
+    if not isinstance(x, Constant) or x.dtype is not DType.index or not x.rank:
+        return x
+    return cast(Constant(Data(x.data.flat, DType.i64, x.data.name), x.dims), DType.index)
 
 
 def _global(variable: GlobalVariable) -> str:

@@ -1,0 +1,34 @@
+"""MLIR is written in forms that `iree-compile` can take."""
+
+import numpy as np
+import pytest
+
+import eqsat
+from tests.differential.in_iree import run_in_iree
+
+LOOKUP = """
+  #each = affine_map<(i) -> (i)>
+  func.func @main(%x: tensor<2x2xi64>) -> tensor<4xi64> {
+    %flat = tensor.collapse_shape %x [[0, 1]] : tensor<2x2xi64> into tensor<4xi64>
+    %table = arith.constant dense<[2, 0, 0, 3]> : tensor<4xindex>
+    %y = linalg.generic {indexing_maps = [#each, #each, #each], iterator_types = ["parallel"]}
+        ins(%flat, %table : tensor<4xi64>, tensor<4xindex>) outs(%flat : tensor<4xi64>) {
+      ^bb0(%own: i64, %at: index, %out: i64):
+        %other = tensor.extract %flat[%at] : tensor<4xi64>
+        %sum = arith.addi %own, %other : i64
+        linalg.yield %sum : i64
+    } -> tensor<4xi64>
+    return %y : tensor<4xi64>
+  }"""
+
+
+def test_a_constant_table_of_indices():
+    pytest.importorskip("iree.runtime")
+    written = eqsat.parse(LOOKUP).to_mlir()
+    assert "xindex>" not in written
+    assert run_in_iree(written, [np.int64([[1, 20], [300, 4000]])])[0].tolist() == [
+        301,
+        21,
+        301,
+        8000,
+    ]
