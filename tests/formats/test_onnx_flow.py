@@ -141,3 +141,15 @@ def test_of_branches_that_differ_in_rank_the_one_that_fits_is_read(tmp_path, ord
     np.testing.assert_array_equal(run(x=fit), fit.squeeze().T, strict=True)
     with pytest.raises(eqsat.Error, match=r"the If node 'z': .* a rank cannot vary"):
         run(x=unfit)
+
+
+def test_a_loop_that_may_make_no_trip_does_not_take_in_the_one_before(tmp_path):
+    nodes = """a = GRU<hidden_size = 4>(x, w, w)  b = Squeeze(a, one)
+        c = GRU<hidden_size = 4>(b, w, w)  d = Tanh(c)
+        y0 = Scan(start, d) <num_scan_inputs = 1,
+            body = b (float[1, 1, 4] old, row) => (new) { new = Add(old, row) }>"""
+    constants = {"w": normal(1, 12, 4), "one": [1], "start": normal(1, 1, 4)}
+    path = saved(tmp_path, nodes, {"x": X[:, None]}, constants, dynamic=ROWS)
+    loops = [k for k in eqsat.optimize(eqsat.load(path), rules="none").plan.kernels if k.flow]
+    assert len(loops) == 3
+    assert not any(inner.flow for k in loops for inner, _, _ in k.inner())

@@ -142,7 +142,8 @@ class Frame:
                 raise Error(f"its output {k} ({name!r}) is not supported")
             if name:
                 x = results[k]
-                self.values[name] = lift(x) if type(x) is np.ndarray else x
+                self.values[name] = x = lift(x) if type(x) is np.ndarray else x
+                reading().made += [x.tensor] if isinstance(x, Traced) else []
 
     def _attributes(self, node: Any) -> Iterator[tuple[str, Any]]:
         for attribute in node.attribute:

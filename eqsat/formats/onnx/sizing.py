@@ -42,6 +42,8 @@ class ModelReading(Reading):
         """What holds where the present graph runs."""
         self.counters: tuple[Size, ...] = ()
         """Those of the loops around it."""
+        self.made: list[Tensor] = []
+        """What the nodes so far have given, in the present graph and those around it."""
         self.draws = 0
         """How many random ops there are so far."""
         self.unrounded: dict[int, tuple[Traced, Traced]] = {}
@@ -58,13 +60,14 @@ class ModelReading(Reading):
         """An arm or a loop's body, which keeps its checks and what follows from them."""
         scope = self.scope
         outer = scope.events, scope.facts, self.conditions, self.counters, self.tracer
-        scope.events, self.tracer = [], SizeTracer({})
+        scope.events, self.tracer, count = [], SizeTracer({}), len(self.made)
         self.conditions += () if condition is None else (condition,)
         self.counters += () if counter is None else (counter,)
         try:
             yield
         finally:
             scope.events, scope.facts, self.conditions, self.counters, self.tracer = outer
+            del self.made[count:]
 
     def measured(self, value: Tensor, signed: bool = False, most: int | None = None) -> Size:
         for condition in reversed(self.conditions):

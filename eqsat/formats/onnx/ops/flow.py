@@ -78,8 +78,17 @@ def _as_shape(x: Any, shape: Shape) -> Tensor:
     return Slice(x.tensor, Box.whole(shape))
 
 
-def looped(count: Size | None, inits: Sequence[Any], step: Step, tests: bool = False) -> list[Any]:
-    """The last carried values, then the stacks. With `tests`, it ends once the first is false."""
+def looped(
+    count: Size | None,
+    inits: Sequence[Any],
+    step: Step,
+    tests: bool = False,
+    ahead: Sequence[Any] = (),
+) -> list[Any]:
+    """The last carried values, then the stacks. With `tests`, it ends once the first is false.
+
+    What earlier nodes gave is computed before it and not on each trip, and so is what is `ahead`.
+    """
     now, name = reading(), reading().scope.new_name()
     counter, starts = control.counter(name, count), [x.tensor for x in inits]
     trip = counter.expr
@@ -96,7 +105,8 @@ def looped(count: Size | None, inits: Sequence[Any], step: Step, tests: bool = F
             box, stack = Box([Span(trip, 1), *Box.whole(dims)]), control.carried(name, starts)[-1]
             nexts.append(Insert(Reshape(tensor, box.shape), stack, box))
         nexts = merged([(now.scope, nexts)])
-    finals = control.loop(name, count, starts, nexts, carried[0].tensor if tests else None)
+    test, given = carried[0].tensor if tests else None, [*now.made, *(x.tensor for x in ahead)]
+    finals = control.loop(name, count, starts, nexts, test, given=given)
     return [Traced(tensor, x.dtype) for tensor, x in zip(finals, made)]
 
 

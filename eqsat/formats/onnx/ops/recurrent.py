@@ -100,7 +100,7 @@ def _recurrent(
             return [*(where(is_on, a, b) for a, b in zip(new, old)), where(is_on, new[0], 0)]
 
         starts = [np.broadcast_to(s[side], zeros.shape[1:]) for s in states]
-        *finals, stack = looped(steps, starts, step)
+        *finals, stack = looped(steps, starts, step, ahead=[projected])
         return [part(stack, 0, steps - 1, steps, -1) if is_back else stack, *finals]
 
     stacks, *finals = zip(*(run(*pair) for pair in enumerate(backward)))

@@ -113,7 +113,7 @@ def _non_max_suppression(
         np.ones_like(scores, BOOL) if least_score is None else scores > least_score.reshape(())
     )
     starts = [most > 0, lift(0), is_left, np.full_like(places, never)]
-    turns = looped(None, starts, step, tests=True)[3]
+    turns = looped(None, starts, step, tests=True, ahead=[low, high])[3]
     image, kind, box = _non_zero(turns < never)
     picks = np.stack([image, kind, box], 1)
     return neural.taken(picks, 0, np.lexsort((turns[image, kind, box], kind, image)))
