@@ -92,7 +92,9 @@ def tolerance(x):
 
 
 def verdict(op, arguments, dynamic=False, compiler=backend):
-    """`compiled`, `eager` for a sample with any part in eager, `wrong`, or None if eager fails."""
+    """`compiled`, `wrong`, `eager` where we leave a part to PyTorch, or `uncaptured` where Dynamo
+    does. None if eager fails.
+    """
     function, graphs = op.op, []
 
     def call(*args, **kwargs):
@@ -142,6 +144,8 @@ def main():
             break
     for kind, count in (+counts).most_common():
         print(f"{count:5} {kind} ({count / counts.total():.1%})")
+    captured = counts.total() - counts["uncaptured"]
+    print(f"{counts['compiled'] / captured:.1%} of those that Dynamo captures whole are compiled")
     return bool(counts["wrong"])
 
 

@@ -105,6 +105,16 @@ def test_python_numbers_that_change_and_sizes_that_are_returned():
         torch.testing.assert_close(run(*args), f(*args))
 
 
+@pytest.mark.filterwarnings("error:eqsat leaves")
+def test_lengths_that_are_scaled_by_a_float(optimized):
+    model = nn.Sequential(nn.GroupNorm(2, 4), nn.Upsample(scale_factor=1.5), nn.AvgPool1d(2))
+    run = compiled(model, dynamic=True)
+    for length in 7, 12:
+        x = torch.randn(2, 4, length)
+        torch.testing.assert_close(run(x), model(x))
+    assert len(optimized) == 1
+
+
 def test_a_buffer_that_the_model_updates_is_not_frozen():
     class Counter(nn.Module):
         def __init__(self):

@@ -58,6 +58,8 @@ def test_convolutions_pools_and_running_statistics():
         nn.ReLU(),
         nn.MaxPool2d(2),
         nn.Conv2d(4, 6, (3, 2), stride=2, padding=(1, 0), groups=2),
+        nn.ConvTranspose2d(6, 4, 3, 2, 1, output_padding=1, groups=2),
+        nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False),
         nn.AdaptiveAvgPool2d(1),
     )
     same_training(model, torch.randn(2, 3, 2, 12, 10))

@@ -49,7 +49,7 @@ class _Checked(Attempt):
 
 class Input(NamedTuple):
     source: Any
-    """A node, or one of PyTorch's symbols."""
+    """A node, or an expression in PyTorch's symbols."""
     order: tuple[int, ...] | None
     """The order in which a tensor's axes are passed. None for a number."""
 

@@ -10,9 +10,9 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._sympy import functions
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils._sympy.printers import PythonPrinter
 
 from eqsat.arrays import deciding
 from eqsat.arrays.refusals import Refused
@@ -38,8 +38,14 @@ class Sizes:
     def _read(self, expression: Any) -> Size:
         if expression.is_Integer:
             return int(expression)
-        if expression.is_Symbol and expression in self._sources:
-            return self._symbol(expression).expr
+        if not expression.is_integer or not expression.free_symbols <= self._sources.keys():
+            raise Refused(f"it has the size {expression}")
+        is_whole = all(part.is_integer for part in expression.args)
+        found = self._spelled(expression) if is_whole else None
+        # What we cannot spell, such as a length scaled by a float, is computed before each call.
+        return self._symbol(expression).expr if found is None else found
+
+    def _spelled(self, expression: Any) -> Size | None:
         parts = [self._read(part) for part in expression.args]
         if expression.is_Add or expression.is_Mul:
             return sizes.total(parts) if expression.is_Add else sizes.product(parts)
@@ -55,11 +61,11 @@ class Sizes:
         is_remainder = isinstance(expression, functions.Mod | functions.PythonMod | sympy.Mod)
         if is_remainder and deciding.proves(parts[1]):
             return parts[0] % parts[1]
-        raise Refused(f"it has the size {expression}")
+        return None
 
     def _symbol(self, theirs: Any) -> Symbol:
         if theirs not in self.symbols:
-            signed = not self._environment.var_to_range[theirs].lower >= 0
+            signed = not self._environment.bound_sympy(theirs).lower >= 0
             self.symbols[theirs] = sizes.symbol(f"main/size{len(self.symbols)}", signed=signed)
         return self.symbols[theirs]
 
@@ -97,7 +103,10 @@ class Sources(dict[Any, tuple[Node, Callable[[Any], Any]]]):
         """A node of `graph` with the expression's value, or that value if it is fixed."""
         if expression.is_Integer:
             return int(expression)
-        tracer = torch.fx.proxy.GraphAppendingTracer(graph)
-        used = {symbol: self[symbol] for symbol in expression.free_symbols}
-        given = {s: get(torch.fx.Proxy(copy_of(node), tracer)) for s, (node, get) in used.items()}
-        return sympy_interp(PythonReferenceAnalysis, given, expression).node
+        tracer, used = torch.fx.proxy.GraphAppendingTracer(graph), list(expression.free_symbols)
+        places = map(self.__getitem__, used)
+        given = tuple(get(torch.fx.Proxy(copy_of(node), tracer)).node for node, get in places)
+        if expression.is_Symbol:
+            return given[0]
+        code = f"lambda {', '.join(map(str, used))}: {PythonPrinter().doprint(expression)}"
+        return graph.call_function(eval(code, dict(SYMPY_INTERP)), given)

@@ -1,18 +1,17 @@
-"""Convolutions, pools and upsampling."""
+"""Convolutions and pools, with their gradients."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from eqsat.arrays import neural
 from eqsat.arrays.neural import Sliding, widened
-from eqsat.arrays.numbers import shape_of, size_of
+from eqsat.arrays.numbers import numbers, shape_of, size_of
 from eqsat.arrays.operands import position
 from eqsat.arrays.scatter import scattered
 from eqsat.arrays.ufuncs import where
@@ -66,21 +65,27 @@ def _convolution_backward(
     groups: int,
     output_mask: Any,
 ) -> Any:
-    if transposed:
-        return NotImplemented
     grad, x, weight = map(widened, (grad, x, weight))
     rank, kernel = x.ndim - 2, weight.shape[2:]
     sliding = _sliding(rank, stride, padding, dilation)
-    reached = zip(grad.shape[2:], sliding.strides, sliding.spans(kernel), sliding.low, x.shape[2:])
-    cut = sliding._replace(high=[(m - 1) * s + span - low - n for m, s, span, low, n in reached])
-    of_x = outs[0] and neural.transposed_convolution(grad, weight, None, cut, groups)
+    small, large = (x, grad) if transposed else (grad, x)
+    sliding = _reaching(sliding, kernel, small.shape[2:], large.shape[2:])
+    back = neural.convolution if transposed else neural.transposed_convolution
     places, taps = "pqr"[:rank], "tuv"[:rank]
     by_group = (
         y.reshape(y.shape[0], groups, y.shape[1] // groups, *y.shape[2:])
-        for y in (grad, neural.patches(x, kernel, sliding))
+        for y in (small, neural.patches(large, kernel, sliding))
     )
     of_weight = np.einsum(f"ngf{places},ngc{places}{taps}->gfc{taps}", *by_group)
+    of_x = outs[0] and back(grad, weight, None, sliding, groups)
     return of_x, of_weight.reshape(weight.shape), grad.sum((0, *range(2, x.ndim)))
+
+
+def _reaching(sliding: Sliding, kernel: Any, counts: Any, image: Any) -> Sliding:
+    """With the high pads at which the last of these many windows just ends."""
+    axes = zip(counts, sliding.strides, numbers(sliding.spans(shape_of(kernel))), sliding.low, image)
+    high = [(count - 1) * stride + span - low - n for count, stride, span, low, n in axes]
+    return sliding._replace(high=high, ceil_mode=False)
 
 
 def _max_pool(
@@ -128,6 +133,27 @@ def _average_pool(
     return neural.average_pool(x, kernel, sliding, count_include_pad)
 
 
+def _average_pool_backward(
+    rank: int,
+    out: Like,
+    grad: Any,
+    x: Any,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> Any:
+    x, kernel = widened(x), _each(kernel_size, rank)
+    sliding = _sliding(rank, stride or kernel, padding, 1, ceil_mode)
+    counts = divisor_override or neural.pool_counts(x, kernel, sliding, count_include_pad)
+    shares = (widened(grad) / counts).reshape(math.prod(x.shape[:-rank]), 1, *grad.shape[-rank:])
+    sliding = _reaching(sliding, kernel, grad.shape[-rank:], x.shape[-rank:])
+    ones = np.ones_like(x, shape=(1, 1, *kernel))
+    return neural.transposed_convolution(shares, ones, None, sliding).reshape(out.shape)
+
+
 def _bins(length: Any, count: Any) -> tuple[Any, Any]:
     """The places of each adaptive window, and which count. A short one repeats its last."""
     widest = length // count + (0 if size_of(length % count) == 0 else 2)
@@ -150,16 +176,6 @@ def _adaptive_max_pool(_: Any, x: Any, output_size: Sequence[int]) -> Any:
     return peak, where(last_nan < 0, first, last_nan)
 
 
-def _nearest(out: Like, x: Any, _: Any, *scales: float | None) -> Any:
-    """By a whole factor it is a view, which the next layer reads through."""
-    for axis, scale in zip_longest(range(2, x.ndim), scales):
-        times = out.dims[axis] // x.dims[axis]
-        if times * x.dims[axis] != out.dims[axis] or scale not in (None, times):
-            return NotImplemented
-        x = neural.repeated(x, axis, times)
-    return x
-
-
 def _adaptive_average_pool(_: Like, x: Any, output_size: Sequence[int]) -> Any:
     """One axis at a time."""
     x = widened(x)
@@ -175,10 +191,10 @@ def _adaptive_average_pool(_: Like, x: Any, output_size: Sequence[int]) -> Any:
     return x
 
 
-reads(*(f"upsample_nearest{rank}d.default" for rank in (1, 2, 3)))(_nearest)
 for _rank in (2, 3):
     reads(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
     reads(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
     reads(f"adaptive_max_pool{_rank}d")(_adaptive_max_pool)
     reads(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
+    reads(f"avg_pool{_rank}d_backward")(partial(_average_pool_backward, _rank))
     reads(f"_adaptive_avg_pool{_rank}d")(_adaptive_average_pool)
