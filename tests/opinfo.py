@@ -117,7 +117,8 @@ def verdict(op, arguments, dynamic=False, compiler=backend):
             compiled = torch.compile(call, backend=counting, dynamic=dynamic)
             compare(op, outcome(compiled, arguments), expected)
         except Exception as error:
-            return "wrong", " ".join(f"{type(error).__name__}: {error}".split())[:300]
+            kind = "wrong" if graphs else "uncaptured"  # Dynamo may fail before it calls us.
+            return kind, " ".join(f"{type(error).__name__}: {error}".split())[:300]
     lacking = [str(x.message) for x in caught if x.category is EagerWarning]
     if lacking:
         return "eager", "; ".join(lacking)

@@ -1,4 +1,4 @@
-"""A trace of a graph that is read from a file, where no call gives examples of its sizes."""
+"""A trace of another framework's graph, where no call gives examples of its sizes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Reading(Attempt):
     checks_sizes = True
 
     def spend(self) -> None:
-        """The file bounds the work."""
+        """The graph bounds the work."""
 
     def need(self, causes: Iterable[Hashable], otherwise: Refused) -> NoReturn:
         raise otherwise

@@ -189,6 +189,19 @@ def test_writes_to_arguments(dynamic):
     torch.testing.assert_close(outcome(compiled(f, dynamic)), outcome(f), check_stride=True)
 
 
+@pytest.mark.filterwarnings("error:eqsat leaves")
+def test_positions_that_change(optimized):  # noqa: F811
+    def f(cache, row, at):
+        cache[at] = row
+        return (cache * 2)[at:].sum(0)
+
+    run, ours, theirs = compiled(f, dynamic=True), grid().T, grid().T
+    for at in 2, 3, -2, -3:
+        row = torch.randn(3)
+        torch.testing.assert_close((run(ours, row, at), ours), (f(theirs, row, at), theirs))
+    assert len(optimized) <= 2
+
+
 def test_arguments_that_overlap():
     def f(a, b):
         a.add_(1)
@@ -270,7 +283,7 @@ def test_a_sample_of_pytorchs_own_tests(dynamic):
     pytest.importorskip("expecttest")
     from tests import opinfo
 
-    names = ["div.trunc_rounding", "index_reduce.mean", "nn.functional.conv_transpose1d", "cummax"]
-    names += ["linspace", "scatter", "var_mean", "_unsafe_masked_index"]
+    names = ["div.trunc_rounding", "index_reduce.mean", "roll", "cummax"]
+    names += ["linspace", "repeat", "scatter", "var_mean", "_unsafe_masked_index"]
     for name, op, arguments in opinfo.samples(dynamic, names, 1)[:10]:
         assert opinfo.verdict(op, arguments, dynamic) == ("compiled", ""), name

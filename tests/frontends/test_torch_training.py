@@ -50,6 +50,11 @@ def test_attention_at_several_lengths(optimized):  # noqa: F811
     assert len(optimized) == 2
 
 
+def test_batch_norm_at_several_sizes():
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh())
+    same_training(model, [torch.randn(5, 4), torch.randn(7, 4)], dynamic=True)
+
+
 def test_convolutions_pools_and_running_statistics():
     torch.manual_seed(0)
     model = nn.Sequential(

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 from torch.utils._python_dispatch import _disable_current_modes
 
-from eqsat.arrays.attempts import Attempt, active_trace
+from eqsat.arrays.attempts import active_trace
 from eqsat.arrays.numbers import Real, number
 from eqsat.arrays.operands import lift
+from eqsat.arrays.reading import Reading
 from eqsat.arrays.refusals import Refused
 from eqsat.arrays.shapes import respelled
 from eqsat.arrays.traced import Traced
@@ -33,18 +34,8 @@ from eqsat.ir.types import DType, TensorType
 
 _DEEPEST = 8
 """Of decompositions within decompositions. Some of PyTorch's lead back to their own op."""
-
-
-class _Checked(Attempt):
-    """A trace of a graph whose shapes PyTorch has checked. It has no budget and no second run."""
-
-    checks_sizes = True
-
-    def spend(self) -> None:
-        pass
-
-    def need(self, causes: Iterable[Hashable], otherwise: Refused) -> NoReturn:
-        raise Refused("it depends on the value of a symbolic size")
+_ON_FLOATS: dict[Any, Any] = {torch.sym_float: lambda n: n * 1.0}
+_ON_FLOATS |= {op: op for op in (operator.add, operator.sub, operator.mul, operator.truediv)}
 
 
 class Input(NamedTuple):
@@ -59,7 +50,7 @@ class Reader:
 
     def __init__(self, sources: Sources) -> None:
         self._sizes = Sizes(torch._guards.TracingContext.get().fake_mode.shape_env, sources)
-        self._attempt = _Checked()
+        self._attempt = Reading()
         self._values: dict[Node, Any] = {}
         self._parameters: dict[Input, Tensor] = {}
         self._effects: list[Tensor] = []
@@ -133,6 +124,12 @@ class Reader:
             return number(self._sizes.size(value))
         if isinstance(value, int | float):
             return value
+        if (
+            isinstance(value, torch.SymFloat)
+            and node.target in _ON_FLOATS
+            and "is_inner" in node.meta
+        ):
+            return _ON_FLOATS[node.target](*torch.fx.node.map_arg(node.args, self._value))
         name = f"main/arg{len(self._parameters)}"
         if isinstance(value, torch.SymFloat) and "is_inner" not in node.meta:
             real = Parameter(name, TensorType((), DType.f64))

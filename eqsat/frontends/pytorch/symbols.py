@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import sympy
@@ -109,4 +109,13 @@ class Sources(dict[Any, tuple[Node, Callable[[Any], Any]]]):
         if expression.is_Symbol:
             return given[0]
         code = f"lambda {', '.join(map(str, used))}: {PythonPrinter().doprint(expression)}"
-        return graph.call_function(eval(code, dict(SYMPY_INTERP)), given)
+        return graph.call_function(_evaluated, (code, *given))
+
+
+def _evaluated(code: str, *values: int) -> Any:
+    return _function(code)(*values)
+
+
+@cache
+def _function(code: str) -> Any:
+    return eval(code, dict(SYMPY_INTERP))  # PyTorch runs its guards so too.

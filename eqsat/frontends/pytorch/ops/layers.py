@@ -25,7 +25,9 @@ def _product(out: Like, a: Any, b: Any) -> Any:
 def _plus(out: Like, x: Any, product: Any, beta: Any = 1, alpha: Any = 1) -> Any:
     """With a `beta` of 0, not even a NaN in `x` counts."""
     product = scaled(product, alpha)
-    return product if beta == 0 else product + scaled(cast(x, out.working), beta)
+    if type(beta) in (int, float):
+        return product if beta == 0 else product + scaled(cast(x, out.working), beta)
+    return where(cast(beta, bool), product + scaled(cast(x, out.working), beta), product)
 
 
 @reads("addmm.default", "baddbmm.default", "addmv")

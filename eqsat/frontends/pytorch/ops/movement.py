@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,17 @@ def _filled(value: Any, out: Like, *_: Any, **__: Any) -> Any:
 
 for _name, _value in ("empty", 0), ("zeros", 0), ("ones", 1):
     reads(_name, f"{_name}_like", f"new_{_name}")(partial(_filled, _value))
-reads("empty_strided", "new_empty_strided", "empty_permuted", "zero")(partial(_filled, 0))
+reads("empty_permuted", "zero")(partial(_filled, 0))
 reads("scalar_tensor")(lambda out, value, **_: out.filled(value))
 reads("full", "full_like", "fill", "copy")(lambda out, _, value, *__, **___: out.filled(value))
 reads("new_full")(lambda out, _, __, value, **___: out.filled(value))
+
+
+@reads("empty_strided", "new_empty_strided")
+def _empty_strided(out: Like, *args: Any, **_: Any) -> Any:
+    if any(stride == 0 and n != 1 for stride, n in zip(map(size_of, args[-1]), out.dims)):
+        raise Refused("its elements overlap")
+    return out.filled(0)
 
 
 @reads("arange")
@@ -84,9 +92,16 @@ reads("permute", "permute_copy", "prims.transpose")(lambda _, x, dims: x.transpo
 reads("t", "t_copy")(lambda _, x: x.T)
 reads("aten.transpose", "transpose_copy")(lambda _, x, a, b: x.swapaxes(a, b) if x.ndim else x)
 reads("flip", "prims.rev")(lambda _, x, dims: np.flip(x, tuple(dims)) if x.ndim else x)
-reads("repeat")(lambda _, x, repeats: np.tile(x, tuple(repeats)))
 reads("tril")(lambda _, x, diagonal=0: np.tril(x, diagonal))
 reads("triu")(lambda _, x, diagonal=0: np.triu(x, diagonal))
+
+
+@reads("repeat")
+def _repeat(out: Like, x: Any, repeats: Sequence[Any]) -> Any:
+    own = (1,) * (len(repeats) - x.ndim) + x.dims
+    spaced = Reshape(x.tensor, tuple(chain(*((1, n) for n in own))))
+    tiles = broadcast(spaced, tuple(chain(*zip(map(size_of, repeats), own))))
+    return Traced(Reshape(tiles, out.dims), x.dtype)
 
 
 @reads("prims.broadcast_in_dim")
@@ -98,9 +113,11 @@ def _broadcast_in_dim(out: Like, x: Any, _: Any, dims: Sequence[int]) -> Any:
 def _start(index: Any, extent: Size) -> Size:
     """Where a slice begins."""
     at = size_of(0 if index is None else index)
-    if deciding.holds(at):
+    if deciding.proves(at):
         return deciding.least(at, extent)
-    return deciding.greatest(at + extent, 0)
+    if deciding.proves(-1 - at):
+        return deciding.greatest(at + extent, 0)
+    return sizes.clamp(at + extent * sizes.truth_at_most(at, -1), 0, extent)
 
 
 def _box(dims: Shape, dim: int, start: Size, count: Size, step: Any = 1) -> Box:
@@ -184,8 +201,16 @@ def _unfold(out: Like, x: Any, dimension: int, _: Any, step: Any) -> Any:
 
 
 @reads("roll")
-def _roll(_: Like, x: Any, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Any:
-    return np.roll(x, tuple(shifts), tuple(dims)) if dims else np.roll(x, shifts[0])
+def _roll(out: Like, x: Any, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Any:
+    if not dims:
+        return _reshape(out, _roll(out, x.reshape(math.prod(x.shape)), shifts, [0]))
+    for shift, dim in zip(shifts, dims):
+        n, axis = x.dims[dim], dim % x.ndim
+        cut = -size_of(shift) % n
+        boxes = _box(x.dims, axis, cut, n - cut), _box(x.dims, axis, 0, cut)
+        halves: list[Any] = [Traced(Slice(x.tensor, box), x.dtype) for box in boxes]
+        x = np.concatenate(halves, axis)
+    return x
 
 
 def _padded(mode: str, out: Like, x: Any, pad: Sequence[Any], value: Any = 0) -> Any:

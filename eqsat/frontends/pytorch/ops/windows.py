@@ -83,7 +83,9 @@ def _convolution_backward(
 
 def _reaching(sliding: Sliding, kernel: Any, counts: Any, image: Any) -> Sliding:
     """With the high pads at which the last of these many windows just ends."""
-    axes = zip(counts, sliding.strides, numbers(sliding.spans(shape_of(kernel))), sliding.low, image)
+    axes = zip(
+        counts, sliding.strides, numbers(sliding.spans(shape_of(kernel))), sliding.low, image
+    )
     high = [(count - 1) * stride + span - low - n for count, stride, span, low, n in axes]
     return sliding._replace(high=high, ceil_mode=False)
 
