@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.fx import Node
@@ -38,6 +38,12 @@ _ON_FLOATS: dict[Any, Any] = {torch.sym_float: lambda n: n * 1.0}
 _ON_FLOATS |= {op: op for op in (operator.add, operator.sub, operator.mul, operator.truediv)}
 
 
+class _Reading(Reading):
+    def need(self, causes: Iterable[Hashable], otherwise: Refused) -> NoReturn:
+        """The array builder's own advice is for users of `jit`."""
+        raise Refused("it depends on the value of a symbolic size")
+
+
 class Input(NamedTuple):
     source: Any
     """A node, or an expression in PyTorch's symbols."""
@@ -50,7 +56,7 @@ class Reader:
 
     def __init__(self, sources: Sources) -> None:
         self._sizes = Sizes(torch._guards.TracingContext.get().fake_mode.shape_env, sources)
-        self._attempt = Reading()
+        self._attempt = _Reading()
         self._values: dict[Node, Any] = {}
         self._parameters: dict[Input, Tensor] = {}
         self._effects: list[Tensor] = []
