@@ -120,3 +120,15 @@ def test_a_sample_of_the_node_tests():
     assert len(sample) > 100
     for k, case in enumerate(sample):
         assert onnx_nodes.in_eqsat(case, reference=k >= 12) == ("right", ""), case.name
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_expanding_to_a_dynamic_size_that_may_be_1(agrees, rows):
+    agrees("shape = Shape(x)  y0 = Expand(w, shape)", {"x": X[:rows]}, {"x": ["rows"]}, w=X[:, :1])
+
+
+def test_the_weak_bins_of_a_flat_signal_are_not_lost(load):
+    x, window = np.full((1, 20, 1), 0.3, np.float32), np.hanning(21)[:20].astype(np.float32)
+    y = load("y0 = STFT(x, step, window)", {"x": x}, {"step": 5, "window": window})(x)
+    expected = np.fft.rfft(x.ravel().astype(float) * window).real
+    np.testing.assert_allclose(y[0, 0, :, 0], expected, rtol=1e-4)

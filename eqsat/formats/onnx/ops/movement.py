@@ -227,22 +227,23 @@ def _expand(x: Any, shape: Any) -> Any:
     wanted = sizes_of(shape)
     rank = max(x.ndim, len(wanted))
     have, wanted = ((1,) * (rank - len(dims)) + dims for dims in (x.dims, wanted))
-    tensor = Reshape(x.tensor, have)
+    tensor, dims = Reshape(x.tensor, have), list[Size]()
     for axis, (n, m) in enumerate(zip(have, wanted)):
         if 1 not in (n, m) and not (deciding.proves(n - m) and deciding.proves(m - n)):
             tensor = _stretched(tensor, axis, m)
-    return Traced(
-        broadcast(tensor, tuple(n if m == 1 else m for n, m in zip(have, wanted))), x.dtype
-    )
+        dims.append(m if n == 1 else tensor.shape[axis])
+    return Traced(broadcast(tensor, tuple(dims)), x.dtype)
 
 
 def _stretched(x: Any, axis: int, m: Size) -> Any:
-    """An axis whose size must be 1 or `m`, where only the call will tell which."""
+    """An axis that meets the size `m`, where only the call will tell if one of them is 1."""
     n, problem = x.shape[axis], f"cannot expand axis {axis} of shape {x.shape} to {m}"
-    if isinstance(n, int):
-        return respelled(x, replaced(x.shape, axis, m), problem)
-    fits = sizes.maximum(sizes.truth_equal(n, 1), sizes.truth_equal(n, m))
+    fits = sizes.maximum(sizes.truth_equal(m if type(n) is int else n, 1), sizes.truth_equal(n, m))
+    if fits == 0:
+        raise Error(problem)
     reading().scope.events.append(Check(fits, problem))
+    if type(n) is int:
+        return x
     shape = replaced(x.shape, axis, m)
     return window(x, shape, lambda at: replaced(at, axis, sizes.minimum(at[axis], n - 1)))
 

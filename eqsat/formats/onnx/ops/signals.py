@@ -35,13 +35,14 @@ def _dft(
 
 
 @op("STFT")
-@in_f32
 def _stft(x: Any, step: Any, window: Any = None, length: Any = None, *, onesided: int = 1) -> Any:
+    """In f32, the weak bins of a flat frame cancel to 0, and vocoders divide by them."""
+    dtype, x = x.dtype, x.astype(np.float64)
     size = window.dims[0] if length is None else one_size(length)
     sliding = neural.Sliding(integers(step, "frame_step"), [1], [0], [0])
     frames = neural.patches(x.mT if x.ndim == 3 else x[:, None], [size], sliding)
-    frames = frames if window is None else frames * window
-    return _transformed(np.moveaxis(frames, 1, -1), None, 2, 0, onesided)
+    frames = frames if window is None else frames * window.astype(x.dtype)
+    return _transformed(np.moveaxis(frames, 1, -1), None, 2, 0, onesided).astype(dtype)
 
 
 @op("MelWeightMatrix")
