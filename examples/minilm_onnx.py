@@ -34,7 +34,7 @@ def main() -> None:
             "attention_mask": np.array([e.attention_mask for e in encoded], np.int64),
             "token_type_ids": np.array([e.type_ids for e in encoded], np.int64),
         }
-        states, [expected] = encode(*inputs.values()), session.run(None, inputs)
+        states, [expected] = encode(**inputs), session.run(None, inputs)
         error = np.abs(states - expected).max() / np.abs(expected).max()
         print(f"shape {states.shape}: differs from ONNX Runtime by {error:.1e}")
         if not error <= 5e-4:

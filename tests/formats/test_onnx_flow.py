@@ -5,6 +5,7 @@ import pytest
 
 import eqsat
 from tests.formats.onnx_graphs import assert_agrees, compiled, interpreted, normal, saved
+from tests.iree_oracle import compile_with_iree
 
 X, YES, NO = normal(3, 4), np.array(True), np.array(False)
 ROWS = {"x": ["rows"]}
@@ -153,3 +154,10 @@ def test_a_loop_that_may_make_no_trip_does_not_take_in_the_one_before(tmp_path):
     loops = [k for k in eqsat.optimize(eqsat.load(path), rules="none").plan.kernels if k.flow]
     assert len(loops) == 3
     assert not any(inner.flow for k in loops for inner, _, _ in k.inner())
+
+
+def test_a_size_from_data_is_written_as_mlir(tmp_path):
+    nodes = "count = ReduceSum<keepdims = 0>(x)  y0 = Range(zero, count, one)"
+    path = saved(tmp_path, nodes, {"x": np.int64([0, 0])}, {"zero": 0, "one": 1})
+    run = compile_with_iree(eqsat.optimize(eqsat.load(path)).program.to_mlir())
+    np.testing.assert_array_equal(np.ravel(run(np.int64([3, 4]))), np.arange(7))
