@@ -99,7 +99,7 @@ def test_functions_of_the_file(tmp_path):
         ("y0 = Add(x, n)", "one type, and not float32 and int64"),
         ("y0 = Add(x, ghost)", "the Add node 'y0': nothing gives the value 'ghost'"),
         ("y0 = Neg(z)  z = Neg(y0)", "nothing gives the value 'y0' before it is needed"),
-        ("y0 = ReduceSum(x, n)", "the ReduceSum node 'y0': its axes must be constant"),
+        ("y0 = CumSum(x, n)", "the CumSum node 'y0': its axis must be constant"),
         ("y0 = SoftmaxCrossEntropyLoss(n, n)", "the SoftmaxCrossEntropyLoss node 'y0': "),
         ("y0 = own.Again(x)", "nest deeper than the limit"),
     ],

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from tests.formats.onnx_graphs import assert_agrees, compiled, normal, saved
+from tests.formats.onnx_graphs import assert_agrees, compiled, interpreted, normal, saved
 
 NAN = float("nan")
 X = np.arange(-4, 8, dtype=np.float32).reshape(3, 4)
@@ -132,3 +132,12 @@ def test_the_weak_bins_of_a_flat_signal_are_not_lost(load):
     y = load("y0 = STFT(x, step, window)", {"x": x}, {"step": 5, "window": window})(x)
     expected = np.fft.rfft(x.ravel().astype(float) * window).real
     np.testing.assert_allclose(y[0, 0, :, 0], expected, rtol=1e-4)
+
+
+def test_axes_that_come_from_data(tmp_path):
+    nodes = """y0 = ReduceMean<keepdims = 0>(x, axes)  y1 = ReduceMax(x, axes)
+        y2 = Unsqueeze(x, axes)  y3 = Squeeze(y1, axes)"""
+    feeds = [{"x": normal(2, 3, 4), "axes": np.int64(axes)} for axes in ([2, 0], [-1, 1])]
+    assert_agrees(path := saved(tmp_path, nodes, feeds[0]), *feeds, run=interpreted)
+    with pytest.raises(eqsat.Error, match="node 'y0': its axes repeat, or lie outside a rank of 3"):
+        interpreted(path)(x=feeds[0]["x"], axes=np.int64([0, 3]))

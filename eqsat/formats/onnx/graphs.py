@@ -105,11 +105,8 @@ class Frame:
         now.place = self.caller or f"the {node.op_type} node {name!r}"
         place = f"{self.model.source}: {now.place}"
         try:
-            yield
-        except (NodeError, MemoryError, RecursionError):
-            raise
-        except Exception as error:  # numpy, protobuf and onnx share no base class.
-            raise NodeError(f"{place}: {_plain(str(error))}") from error
+            with blaming(place):
+                yield
         finally:
             now.place = outer
         for k, event in enumerate(events[first:], first):
@@ -212,6 +209,16 @@ class Frame:
         body.output.extend(wanted)
         defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
         return self._call(body, inputs, given, defaults, reading().place)
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (NodeError, MemoryError, RecursionError):
+        raise
+    except Exception as error:  # numpy, protobuf and onnx share no base class.
+        raise NodeError(f"{place}: {_plain(str(error))}") from error
 
 
 def _plain(message: str) -> str:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from google.protobuf.message import DecodeError
 from eqsat.arrays.attempts import active_trace
 from eqsat.arrays.traced import Traced
 from eqsat.formats.onnx import ops, quantized_layers  # noqa: F401  They register the ops.
-from eqsat.formats.onnx.graphs import Frame, Model, NodeError, graph_inputs, opsets_of
+from eqsat.formats.onnx.graphs import Frame, Model, NodeError, blaming, graph_inputs, opsets_of
 from eqsat.formats.onnx.registry import STANDARD
 from eqsat.formats.onnx.sizing import ModelReading
 from eqsat.formats.onnx.tensors import bits_of, dtype_of
@@ -48,7 +47,7 @@ def read(source: str, function: str | None) -> Program:
         frame = Frame(Model(source, os.path.dirname(source), functions), opsets_of(proto))
         token = active_trace.set(now := ModelReading(sides))
         try:
-            with _blaming(source):
+            with blaming(source):
                 return _function(name, proto.graph, frame, now)
         finally:
             active_trace.reset(token)
@@ -78,7 +77,7 @@ def _first_that_fits(reading: Callable[[dict[str, bool]], Function]) -> Function
 
 
 def _parse(source: str) -> Any:
-    with _blaming(f"{source}: cannot import it as an ONNX model"):
+    with blaming(f"{source}: cannot import it as an ONNX model"):
         proto = _decoded(source)
         if not proto.HasField("graph") or not proto.graph.output:
             raise Error("it has no graph with outputs")
@@ -104,21 +103,11 @@ def _decoded(source: str) -> Any:
         raise Error("it is damaged, cut short or of another format") from None
 
 
-@contextmanager
-def _blaming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except (NodeError, MemoryError, RecursionError):
-        raise
-    except Exception as error:  # numpy, protobuf and onnx share no base class.
-        raise NodeError(f"{place}: {error}") from error
-
-
 def _function(name: str, graph: Any, frame: Frame, now: ModelReading) -> Function:
     source, inputs, arguments, checks = frame.model.source, [], [], []
     named: dict[str, Size] = {}
     for k, info in enumerate(graph_inputs(graph)):
-        with _blaming(f"{source}: the input {info.name!r}"):
+        with blaming(f"{source}: the input {info.name!r}"):
             inputs.append(port := _input(k, info))
         shape = list(port.shape)
         for axis, dim in enumerate(_tensor_type(info).shape.dim):
@@ -133,7 +122,7 @@ def _function(name: str, graph: Any, frame: Frame, now: ModelReading) -> Functio
     parameters = tuple(x.tensor for x in arguments)
     outputs, results = [], list[Tensor]()
     for info, x in zip(graph.output, frame.run_graph(graph, *arguments)):
-        with _blaming(f"{source}: the output {info.name!r}"):
+        with blaming(f"{source}: the output {info.name!r}"):
             outputs.append(_output(info, x))
             declared = info.type.tensor_type
             if now.sides and declared.HasField("shape") and len(declared.shape.dim) != x.ndim:

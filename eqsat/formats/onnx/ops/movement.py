@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from eqsat.arrays import deciding, neural
+from eqsat.arrays.composite import checked
 from eqsat.arrays.numbers import number
 from eqsat.arrays.operands import broadcast, lift, position, window
 from eqsat.arrays.shapes import require_same, respelled
@@ -24,6 +25,7 @@ from eqsat.formats.onnx.sizing import (
     one_size,
     reading,
     sizes_of,
+    tidied,
     traced_sizes,
 )
 from eqsat.formats.onnx.tensors import dtype_of, is_float
@@ -141,8 +143,23 @@ def _flatten(x: Any, *, axis: int = 1) -> Any:
     return reshaped(x, [sizes.product(x.dims[:axis]), sizes.product(x.dims[axis:])])
 
 
+def come_from_data(axes: Any) -> bool:
+    return isinstance(axes, Traced) and axes.size != 0 and known(tidied(axes)) is None
+
+
+def marked(axes: Any, rank: int) -> Any:
+    """For each axis, whether it is among those that come from data."""
+    axes, own = axes.reshape(-1, 1), np.arange(rank)
+    marks = ((axes == own) | (axes == own - rank)).any(0)
+    problem = f"{reading().place}: its axes repeat, or lie outside a rank of {rank}"
+    return checked(marks.sum() == axes.size, marks, problem)
+
+
 @op("Squeeze")
-def _squeeze(x: Any, axes: Any = None) -> Any:
+def squeeze(x: Any, axes: Any = None) -> Any:
+    if come_from_data(axes):
+        kept = np.argsort(marked(axes, x.ndim))[: x.ndim - axes.size]
+        return reshaped(x, sizes_of(as_array(x.dims)[kept]))
     dropped = normalize_axis_tuple(integers(axes), x.ndim)
     if not dropped:
         dropped = tuple(axis for axis, n in enumerate(x.dims) if n == 1)
@@ -156,7 +173,10 @@ def _squeeze(x: Any, axes: Any = None) -> Any:
 
 @op("Unsqueeze")
 def _unsqueeze(x: Any, axes: Any) -> Any:
-    return np.expand_dims(x, integers(axes))
+    if not come_from_data(axes):
+        return np.expand_dims(x, integers(axes))
+    is_old = ~marked(axes, x.ndim + axes.size)
+    return reshaped(x, sizes_of(as_array((1, *x.dims))[np.cumsum(is_old) * is_old]))
 
 
 @op("Transpose")

@@ -15,9 +15,9 @@ from eqsat.arrays.numbers import number
 from eqsat.arrays.operands import position
 from eqsat.arrays.selections import extremes
 from eqsat.arrays.ufuncs import where
-from eqsat.formats.onnx.ops.movement import part
+from eqsat.formats.onnx.ops.movement import come_from_data, marked, part, reshaped, squeeze
 from eqsat.formats.onnx.registry import microsoft, op
-from eqsat.formats.onnx.sizing import integers
+from eqsat.formats.onnx.sizing import as_array, integers, sizes_of
 from eqsat.formats.onnx.tensors import is_float
 from eqsat.ir import sizes
 from eqsat.ir.attributes import Axes, omit, pick
@@ -66,6 +66,11 @@ _REDUCTIONS: dict[str, Callable[[Any, Axes], Any]] = {
 def _reduce(
     name: str, x: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Any:
+    if come_from_data(axes):  # Each axis becomes two, of which one is 1 and the second is reduced.
+        dims, marks = as_array(x.dims), marked(axes, x.ndim)
+        pairs = np.stack([where(marks, 1, dims), where(marks, dims, 1)], 1)
+        y = _reduce(name, reshaped(x, sizes_of(pairs)), range(1, 2 * x.ndim, 2), keepdims=0)
+        return y if keepdims else squeeze(y, axes)
     given = integers(axes) or (() if noop_with_empty_axes else range(x.ndim))
     along = tuple(sorted(set(normalize_axis_tuple(given, x.ndim, allow_duplicate=True))))
     y = _REDUCTIONS[name](widened(x), along).astype(x.dtype)

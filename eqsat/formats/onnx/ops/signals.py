@@ -11,8 +11,9 @@ from eqsat.arrays import neural
 from eqsat.arrays.complexes import unpacked
 from eqsat.arrays.neural import in_f32
 from eqsat.arrays.numbers import number
+from eqsat.arrays.operands import position
 from eqsat.formats.onnx.registry import Node, op
-from eqsat.formats.onnx.sizing import constant_of, integers, one_size
+from eqsat.formats.onnx.sizing import integers, one_size
 from eqsat.formats.onnx.tensors import dtype_of
 
 
@@ -47,12 +48,13 @@ def _stft(x: Any, step: Any, window: Any = None, length: Any = None, *, onesided
 
 @op("MelWeightMatrix")
 def _mel_weight_matrix(*inputs: Any, output_datatype: int = 1) -> Any:
-    count, length, rate, low, high = (constant_of(x, "inputs").item() for x in inputs)
-    first, last = 2595 * np.log10(1 + np.array([low, high]) / 700)
-    mels = first + np.arange(count + 2) * (last - first) / (count + 2)
+    columns, rows = one_size(inputs[0]), one_size(inputs[1]) // 2 + 1
+    count, length, rate, low, high = (x.reshape(()).astype(np.float64) for x in inputs)
+    first, last = (2595 * np.log10(1 + hertz / 700) for hertz in (low, high))
+    mels = first + position((columns + 2,), 0) * (last - first) / (count + 2)
     edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // rate
     left, peak, right = edges[:-2], edges[1:-1], edges[2:]
-    bins = np.arange(length // 2 + 1)[:, None]
+    bins = position((rows, 1), 0)
     rising = (bins - left) / np.maximum(peak - left, 1)
     falling = (right - bins) / np.maximum(right - peak, 1)
     weights = np.where(bins == peak, 1, np.maximum(np.minimum(rising, falling), 0))
