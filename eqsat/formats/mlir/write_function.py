@@ -34,9 +34,9 @@ class FunctionWriter(ValueWriter):
         for check in function.checks:
             if check.explicit:
                 block.check(check)
-        for symbol, value, *_ in function.measures:
-            self.prepare([value])
-            block.symbols[symbol.name] = self.scalar(value)
+        for measure in function.measures:
+            self.prepare([measure.value])
+            block.symbols[measure.symbol.name] = self.scalar(measure.value)
         self.write_effects(function.effects)
         # Every load of a global comes before the first store.
         self.prepare(function.roots)

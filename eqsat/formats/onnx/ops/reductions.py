@@ -68,7 +68,7 @@ def _reduce(
 ) -> Any:
     if come_from_data(axes):  # Each axis becomes two, of which one is 1 and the second is reduced.
         dims, marks = as_array(x.dims), marked(axes, x.ndim)
-        pairs = np.stack([where(marks, 1, dims), where(marks, dims, 1)], 1)
+        pairs: Any = np.stack([where(marks, 1, dims), where(marks, dims, 1)], 1)
         y = _reduce(name, reshaped(x, sizes_of(pairs)), range(1, 2 * x.ndim, 2), keepdims=0)
         return y if keepdims else squeeze(y, axes)
     given = integers(axes) or (() if noop_with_empty_axes else range(x.ndim))
