@@ -19,7 +19,7 @@ python3 -m pip install -q --upgrade --target "$folder/packages" --python-version
 
 # An emulated process cannot start another, so the tests that do are left out.
 [ $# -gt 0 ] || set -- tests/backends/test_{flows,narrow_products,weights}.py tests/runtime \
-  tests/end_to_end/test_differential.py -k "not (avx or process or imports)"
+  tests/end_to_end/test_differential.py -k "not (avx or process or imports or ctrl_c)"
 QEMU_LD_PREFIX="$folder/python/aarch64-conda-linux-gnu/sysroot" \
   LD_LIBRARY_PATH="$folder/python/lib" PYTHONPATH="$folder/packages" \
   qemu-aarch64 -cpu neoverse-n1 "$folder/python/bin/python3.11" -m pytest -q "$@"

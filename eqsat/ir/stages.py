@@ -7,7 +7,7 @@ A stage finds some sizes, and hands the later ones all that they need of what it
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
@@ -64,11 +64,12 @@ class Stage(NamedTuple):
     sizes: tuple[Found, ...]
 
 
-class Stages(NamedTuple):
+@dataclass(frozen=True)
+class Stages:
     stages: tuple[Stage, ...]
     results: tuple[int, ...]
 
-    def __call__(self, first: Sizes, arrays: Sequence[Array], /) -> list[Array]:
+    def __call__(self, first: Sizes, arrays: Sequence[Array]) -> list[Array]:
         known, held = dict(first), dict(enumerate(arrays))
         for stage in self.stages:
             run = stage.versions[sum(known[c] << k for k, c in enumerate(stage.choices[::-1]))]

@@ -81,7 +81,7 @@ def fenced(array, at_end):
     copy.flags.writeable = False
     for offset, size, access in [(0, room + 2 * page, 0), (page, room, mmap.PROT_READ)]:
         address = ctypes.c_void_p(memory.ctypes.data + offset)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(size), access) == 0
+        assert not size or ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(size), access) == 0
     return copy
 
 

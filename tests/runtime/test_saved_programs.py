@@ -8,7 +8,6 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
@@ -143,17 +142,20 @@ def test_a_damaged_file_is_named(saved, tmp_path, damage, message):
         eqsat.load_compiled(path)
 
 
-def test_a_cpu_that_lacks_a_feature_is_refused(saved):
-    *kept, last = jit.host().enabled
-    poorer = jit.Host("generic", ",".join(f"+{name}" for name in kept))
-    with patch.object(jit, "host", lambda: poorer), pytest.raises(eqsat.Error) as raised:
-        eqsat.load_compiled(saved)
-    assert f"a CPU with {last}, which this one lacks" in str(raised.value)
-    with (
-        patch.object(jit, "triple", lambda: "riscv64"),
-        pytest.raises(eqsat.Error, match="riscv64"),
-    ):
-        eqsat.load_compiled(saved)
+@pytest.mark.parametrize(
+    ("made_for", "message"),
+    [
+        ({"features": ("avx1024",)}, "a CPU with avx1024, which this one lacks"),
+        ({"machine": "riscv64-unknown-linux-gnu"}, "riscv64-unknown-linux-gnu, and this machine"),
+    ],
+)
+def test_code_for_another_cpu_is_refused(made_for, message, saved, tmp_path):
+    run = eqsat.load_compiled(saved)
+    assert run.body.binary.features == jit.host().enabled
+    run.body.binary = run.body.binary._replace(**made_for)
+    run.save(tmp_path / "other.eqsat")
+    with pytest.raises(eqsat.Error, match=f"other.eqsat: it was compiled for {message}"):
+        eqsat.load_compiled(tmp_path / "other.eqsat")
 
 
 def test_saving_over_a_loaded_file_leaves_its_function_whole(saved, tmp_path):

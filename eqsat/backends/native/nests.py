@@ -226,16 +226,16 @@ class NestFunction:
         self, tile: Tile, top: Value, at: Sequence[Point], columns: Sequence[Point]
     ) -> None:
         """The sums wait on the stack. That frees their registers, and the code is far shorter."""
-        b, waiting = self.b, {}
+        b, waiting = self.b, dict[Scalar, Value]()
         for fold in (s for s in self.ending if isinstance(s, Fold)):
             sums = [b.splat(x, tile.lanes) for x in self.emitter.values(fold, at)]
             waiting[fold] = first = b.stack_space(sums[0], len(sums))
             for k, value in enumerate(sums):
                 b.write(b.cell_after(first, i64(k)), value)
         left = b.intrinsic("smin", b.binary("sub", self.row_count(), top), i64(tile.height))
-        with b.loop(i64(0), left) as k:
-            names = self.place_of_row(tile, b.binary("add", top, k))
-            start, points = b.binary("mul", k, i64(len(columns))), []
+        with b.loop(i64(0), left) as row:
+            names = self.place_of_row(tile, b.binary("add", top, row))
+            start, points = b.binary("mul", row, i64(len(columns))), []
             for j, p in enumerate(columns):
                 place = b.binary("add", start, i64(j))
                 given = {s: b.read(b.cell_after(first, place)) for s, first in waiting.items()}
