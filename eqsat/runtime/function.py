@@ -55,6 +55,8 @@ def load_compiled(path: str | os.PathLike[str], *, threads: int | None = None) -
 
     `threads` defaults to the CPUs that the process may use.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"expected the path of a file, not {type(path).__name__}")
     body = partial(NativeBody, threads=thread_count(threads))
     found: NativeFunction = saved_file.read(path, {"NativeBody": body})
     return found
