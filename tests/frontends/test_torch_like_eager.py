@@ -239,6 +239,12 @@ def test_gamma_functions():
     agrees(lambda x: (x.lgamma(), x.digamma(), x.double().lgamma(), x.double().digamma()), x)
 
 
+@pytest.mark.filterwarnings("ignore:eqsat leaves")
+def test_a_blank_tensor_whose_elements_overlap():
+    run = compiled(lambda x, step: x.new_empty_strided((3, 4), (step, 1)), dynamic=True)
+    assert run(grid(), 0).stride() == (0, 1)
+
+
 def test_as_strided_sees_the_memory_outside_a_view():
     agrees(lambda x: (x * 2)[1:, 1:].as_strided((2, 3), (1, 2), 0) + 1, grid().T)
 

@@ -40,8 +40,8 @@ reads("new_full")(lambda out, _, __, value, **___: out.filled(value))
 
 @reads("empty_strided", "new_empty_strided")
 def _empty_strided(out: Like, *args: Any, **_: Any) -> Any:
-    if any(stride == 0 and n != 1 for stride, n in zip(map(size_of, args[-1]), out.dims)):
-        raise Refused("its elements overlap")
+    if not all(n == 1 or deciding.proves(size_of(step) - 1) for n, step in zip(out.dims, args[-1])):
+        raise Refused("its elements may overlap")
     return out.filled(0)
 
 
