@@ -26,8 +26,8 @@ def extra_needed(block):
         ("explaining", None),
         ("schedules", None),
         ("deploying", None),
-        ("frameworks", "jax"),
-        ("frameworks", "torch"),
+        ("jax", "jax"),
+        ("pytorch", "torch"),
     ],
 )
 def test_the_examples_run(page, extra, tmp_path, monkeypatch):
