@@ -39,13 +39,21 @@ def test_the_command_line_takes_arrays_by_name(tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["out0"], 3 * X - X)
 
 
-def test_axes_of_one_name_are_equal(tmp_path):
+def test_axes_of_one_name_may_differ_as_in_onnx_runtime(tmp_path):
     feed = {"a": X, "b": X, "c": X}
     dynamic = {"a": ["n"], "b": ["n"], "c": [None]}
     run = interpreted(saved(tmp_path, "y0 = Concat<axis = 0>(a, b, c)", feed, dynamic=dynamic))
     assert run(**feed | {"c": X[:1]}).shape == (7, 4)
+    assert run(**feed | {"b": X[:1]}).shape == (7, 4)
+
+
+def test_the_layers_of_a_cache_have_one_length(tmp_path):
+    feed = dict.fromkeys("abcd", X[..., None])
+    dynamic = {name: ["n"] for name in feed}
+    run = interpreted(saved(tmp_path, "y0 = Concat<axis = 0>(a, b, c, d)", feed, dynamic=dynamic))
+    assert run(**feed).shape == (12, 4, 1)
     with pytest.raises(eqsat.Error, match=r"axes called 'n' differ \(a.0 is 3, b.0 is 1\)"):
-        run(**feed | {"b": X[:1]})
+        run(**feed | {"b": X[:1, :, None]})
 
 
 def test_a_dynamic_axis_and_weights_in_another_file(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ _OLDEST_OPSET, _CONVERTED_OPSET = 7, 13
 """Before the first, ops broadcast by an attribute. onnx converts such a model to the second."""
 _MOST_READINGS = 8
 _POINTER = b"version https://git-lfs"
+_CACHE_RANK, _CACHE_LAYERS = 3, 4
 _NO_NAMES = ("", "?", "*", "-1", "None")
 """What exporters call a dynamic axis that is like no other."""
 
@@ -105,13 +107,14 @@ def _decoded(source: str) -> Any:
 
 def _function(name: str, graph: Any, frame: Frame, now: ModelReading) -> Function:
     source, inputs, arguments, checks = frame.model.source, [], [], []
-    named: dict[str, Size] = {}
     for k, info in enumerate(graph_inputs(graph)):
         with blaming(f"{source}: the input {info.name!r}"):
-            inputs.append(port := _input(k, info))
+            inputs.append(_input(k, info))
+    named, trusts_names = dict[str, Size](), _has_cache(inputs)
+    for k, port in enumerate(inputs):
         shape = list(port.shape)
-        for axis, dim in enumerate(_tensor_type(info).shape.dim):
-            if (axis_name := dim.dim_param) not in _NO_NAMES:
+        for axis, axis_name in enumerate(port.axis_names if trusts_names else ()):
+            if axis_name:
                 shape[axis] = named.setdefault(axis_name, shape[axis])
                 same = sizes.truth_equal(shape[axis], port.shape[axis])
                 checks.append(Check(same, f"the axes called {axis_name!r} differ", source))
@@ -142,6 +145,17 @@ def _function(name: str, graph: Any, frame: Frame, now: ModelReading) -> Functio
     )
     given = [s for port in inputs for n in port.shape for s in sizes.symbols(n)]
     return with_sizes(entry, equal) if (equal := _equal(given, now.scope.facts)) else entry
+
+
+def _has_cache(inputs: Sequence[Port]) -> bool:
+    """Whether many inputs are declared alike, as the layers of a decoder's cache are.
+
+    Elsewhere one name may stand for several sizes. A decoder's names must be taken at their word,
+    since its graph ties its inputs' sizes only by divisions, and a step would take twice as long.
+    """
+    layers = (port for port in inputs if port.axis_names and len(port.shape) >= _CACHE_RANK)
+    alike = Counter((port.axis_names, str(port)) for port in layers)
+    return max(alike.values(), default=0) >= _CACHE_LAYERS
 
 
 def _tensor_type(info: Any) -> Any:
