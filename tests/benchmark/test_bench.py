@@ -62,7 +62,8 @@ def bench(capsys, command):
 def test_a_run_checks_and_times_everyone_and_a_wrong_peer_does_not_count(tiny, capsys):
     pytest.importorskip("jax")
     pytest.importorskip("iree.runtime")
-    chosen = "--only eqsat:strict,numpy,xla,iree:O3 --skip xla:constants,xla:arguments"
+    chosen = "--only eqsat:strict,numpy,xla,iree:O3 --skip "
+    chosen += "xla:constants,xla:arguments,xla:written,xla:optimized"
     status, report, entries = bench(capsys, f"tiny.mlir --twins twins.py {chosen} --rounds 2")
     assert status == 0
     assert {name: (e["status"], len(e["seconds"])) for name, e in entries.items()} == {
@@ -82,7 +83,9 @@ def test_a_torch_twin_runs_eagerly_and_in_onnx_runtime(tiny, capsys):
     for module in ("torch", "onnx", "onnxruntime"):
         pytest.importorskip(module)
     _, _, entries = bench(capsys, "tiny.mlir --twins twins.py --only torch,onnxruntime --rounds 0")
-    assert [e["status"] for e in entries.values()] == ["ok", "ok"]
+    assert {name: e["status"] for name, e in entries.items()} == dict.fromkeys(
+        ["onnxruntime", "onnxruntime:written", "onnxruntime:optimized", "torch"], "ok"
+    )
 
 
 IMAGE_TWINS = """
@@ -115,7 +118,8 @@ def test_a_torch_twin_runs_in_xla_and_is_exported_once(tiny, capsys):
     ((_, build),) = find_cases([Path("tiny.mlir")], [Path("twins.py")])
     x, w = map(torch.from_numpy, (case := build()).args)
     np.save("tiny.expected.npy", case.twin("TORCH")(w)(x).detach())
-    command = "tiny.mlir --twins twins.py --only xla --rounds 0 --peer-cache peers"
+    command = "tiny.mlir --twins twins.py --rounds 0 --peer-cache peers"
+    command += " --only xla:constants,xla:arguments"
     _, _, entries = bench(capsys, command)
     assert {name: (e["status"], e["note"]) for name, e in entries.items()} == dict.fromkeys(
         ["xla:constants", "xla:arguments"], ("ok", "")
@@ -130,7 +134,7 @@ def test_an_onnx_file_runs_beside_onnx_runtime(tiny, capsys):
     graph = "g (float[4] x, float[4] w) => (float[4] y) { d = Sub(x, w) y = Relu(d) }"
     onnx.save(onnx.parser.parse_model(header + graph), "relu.onnx")
     _, _, entries = bench(capsys, "relu.onnx --only eqsat:fast,onnxruntime --rounds 0")
-    assert [e["status"] for e in entries.values()] == ["ok", "ok"]
+    assert [e["status"] for e in entries.values()] == ["ok", "ok", "ok"]
 
 
 def test_numpy_functions_run_under_both_jits(tiny, capsys):
@@ -139,11 +143,11 @@ def test_numpy_functions_run_under_both_jits(tiny, capsys):
         "import numpy as np\n"
         "FUNCTIONS = {'f': (lambda x: np.tanh(x)[1:], lambda rng: [rng.normal(size=5)])}"
     )
-    _, _, entries = bench(
-        capsys, "functions.py --skip eqsat:fast,eqsat:no-rules,inductor --rounds 0"
-    )
+    pytest.importorskip("iree.runtime")
+    chosen = "--only eqsat:strict,numpy,xla,iree:O3-optimized --skip xla:written"
+    _, _, entries = bench(capsys, f"functions.py {chosen} --rounds 0")
     assert {name: e["status"] for name, e in entries.items()} == dict.fromkeys(
-        ["eqsat:strict", "numpy", "xla"], "ok"
+        ["eqsat:strict", "numpy", "xla", "xla:optimized", "iree:O3-optimized"], "ok"
     )
 
 
@@ -230,6 +234,15 @@ def test_ratios_use_the_fastest_right_setting_and_the_rate_that_binds(results):
     assert "iree:default, wrong: out0 differs" in text
 
 
+def test_a_peer_on_our_output_gives_a_gain_and_is_no_rival(results):
+    for race, seconds in zip(results.races, [4.0, 1.0]):
+        race.entries.append(Entry("iree:O3-optimized", "ok", seconds=[seconds]))
+    assert [race.gain("iree") for race in results.races] == [2, 8]
+    assert results.means("eqsat:fast")["fastest peer"].value == pytest.approx(4)
+    assert json.loads(results.to_json())["gains"].keys() == {"iree"}
+    assert "optimized over as written" in display.tables(results)
+
+
 def test_a_plan_of_dynamic_size_is_held_to_the_bytes_of_its_data():
     entry = Entry("eqsat:fast", "ok", plan={"written_flops": 0, "bytes_moved": None})
     race = Race("dynamic", [entry], data_bytes=400, copy_rate=100.0, matmul_rate=1000.0)
@@ -253,7 +266,7 @@ def test_saved_runs_are_shown_together_and_plotted(results, tiny, capsys):
         ("absent.mlir", "cannot read absent.mlir"),
         ("tiny.mlir --only tvm", "no contestant called 'tvm'"),
         ("tiny.mlir --only xla --skip xla", "leave no contestant"),
-        ("tiny.mlir --only xla", "none of the contestants can run tiny"),
+        ("tiny.mlir --only numpy", "none of the contestants can run tiny"),
         ("tiny.mlir --cases huge", "no case called 'huge'. Use: tiny"),
         ("tiny.mlir --threads 0", "--threads must be"),
         ("tiny.mlir --rounds -1", "--rounds cannot be"),
