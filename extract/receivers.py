@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from eqsat import Error
 from eqsat.extraction import Candidate, OpSummary, Work, onnx_ops
@@ -33,12 +34,17 @@ class Receiver(Roofline):
     """For each element of the windows of a product that is no convolution."""
     stored_bytes_per_second = 4e10
     op_seconds = 2e-6
+    unfused_share = 0.25
 
     def passes(self, op: OpSummary) -> float:
         """How often the compiler goes over an op's elements in memory, where we would fuse it."""
-        return op.kind == "Reduce"
+        return {"Reduce": 1.0, "Generic": self.unfused_share}.get(op.kind, 0.0)
 
     def cost(self, work: Work) -> float:
+        # We compute only the part of a product that is read. They compute it all.
+        products = (op for op in work.tensor_ops if op.kind == "Contract")
+        whole = sum(2 * math.prod(op.shape + op.fold_shape) for op in products)
+        work = replace(work, contraction_flops=max(work.contraction_flops, whole))
         return super().cost(work) + sum(map(self._surcharge, work.tensor_ops))
 
     def _surcharge(self, op: OpSummary) -> float:
@@ -56,7 +62,13 @@ class Receiver(Roofline):
         return best if prices[best] < (1 - self.margin) * prices[given] else given
 
     def prices(self, finalists: Sequence[Candidate]) -> dict[Candidate, float]:
-        return {candidate: candidate.cost for candidate in finalists}
+        """With a part of what each would store if nothing were fused, as a reshape may cause."""
+        prices = {}
+        for candidate in finalists:
+            written, reshapes, _, ops = candidate.rank[1]
+            stored = written * (self.unfused_share + reshapes / max(1, ops))
+            prices[candidate] = candidate.cost + stored / self.stored_bytes_per_second
+        return prices
 
 
 def _is_thin_product(op: OpSummary) -> bool:

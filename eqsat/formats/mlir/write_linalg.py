@@ -65,6 +65,8 @@ def _absorbed(x: Tensor, user: Tensor, single_use: Callable[[Tensor], bool]) -> 
         return isinstance(user, Broadcast) and x.shape == tuple(n for n in x.x.shape if n != 1)
     if isinstance(x, Fill):
         return not isinstance(user, Contract)
+    if (x.caption, user.caption) == ("subf", "exp"):
+        return single_use(x)  # Apart, they become IREE's own softmax, which -O3 fails to compile.
     is_index = isinstance(x, Generic) and isinstance(user, Gather)
     return (is_index or (isinstance(x, Gather) and isinstance(user, Generic))) and single_use(x)
 
