@@ -93,6 +93,15 @@ class Iree(Receiver):
 class Xla(Receiver):
     """XLA fuses elementwise ops with each other, and calls a library for products."""
 
+    def prices(self, finalists: Sequence[Candidate]) -> dict[Candidate, float]:
+        """It keeps images channels-last, but transposes them wherever a batch axis comes or goes."""
+        prices = super().prices(finalists)
+        for candidate in prices:
+            for op in candidate.whole_plan.work.tensor_ops:
+                if op.kind == "Contract" and len(op.shape) == len(op.fold_shape) == 3:
+                    prices[candidate] += self.thin_seconds * math.prod(op.shape)
+        return prices
+
 
 class OnnxRuntime(Receiver):
     """ONNX Runtime runs each op by itself, but for a few patterns."""

@@ -109,6 +109,6 @@ def _goes_on(entry: Entry, race: Race, rounds_done: int) -> bool:
     if entry.is_ours or rounds_done < _LEAST_ROUNDS:
         return True
     peer = family(entry.contestant)
-    if race.gain(peer) and entry is race.best(peer, optimized=entry.is_optimized):
+    if race.gain(peer) and entry in race.compared(peer):
         return True
     return (race.speedup(entry) or 0) > 1 / _HOPELESS

@@ -98,8 +98,14 @@ class Race:
 
     def gain(self, peer: str) -> float | None:
         """A peer's speed on the optimized program, over its speed on the program as written."""
-        optimized = self.best(peer, optimized=True)
-        return self.speedup(optimized, peer) if optimized else None
+        before, after = self.compared(peer)
+        return before.median / after.median if before and after else None
+
+    def compared(self, peer: str) -> tuple[Entry | None, Entry | None]:
+        """Both come by one route, where they can, so that only the rules make the difference."""
+        written = self.entry(f"{peer}:written")
+        before = written if written and written.counts else self.best(peer)
+        return before, self.best(peer, optimized=True)
 
     def over_expert(self, entry: Entry) -> float | None:
         """Its time over that of the expert's form."""
