@@ -30,7 +30,7 @@ class Receiver(Roofline):
     """The compiler was tuned on programs as people write them. A change must save this share."""
     thin_seconds = 2e-9
     """For each element of a thin product, which is transposed there and back to be a matmul."""
-    gather_seconds = 2e-9
+    gather_seconds = 1e-8
     """For each element of the windows of a product that is no convolution."""
     stored_bytes_per_second = 4e10
     op_seconds = 2e-6
@@ -88,6 +88,9 @@ def _is_batch_of_windows(op: OpSummary) -> bool:
 
 class Iree(Receiver):
     """IREE fuses elementwise ops into their neighbours."""
+
+    margin = 0.0
+    """It gains from tidying that costs us the same, such as the loss of a unit dim."""
 
 
 class Xla(Receiver):

@@ -26,7 +26,7 @@ from eqsat.export.onnx.nodes import (
 )
 from eqsat.export.onnx.scalars import evaluated
 from eqsat.export.onnx.shapes import gathered
-from eqsat.ir import scalar
+from eqsat.ir import scalar, sizes
 from eqsat.ir.attributes import inverse, omit
 from eqsat.ir.compute import Reduce
 from eqsat.ir.scalar import Body
@@ -38,6 +38,8 @@ _REDUCERS = {
     **dict.fromkeys(["minimumf", "minsi", "minui"], "ReduceMin"),
     "mulf": "ReduceProd",
 }
+_LONG_SUM = 1 << 20
+"""ONNX Runtime adds in one chain, so a longer sum goes axis by axis to keep its digits."""
 _ON_BOOLS = {"ori": "ReduceMax", "andi": "ReduceMin"}
 
 
@@ -55,6 +57,10 @@ def folded(terms: Value, x: Reduce, op: str) -> Value:
         top = np.iinfo(x.dtype.numpy).min
         total = reduced(op, pointwise("BitwiseXor", terms.node, top), axes)
         total = pointwise("BitwiseXor", total, top)
+    elif op == "ReduceSum" and sizes.estimate(sizes.product(x.fold_shape)) > _LONG_SUM:
+        total = terms.node
+        for axis in sorted(axes, reverse=True):
+            total = reduced(op, total, [axis])
     else:
         total = reduced(op, terms.node, axes)
     kept = Value.of(total, terms.layout)
