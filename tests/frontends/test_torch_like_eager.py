@@ -227,7 +227,8 @@ def test_strides_that_tracing_mispredicts():
 def test_roundings_to_integers():
     def f(image, start):
         spaced = torch.linspace(start, 4.3, 50, dtype=torch.int64)
-        return F.interpolate(image + 1, scale_factor=1.7, mode="bicubic") + 1, spaced
+        powers = [torch.logspace(start, 15, 18, base, dtype=torch.int64) for base in (3, 7, 10)]
+        return F.interpolate(image + 1, scale_factor=1.7, mode="bicubic") + 1, spaced, powers
 
     agrees(f, torch.randint(255, (2, 3, 9, 9), dtype=torch.uint8), torch.tensor(-2.7))
 

@@ -52,10 +52,8 @@ def _arange(out: Like, *bounds: Any, step: Any = 1, **_: Any) -> Any:
     return cast(position(out.dims, 0), wide) * cast(step, wide) + cast(start, wide)
 
 
-@reads("linspace")
-def _linspace(out: Like, start: Any, end: Any, steps: Any, **_: Any) -> Any:
-    """Each half counts from its own end. Integers step in f64, between ends that are cut first."""
-    wide = out.working if out.working.kind == "f" else np.dtype(np.float64)
+def _spaced(out: Like, start: Any, end: Any, steps: Any, wide: Any) -> Any:
+    """Each half counts from its own end. The ends are first cut to the result's type."""
     start, end = (cast(cast(x, out.dtype), wide) for x in (start, end))
     if out.dims == (1,):
         return start
@@ -64,11 +62,16 @@ def _linspace(out: Like, start: Any, end: Any, steps: Any, **_: Any) -> Any:
     return where(k < steps // 2, start + step * cast(k, wide), from_end)
 
 
+@reads("linspace")
+def _linspace(out: Like, start: Any, end: Any, steps: Any, **_: Any) -> Any:
+    return _spaced(out, start, end, steps, out.working if out.working.kind == "f" else np.float64)
+
+
 @reads("logspace")
-def _logspace(out: Like, *_: Any, **__: Any) -> Any:
-    if out.working.kind != "f":
-        raise Refused("a power that is cut to an integer depends on its last bit")
-    return NotImplemented
+def _logspace(out: Like, start: Any, end: Any, steps: Any, base: float = 10, **_: Any) -> Any:
+    wide = np.float64
+    exponent = cast(start, wide) if out.dims == (1,) else _spaced(out, start, end, steps, wide)
+    return neural.applied("powf", cast(base, wide), exponent)
 
 
 reads("prims.iota")(lambda out, n, start, step, **_: _arange(out, start, None, step))
