@@ -101,7 +101,7 @@ def compile_call(text: str, args: Sequence[Array], constants: Sequence[Array]) -
         module = ir.Module.parse(text)
         entry = next(f for f in module.body if "private" not in str(f.sym_visibility))
         ir.SymbolTable.set_symbol_name(entry, "the program")
-        ir.SymbolTable.set_visibility(entry, "private")
+        entry.attributes["sym_visibility"] = ir.StringAttr.get("private")
         # XLA compiles for one size of each axis, which a new entry point states.
         wanted = entry.type.inputs
         types = [ir.RankedTensorType.get(np.shape(x), t.element_type) for x, t in zip(args, wanted)]
