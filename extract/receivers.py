@@ -97,7 +97,7 @@ class Xla(Receiver):
     """XLA fuses elementwise ops with each other, and calls a library for products."""
 
     def prices(self, finalists: Sequence[Candidate]) -> dict[Candidate, float]:
-        """It keeps images channels-last, but transposes them wherever a batch axis comes or goes."""
+        """It keeps images channels-last, but transposes them where a batch axis comes or goes."""
         prices = super().prices(finalists)
         for candidate in prices:
             for op in candidate.whole_plan.work.tensor_ops:

@@ -141,7 +141,7 @@ def test_numpy_functions_run_under_both_jits(tiny, capsys):
     pytest.importorskip("jax")
     Path("functions.py").write_text(
         "import numpy as np\n"
-        "FUNCTIONS = {'f': (lambda x: np.tanh(x)[1:], lambda rng: [rng.normal(size=5)])}"
+        "FUNCTIONS = {'f': (lambda x: np.tanh(x)[1:], lambda rng: [rng.random(5, 'f4')])}"
     )
     pytest.importorskip("iree.runtime")
     chosen = "--only eqsat:strict,numpy,xla,iree:O3-optimized --skip xla:written"

@@ -60,7 +60,7 @@ BOTH = {
     "unsigned": (lambda x: (x // 3, x.max(), x.astype("f4")), np.uint8([250, 3, 128])),
 }
 ONNX_ALONE = {
-    "a long sum": (lambda x: x.sum(), np.full((2048, 2048), 0.1, "f4")),
+    "a long sum": (lambda x: x.sum(), np.full((2048, 2048), 1 + 2**-10, "f4")),
     "a shape from data": (lambda x: x[x > 0] * 2, X),
     "fourier": (lambda x: np.fft.irfft(np.fft.rfft(x, 7) * 2, 7) + np.fft.fft(x, 7).imag, X),
 }
