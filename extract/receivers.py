@@ -59,7 +59,7 @@ class Receiver(Roofline):
         given = next((c for c in candidates if c.choices is None), candidates[0])
         prices = self.prices([*candidates[:_FINALISTS], given])
         best = min(prices, key=prices.__getitem__)
-        return best if prices[best] < (1 - self.margin) * prices[given] else given
+        return best if prices[best] <= (1 - self.margin) * prices[given] else given
 
     def prices(self, finalists: Sequence[Candidate]) -> dict[Candidate, float]:
         """With a part of what each would store if nothing were fused, as a reshape may cause."""
@@ -110,7 +110,7 @@ class OnnxRuntime(Receiver):
     """ONNX Runtime runs each op by itself, but for a few patterns."""
 
     def passes(self, op: OpSummary) -> float:
-        if op.kind == "Contract" or op.kind in _VIEWS:
+        if op.kind.endswith("Contract") or op.kind in _VIEWS:
             return 0
         return max(1, len(op.scalar_ops))
 
@@ -128,6 +128,8 @@ class OnnxRuntime(Receiver):
         count = math.prod(op.shape)
         read = count if op.kind in ("Gather", "Slice") else sum(map(math.prod, op.operand_shapes))
         moved = (count + read) * op.dtype.bytes * _ONNX_PASSES.get(op.kind, 1)
-        flops = 2 * count * math.prod(op.fold_shape) * bool(op.fold_shape)
+        flops = 2.0 * count * math.prod(op.fold_shape) * bool(op.fold_shape)
+        if not op.dtype.is_float:  # Only bytes have a fast kernel.
+            flops *= 0.3 if op.kind.endswith("Integer") else 25
         arithmetic = flops / self.profile.contraction_flops_per_second
         return self.op_seconds + arithmetic + moved / self.stored_bytes_per_second

@@ -1,5 +1,7 @@
 """MLIR is written in forms that `iree-compile` can take."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -32,3 +34,8 @@ def test_a_constant_table_of_indices():
         301,
         8000,
     ]
+
+
+def test_the_unit_dims_of_a_global_go_though_they_cost_us_nothing():
+    program = eqsat.load(Path(__file__).parents[2] / "examples" / "unit_dim_globals.mlir")
+    assert "unit_dims_of_global" in eqsat.optimize(program, cost="iree").report.rules_used

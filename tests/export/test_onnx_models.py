@@ -120,3 +120,18 @@ def test_stablehlo_keeps_names_and_dynamic_axes(tmp_path):
     x = rng.normal(size=(2, 5, 16)).astype("f4")
     expected = ort.InferenceSession(source).run(None, {"hidden": x})
     np.testing.assert_allclose(in_xla(program, [x]), expected, atol=2e-5)
+
+
+def test_a_product_of_bytes_stays_one(tmp_path):
+    model = onnx.parser.parse_model("""
+      <ir_version: 10, opset_import: ["": 21]>
+      g (uint8[64, 128] x, uint8 zero, int8[128, 128] w) => (int32[64, 128] y) {
+        y = MatMulInteger(x, w, zero)
+      }""")
+    onnx.save(model, source := tmp_path / "in.onnx")
+    new = eqsat.optimize(eqsat.load(source), cost="onnxruntime").program.to_onnx()
+    assert (ops(new)["MatMulInteger"] > 0, ops(new)["MatMul"]) == (True, 0)
+    x, w = rng.integers(0, 99, (64, 128), "u1"), rng.integers(-99, 99, (128, 128), "i1")
+    feed = {"x": x, "zero": np.array(7, "u1"), "w": w}
+    [y] = ort.InferenceSession(new.SerializeToString()).run(None, feed)
+    np.testing.assert_array_equal(y, (x.astype("i4") - 7) @ w.astype("i4"))
