@@ -39,3 +39,13 @@ def test_a_constant_table_of_indices():
 def test_the_unit_dims_of_a_global_go_though_they_cost_us_nothing():
     program = eqsat.load(Path(__file__).parents[2] / "examples" / "unit_dim_globals.mlir")
     assert "unit_dims_of_global" in eqsat.optimize(program, cost="iree").report.rules_used
+
+
+def test_a_softmax_is_not_in_the_form_that_iree_raises():
+    def softmax(x):
+        terms = np.exp(x - x.max(1, keepdims=True))
+        return terms / terms.sum(1, keepdims=True)
+
+    written = eqsat.jit(softmax).optimize(np.ones((4, 8), "f4")).program.to_mlir()
+    [op] = (op for op in written.split("linalg.generic") if "math.exp" in op)
+    assert "arith.subf" in op
