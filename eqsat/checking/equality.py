@@ -14,6 +14,7 @@ from eqsat.ir import scalar
 from eqsat.ir.compute import Contract, Generic, Reduce
 from eqsat.ir.expansion import in_core_ops
 from eqsat.ir.interpreter import compute
+from eqsat.ir.linalg import Inverse
 from eqsat.ir.primitives import ProgramError
 from eqsat.ir.scalar import Body, Scalar
 from eqsat.ir.sources import Global
@@ -86,12 +87,20 @@ class Equation:
                         wrong &= ~(gap <= self._magnified_rounding(root, old, inputs, sizes))
                     if self.fast and wrong.any() and self._hides_non_finite(inputs, sizes):
                         wrong &= np.isfinite(new.astype(np.float64))
+            if wrong.any() and self.fast and self._inverts_singular(inputs, sizes):
+                raise Inconclusive
             if wrong.any():
                 at = tuple(int(k) for k in np.argwhere(wrong)[0])
                 return f"element {list(at)} is {new[at]!s}, but should be {old[at]!s}"
         if not any(x.size for x in expected) and not self._is_always_empty:
             raise Inconclusive
         return None
+
+    def _inverts_singular(self, inputs: Mapping[Tensor, Array], sizes: Sizes) -> bool:
+        """Whether a matrix is singular but for rounding, so that its inverse has no right digit."""
+        real = [x.x for x in walk(self.before) if isinstance(x, Inverse) and not x.is_complex]
+        matrices = (a for a in evaluate(real, inputs, sizes) if a.size and np.isfinite(a).all())
+        return any((np.linalg.matrix_rank(a) < a.shape[-1]).any() for a in matrices)
 
     def _overflows(self, inputs: Mapping[Tensor, Array], sizes: Sizes) -> bool:
         """Whether a step of the result is infinite, which `real` allows."""

@@ -94,7 +94,8 @@ def test_the_built_in_rules_have_not_changed_since_they_were_proved():
     proofs = {r.name: recorded(r) for r in select_rules("default")}
     assert [name for name, proof in proofs.items() if not proof] == []
     proved = [proof for proof in proofs.values() if proof.verdict == "proved"]
-    assert len(proved) >= 0.75 * len(proofs)
+    # The prover has no account of `Dequantized`, so the rules on it are only tested.
+    assert len(proved) >= 0.75 * (len(proofs) - len(select_rules("quantized")))
     assert not [proof for proof in proofs.values() if proof.verdict == "refuted"]
     for founding in select_rules("unit_dims,pad,slice,broadcast"):
         assert proofs[founding.name].verdict == "proved"
