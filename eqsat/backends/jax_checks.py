@@ -20,10 +20,11 @@ def require_all(ok: Any, message: str) -> None:
     _REQUIRE.bind(jnp.all(ok), message=message)
 
 
-def _discharged(error: Any, enabled: Any, ok: Any, *, message: str) -> Any:
+def _discharged(*args: Any, message: str) -> Any:
+    *context, error, enabled, ok = args  # Later versions of JAX pass a context first.
     text = message.replace("{", "{{").replace("}", "}}")
     check = jax.make_jaxpr(lambda holds: checkify.debug_check(holds, text))(ok)
-    return checkify_jaxpr(check, enabled, error, ok)
+    return checkify_jaxpr(*context, check, enabled, error, ok)
 
 
 def _batched(args: Any, axes: Any, *, message: str) -> Any:
