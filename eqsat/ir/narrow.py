@@ -48,7 +48,7 @@ class NarrowContract(Tensor):
         return Contract(lhs, rhs, self.init, self.einsum)
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
-        return _by_expansion(self, sizes, operands)
+        return compute([self.expand()], dict(zip(self.operands, operands)), sizes)[0]
 
     @property
     def fold_shape(self) -> Shape:
@@ -105,7 +105,3 @@ class Dequantized(Tensor):
 
     def evaluate(self, sizes: Sizes, *operands: Array) -> Array:
         return compute([self.spelled()], dict(zip(self.operands, operands)), sizes)[0]
-
-
-def _by_expansion(x: Tensor, sizes: Sizes, operands: Sequence[Array]) -> Array:
-    return compute([x.expand()], dict(zip(x.operands, operands)), sizes)[0]

@@ -13,7 +13,7 @@ from eqsat.ir.index_limits import exact_operands
 from eqsat.ir.sizes import Size
 from eqsat.ir.tensor import Tensor
 from eqsat.ir.work import Work
-from eqsat.loops.arena import Arena, Number, Workspace, homes, needs, place_temporaries, workspace
+from eqsat.loops.arena import Arena, homes, needs, place_temporaries, workspace
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.kernel import Kernel, flattened
 from eqsat.loops.printer import kernel_lines
@@ -100,9 +100,7 @@ class Plan:
         """What each thread needs for the buffers that never leave a kernel."""
         return max((sizes.estimate(k.scratch_offsets[-1]) for k in self.every_kernel), default=0)
 
-    def workspace(self, threads: int, number: Number = sizes.estimate) -> Workspace:
-        return workspace(needs(self.every_kernel, self.shares_arena)[0], number, threads)
-
     def temporary_bytes(self, threads: int) -> int:
         """The peak memory of a call beyond arguments, constants and results."""
-        return self.workspace(threads).size
+        memory, _ = needs(self.every_kernel, self.shares_arena)
+        return workspace(memory, sizes.estimate, threads).size
