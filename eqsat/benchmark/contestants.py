@@ -347,6 +347,8 @@ def _through_eqsat(
 
 _GPU_PLUGINS = versions(f"jax-{kind}-plugin" for kind in ("cuda13", "cuda12", "rocm7"))
 _JAX_ON_GPU = "jax", max(_GPU_PLUGINS, key=lambda name: bool(_GPU_PLUGINS[name]))
+_GPU = "rocm" if "rocm" in _JAX_ON_GPU[1] else "cuda"
+"""To JAX, "gpu" is a demand for both."""
 _ANY = ("mlir", "onnx", "function")
 _TORCH_TO_XLA = ("jax", "torch", "torch-mlir")
 _IREE_SETTINGS = {
@@ -365,8 +367,8 @@ CONTESTANTS = (
     Contestant("xla:constants", partial(_xla_from_torch, frozen=True), ("TORCH",), _TORCH_TO_XLA),
     Contestant("xla:arguments", partial(_xla_from_torch, frozen=False), ("TORCH",), _TORCH_TO_XLA),
     *_through_eqsat("xla", "xla", partial(_xla_from_eqsat, "cpu"), _ANY, ("jax",)),
-    Contestant("xla-gpu", partial(_xla, "gpu"), ("JAX", "function"), _JAX_ON_GPU),
-    *_through_eqsat("xla-gpu", "xla", partial(_xla_from_eqsat, "gpu"), _ANY, _JAX_ON_GPU),
+    Contestant("xla-gpu", partial(_xla, _GPU), ("JAX", "function"), _JAX_ON_GPU),
+    *_through_eqsat("xla-gpu", "xla", partial(_xla_from_eqsat, _GPU), _ANY, _JAX_ON_GPU),
     *(
         Contestant(
             f"iree:{name}{end}", partial(_iree, flags, receiver), _ANY, ("iree-base-runtime",)
