@@ -92,5 +92,5 @@ def _argument_values(
     held = tuple(x for x in heads if isinstance(x, Global))
     loads = replace(entry, results=held, stores=(), effects=())
     closed = close(replace(program, functions=(*program.functions, loads), entry_index=-1))
-    state = dict(zip(closed.parameters[len(args) :], compute(list(closed.state.values()))))
+    state = dict(zip(closed.parameters[len(args) :], closed.initial_state().values()))
     return values | dict(zip(held, compute(closed.results, state))), sizes

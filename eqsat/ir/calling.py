@@ -38,6 +38,9 @@ class Computation:
     startup: tuple[Tensor, ...] = ()
     """The effects of the initializers."""
 
+    def initial_state(self) -> dict[str, Array]:
+        return dict(zip(self.state, compute(list(self.state.values()))))
+
     def trimmed(self, results: Sequence[Any]) -> list[Any]:
         """The function's results, of which a `Trimmed` one is cut to its counts."""
         function = self.function
@@ -111,7 +114,7 @@ class Executable:
         self.function = function = computation.function
         self.body = body
         self._trimmed = computation.trimmed if computation.trims else None
-        self.state = dict(zip(computation.state, compute(list(computation.state.values()))))
+        self.state = computation.initial_state()
         self._plain = list(map(plain_form, function.inputs))
         self._is_viewed = any(port.is_viewed for port in function.outputs)
 

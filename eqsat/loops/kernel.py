@@ -50,6 +50,10 @@ class HostCall(NamedTuple):
     operands: tuple[Buffer, ...]
     result: Buffer
 
+    @property
+    def symbols(self) -> list[Symbol]:
+        return sorted({s for x in (self.op, *self.op.operands) for s in x.symbols}, key=str)
+
 
 class Flow(NamedTuple):
     """A loop, a branch or a `Let`, with the kernels of each body. They use its buffers directly."""

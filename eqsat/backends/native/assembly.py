@@ -9,7 +9,6 @@ from eqsat.backends.native.module import Module
 from eqsat.backends.native.slots import Block, Launched, Slot
 from eqsat.backends.protocol import Job
 from eqsat.ir.calling import Computation
-from eqsat.ir.interpreter import compute
 from eqsat.ir.sizes import Symbol
 from eqsat.ir.sources import Parameter
 from eqsat.loops.arena import needs
@@ -29,10 +28,8 @@ from eqsat.support.lifetime import collector_paused
 def native_function(job: Job) -> NativeFunction:
     computation = job.unenclosed
     binary = assembled(computation, job.plan, Code(Module(job.plan, job.check_bounds)))
-    state = dict(zip(computation.state, compute(list(computation.state.values()))))
-    return NativeFunction(
-        Signature.of(computation.function, state), NativeBody(binary, job.threads)
-    )
+    signature = Signature.of(computation.function, computation.initial_state())
+    return NativeFunction(signature, NativeBody(binary, job.threads))
 
 
 def assembled(computation: Computation, plan: Plan, code: Code) -> Binary:
@@ -92,6 +89,5 @@ def _hosted(call: HostCall, slots: dict[Slot, int]) -> Hosted:
     op = call.op.with_operands(
         Parameter(f"operand{k}", x.type) for k, x in enumerate(call.op.operands)
     )
-    used = sorted({s for x in (op, *op.operands) for s in x.symbols}, key=str)
     arrays = tuple(slots[held] for held in (*call.operands, call.result))
-    return Hosted(op, arrays, tuple((s.name, slots[s]) for s in used))
+    return Hosted(op, arrays, tuple((s.name, slots[s]) for s in call.symbols))

@@ -64,8 +64,7 @@ class Module:
     def slots_of(self, kernel: Kernel) -> list[Slot]:
         if not (call := kernel.call):
             return self.launches[kernel].slots
-        used = {s for x in (call.op, *call.op.operands) for s in x.symbols}
-        return [*call.operands, call.result, *sorted(used, key=str)]
+        return [*call.operands, call.result, *call.symbols]
 
     @property
     def text(self) -> str:
