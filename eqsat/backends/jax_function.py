@@ -21,13 +21,14 @@ from eqsat.backends.source.library import load, with_library
 from eqsat.ir import primitives, sizes
 from eqsat.ir.arguments import argument_sizes, as_argument, in_order
 from eqsat.ir.calling import Computation
-from eqsat.ir.interpreter import compute
 from eqsat.support.errors import Error
 
 _MOST_BYTES = 1 << 48
 """No machine has more, and XLA aborts the process where a size overflows."""
 _AWAITED_BYTES = 1 << 28
 """JAX reports a failed allocation only when a result is read, so a call this large waits."""
+_rounding_jit = partial(jax.jit, compiler_options={"xla_allow_excess_precision": False})
+"""It rounds every 16-bit value. Only an outermost `jit` may have options."""
 
 
 def loaded(writer: JaxWriter) -> dict[str, Any]:
@@ -54,8 +55,8 @@ class JaxFunction:
         self._symbols, self._needs_64_bits = writer.symbols, writer.needs_64_bits
         checked = (s.name for check in function.checks for s in sizes.symbols(check.condition))
         self._needed = {*writer.symbols, *checked}
-        self._state = dict(zip(computation.state, compute(list(computation.state.values()))))
-        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        self._state = computation.initial_state()
+        with self._within_memory(), jax.enable_x64(True), jax.ensure_compile_time_eval():
             self._constants = [jax.device_put(x) for x in writer.constants.values()]
         self._host = HostCalls(writer.calls, function.name) if writer.calls else None
         # JAX finds its compiled code by the identity of the function.
@@ -157,7 +158,7 @@ class JaxFunction:
         run = self._at_sizes(*([host.on_data] if host else []), *known)
         with jax.enable_x64(True), jax.core.eval_context():
             with host.raising() if host else nullcontext():
-                stage = jax.jit if self._is_staged else op_by_op
+                stage = _rounding_jit if self._is_staged else op_by_op
                 try:
                     results = stage(self._checked(run) if self._may_fail else run)(*arrays)
                 except primitives.ProgramError as error:

@@ -52,7 +52,8 @@ def write(program: Program) -> str:
             for port, x in zip(function.inputs, function.parameters)
         ]
         with jax.enable_x64(True):
-            exported = jax.export.export(jax.jit(main, keep_unused=True))(*specs)
+            # One platform, so that the text is the same on every machine.
+            exported = jax.export.export(jax.jit(main, keep_unused=True), platforms=["cpu"])(*specs)
     except (jax.errors.InconclusiveDimensionOperation, TypeError, ValueError) as error:
         if not dims:
             raise

@@ -131,7 +131,9 @@ def _exported(function: Callable[..., Any], example_args: Sequence[Any]) -> tupl
     try:
         with jax.enable_x64(is_wide or jax.config.jax_enable_x64):
             # Exporting embeds captured arrays, where plain lowering may make them arguments.
-            exported = jax.export.export(jax.jit(function, keep_unused=True))(*example_args)
+            # For a GPU, it would call that vendor's libraries.
+            jitted = jax.jit(function, keep_unused=True)
+            exported = jax.export.export(jitted, platforms=["cpu"])(*example_args)
     except (TypeError, ValueError, IndexError, NotImplementedError) as error:
         raise Error(f"JAX cannot trace {name}: {error}") from error
     return parse(exported.mlir_module(), source=f"<StableHLO of {name}>"), exported

@@ -126,6 +126,25 @@ def test_exp2_of_a_whole_number_is_exact(dtype, kind):
     assert run(np.array(powers, kind)).tolist() == [2.0**k for k in powers]
 
 
+@pytest.mark.parametrize("kind", [jnp.bfloat16, np.float16])
+def test_16_bit_values_are_rounded(kind):
+    x = np.float32([70000, 2049, 2051, 257, 259, 2.0**-20, -0.0, np.nan])
+    there_and_back = compiled(lambda x: x.astype(kind).astype("f4"), x)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(jax.jit(there_and_back)(x), x.astype(kind).astype("f4"))
+    big, small = np.array([4096], kind), np.array([1], kind)
+    assert compiled(lambda a, b: (a + b).astype("f4") - 4096, big, small)(big, small) == 0
+
+
+def test_exp2_at_the_ends_of_its_range():
+    run = eqsat.optimize(eqsat.parse("%y = math.exp2 %x : tensor<?xf32>")).compile("jax")
+    x = np.float32([-np.inf, -200, -125.5, 0.3, 127.9, 128, np.inf, np.nan])
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(run(x), np.exp2(x), rtol=3e-7)
+    slope = jax.grad(lambda x: run(x).sum())(x[3:4])
+    np.testing.assert_allclose(slope, np.log(2) * np.exp2(x[3:4]), rtol=1e-6)
+
+
 def looked_up(x, rows):
     return np.tanh(x[rows, 1:]) + np.arange(len(rows), dtype="f4")[:, None]
 

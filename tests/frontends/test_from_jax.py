@@ -16,7 +16,9 @@ def draw(*shape):
 
 def check(function, *args):
     run = eqsat.optimize(eqsat.from_jax(function, *args)).compile()
-    actual, expected = run(*jax.tree.leaves(args)), jax.tree.leaves(jax.jit(function)(*args))
+    actual = run(*jax.tree.leaves(args))
+    with jax.default_device("cpu"):  # A GPU has no integer convolution.
+        expected = jax.tree.leaves(jax.jit(function)(*args))
     for a, b in zip(jax.tree.leaves(actual), expected, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5, strict=True)
 

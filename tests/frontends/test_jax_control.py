@@ -76,7 +76,9 @@ EXACT = "sort", "top_k", "keys", "inner key"
 @pytest.mark.parametrize("name", CASES)
 def test_it_agrees_with_jax(name):
     function, *args = CASES[name]
-    actual, expected = eqsat.jax_jit(function)(*args), jax.jit(function)(*args)
+    actual = eqsat.jax_jit(function)(*args)
+    with jax.default_matmul_precision("highest"):  # A GPU's default has 11 bits.
+        expected = jax.jit(function)(*args)
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected)):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5, strict=True)

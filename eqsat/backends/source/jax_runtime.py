@@ -74,7 +74,21 @@ def to_integer(x: Any, dtype: str) -> Any:
 
 
 def to_float(x: Any, dtype: Any) -> Any:
+    """XLA drops a cast to 16 bits that a widening follows, but it keeps `reduce_precision`."""
+    narrow = jnp.finfo(dtype)
+    if narrow.bits == 16 and jnp.issubdtype(x.dtype, jnp.floating):
+        rounded = jax.lax.reduce_precision(x, narrow.nexp, narrow.nmant)
+        x = jnp.where(abs(x) < float(narrow.tiny), x, rounded)  # That flushes subnormals.
     return x.astype(dtype)
+
+
+def power_of_two(x: Any) -> Any:
+    """`jnp.exp2` rounds x times ln 2, and a GPU's `pow` is inexact even at whole numbers."""
+    wide = x.astype(jnp.promote_types(x.dtype, "float32"))
+    info = jnp.finfo(wide.dtype)
+    whole = jnp.clip(jnp.round(jax.lax.stop_gradient(wide)), info.minexp, info.maxexp - 1)
+    bits = (whole.astype(f"int{info.bits}") + (info.maxexp - 1)) << info.nmant
+    return (jnp.power(2, wide - whole) * bits.view(wide.dtype)).astype(x.dtype)
 
 
 def whole_power(base: Any, exponent: Any) -> Any:

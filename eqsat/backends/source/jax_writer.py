@@ -29,7 +29,7 @@ _OWN_OPS = {
     "minimumf": "jnp.minimum({0}, {1})",
     "powf": "jnp.power({0}, {1})",
     "fma": "{0} * {1} + {2}",
-    "exp2": "jnp.power(2, {0})",  # jnp.exp2 rounds its argument times ln 2.
+    "exp2": "power_of_two({0})",
     "ctlz": "jax.lax.clz({0})",
 }
 _OWN_ROUTINES = ("sorted_positions", "ranked_positions", "ranked_values")
