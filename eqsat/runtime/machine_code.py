@@ -11,6 +11,8 @@ from llvmlite import binding
 
 AS_WRITTEN = "; not to be optimized"
 """A text that starts with this line compiles several times faster, to slower code."""
+INLINES = "; to be inlined and optimized in full"
+"""And one that starts with this takes twice as long. Its loops hold calls of small functions."""
 
 
 def target_machine(cpu: str, features: str, level: int = 2) -> binding.TargetMachine:
@@ -29,18 +31,23 @@ def object_code(text: str, cpu: str, features: str) -> bytes:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         if not is_plain:
-            _optimize(module, machine)
+            _optimize(module, machine, text.startswith(INLINES))
         return bytes(machine.emit_object(module))
 
 
-def _optimize(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
-    # The code is vectorized and unrolled already. Fewer passes than -O1 would not do: llvmlite
-    # has no other way to hoist loop invariants, and without that some tiles run at half speed.
+def _optimize(module: binding.ModuleRef, machine: binding.TargetMachine, is_full: bool) -> None:
+    # The code is vectorized and unrolled already, and its invariants are out of its loops.
     options = binding.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     builder = binding.create_pass_builder(machine, options)
-    passes = builder.getModulePassManager()
+    if is_full:
+        passes = builder.getModulePassManager()
+    else:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
     passes.run(module, builder)
     # llvmlite's own clean-up is hidden by a base class that does nothing, which leaks 90 kB.
     binding.NewPassManager._dispose(passes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from eqsat.backends.native.builder import Builder, Value, number, register_type
+from eqsat.backends.native.builder import FALSE, Builder, Value, number, register_type
 from eqsat.facts.intervals import range_of_arithmetic
 from eqsat.ir.scalar import Scalar
 from eqsat.ir.types import DType
@@ -52,7 +52,7 @@ def emit(b: Builder, op: str, args: Sequence[Value], source: DType, result: DTyp
     if op in _SHIFTS:
         return b.binary(_SHIFTS[op], x, b.binary("and", args[1], number(source.bits - 1, to)))
     if op in _FLAGGED:
-        return b.intrinsic(_FLAGGED[op], x, flags=[Value("false", "i1")])
+        return b.intrinsic(_FLAGGED[op], x, flags=[FALSE])
     if op in _DIVISIONS:
         return _divide(b, op, *args)
     return (
@@ -94,7 +94,7 @@ def _to_float(b: Builder, op: str, x: Value, source: DType, result: DType) -> Va
     if source.bits == 64:  # Keep a trace of the bits that a double drops, so as to round once.
         low = number(2047, "i64")
         sticky = b.binary("or", x, b.binary("add", b.binary("and", x, low), low))
-        size = b.intrinsic("abs", x, flags=[Value("false", "i1")]) if op == "sitofp" else x
+        size = b.intrinsic("abs", x, flags=[FALSE]) if op == "sitofp" else x
         fits = b.binary("icmp ult", size, number(1 << 53, "i64"))
         x = b.select(fits, x, b.binary("and", sticky, number(-2048, "i64")))
     return _round(b, b.cast(op, x, "double" if source.bits > 16 else "float"), result)
@@ -170,7 +170,7 @@ def _divide(b: Builder, op: str, x: Value, y: Value) -> Value:
     """An assert has dealt with zero. Dividing by it, or the lowest value by -1, must not trap."""
     zero, one = number(0, x.element), number(1, x.element)
     sign = op[-2]
-    negates = b.binary("icmp eq", y, number(-1, x.element)) if sign == "s" else Value("false", "i1")
+    negates = b.binary("icmp eq", y, number(-1, x.element)) if sign == "s" else FALSE
     safe = b.select(b.binary("or", negates, b.binary("icmp eq", y, zero)), one, y)
     remainder = b.binary(f"{sign}rem", x, safe)
     if op.startswith("rem"):

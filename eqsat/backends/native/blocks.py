@@ -23,6 +23,7 @@ class Call(NamedTuple):
     name: str
     arguments: Sequence[Slot | str]
     is_short: bool
+    may_fail: bool
 
 
 def slots_for(kernel: Kernel, calls: Sequence[Call], check_bounds: bool) -> list[Slot]:
@@ -54,7 +55,7 @@ class Runner:
         self, calls: Sequence[Call], blocks: list[Value], number: Value
     ) -> Iterator[str]:
         ranges = _ranges(self.b, self.kernel, blocks, number, self.names)
-        for name, arguments, _ in calls:
+        for name, arguments, *_ in calls:
             checked = (a for a in arguments if self.check_bounds and not isinstance(a, Symbol))
             limits = [self.b.size(_bytes(a, self.kernel), self.names) for a in checked]
             args = ", ".join(map(str, [*(self.values[a] for a in arguments), *ranges, *limits]))

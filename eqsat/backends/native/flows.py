@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 
 from eqsat.backends.native.blocks import Call, Runner, slots_for
-from eqsat.backends.native.builder import Builder, Value, i64, memory_type
+from eqsat.backends.native.builder import FALSE, TRUE, Builder, Value, i64, memory_type
 from eqsat.backends.native.points import Shared
 from eqsat.backends.native.slots import Block, Launched, Slot
 from eqsat.ir import sizes
@@ -145,7 +145,7 @@ class FlowFunction:
         if form.kind == "Branch":
             test = self.is_true(flow.heads[0])
             for is_taken, arm in zip(
-                [test, b.binary("xor", test, Value("true", "i1"))], flow.bodies
+                [test, b.binary("xor", test, TRUE)], flow.bodies
             ):
                 with b.when(is_taken):
                     self.run(arm, names)
@@ -172,12 +172,12 @@ class FlowFunction:
             names = {**names, form.counter: trip}
             for test, found in zip(flow.bodies[1:], flow.heads):
                 self.run(test, names)
-                with b.when(b.binary("xor", self.is_true(found), Value("true", "i1")), after):
+                with b.when(b.binary("xor", self.is_true(found), TRUE), after):
                     pass
             self.run(flow.bodies[0], names)
             if not self.kernel.cuts:  # Otherwise the runtime does it, between blocks.
                 self.poll()
-        b.lines += [f"br label %{after}", f"{after}:"]
+        b.do(f"br label %{after}", f"{after}:")
 
     def poll(self) -> None:
         b = self.b
@@ -209,7 +209,7 @@ class FlowFunction:
         b = self.b
         with b.when(self.seldom(b.binary("icmp ne", code, i64(0)))):
             b.do(f"store atomic {code}, {_FRAME} monotonic, align 8")
-            b.lines += ["ret void", f"unreached{next(b.numbers)}:"]
+            b.do("ret void", f"unreached{next(b.numbers)}:")
 
     def seldom(self, condition: Value) -> Value:
-        return self.b.intrinsic("expect", condition, Value("false", "i1"))
+        return self.b.intrinsic("expect", condition, FALSE)

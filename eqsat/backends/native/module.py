@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from eqsat.backends.native.blocks import Call, Runner, slots_for
-from eqsat.backends.native.builder import Builder, Value, i64
+from eqsat.backends.native.builder import FALSE, Builder, Value, i64
 from eqsat.backends.native.flows import FlowFunction
 from eqsat.backends.native.nests import NestFunction
 from eqsat.backends.native.panels import Panels
@@ -19,13 +19,14 @@ from eqsat.loops.buffers import Buffer, buffer
 from eqsat.loops.kernel import Cut, Kernel
 from eqsat.loops.nest import Nest
 from eqsat.loops.plan import Plan
-from eqsat.runtime.machine_code import AS_WRITTEN
+from eqsat.runtime.machine_code import AS_WRITTEN, INLINES
 from eqsat.schedule.target import Target
 
 _PART_CHARACTERS = 100_000
 """LLVM takes about twice as long over this much text as a process takes to start."""
 _INLINED_CHARACTERS = 6000
 """A longer nest takes far more time than a call to it does."""
+_PARAMETERS = "(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch)"
 
 
 class Launch(NamedTuple):
@@ -48,6 +49,7 @@ class Module:
         self.kernels: dict[str, str] = {}
         self.callees: dict[str, list[str]] = {}
         """The nests of each kernel."""
+        self.flows: set[str] = set()
         self.emitted: dict[object, NestFunction] = {}
         self.stand_in = cache(lambda k, role, kind: buffer(f"a{k}", role, Empty(kind)))
         self.launches: dict[Kernel, Launch] = {}
@@ -76,6 +78,7 @@ class Module:
         return "\n\n".join(
             [
                 *[AS_WRITTEN] * self.check_bounds,
+                *[INLINES] * (not self.flows.isdisjoint(kernels)),
                 *(
                     f"define internal i64 @{n}{text}"
                     for text, n in self.nests.items()
@@ -102,8 +105,8 @@ class Module:
             held[k], totals[k] = held[k] | nests, grown[k]
         return [self.text_of(share) for share in shares]
 
-    def function(self, nest: Nest, cuts: tuple[Cut, ...]) -> tuple[str, list[Slot | str]]:
-        """The name of a nest's function, and its arguments. Layers differ only in their buffers."""
+    def call(self, nest: Nest, cuts: tuple[Cut, ...]) -> Call:
+        """Layers differ only in their buffers, so they share a nest's function."""
         stand_ins = {
             own: self.stand_in(k, own.role, own.tensor.type)
             for k, own in enumerate(dict.fromkeys(a.buffer for a in (nest.store, *nest.loads)))
@@ -121,7 +124,8 @@ class Module:
 
         name = self.nests.setdefault(function.text, f"nest{len(self.nests)}")
         self.lengths[name] = len(function.text)
-        return name, [slot(argument) for argument in function.arguments]
+        is_short = len(function.text) <= _INLINED_CHARACTERS
+        return Call(name, list(map(slot, function.arguments)), is_short, function.emitter.may_fail)
 
     def flow(self, kernel: Kernel) -> Launch:
         direct: dict[Kernel, list[Call]] = {}
@@ -132,15 +136,16 @@ class Module:
                 self._add(inner)
         function = FlowFunction(kernel, direct, self.slots_of, self.shared)
         callees = [call.name for calls in direct.values() for call in calls]
-        return self._defined(function.b, callees, list(function.slots))
+        launch = self._defined(function.b, callees, list(function.slots))
+        self.flows.add(launch.function)
+        return launch
 
     def calls(self, kernel: Kernel) -> list[Call]:
         cuts = (*kernel.cuts, *(Cut(band.loop, band.most, 1) for band in kernel.bands))
-        functions = (self.function(nest, cuts) for nest in kernel.nests)
-        return [Call(n, given, self.lengths[n] <= _INLINED_CHARACTERS) for n, given in functions]
+        return [self.call(nest, cuts) for nest in kernel.nests]
 
-    def _defined(self, b: Builder, callees: list[str], slots: list[Slot]) -> Launch:
-        text = f"(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch) #0 {{\n{b.body}\n}}"
+    def _defined(self, b: Builder, callees: list[str], slots: list[Slot], how: str = "") -> Launch:
+        text = f"{_PARAMETERS}{how} #0 {{\n{b.body}\n}}"
         name = self.kernels.setdefault(text, f"kernel{len(self.kernels)}")
         self.callees[name] = callees
         return Launch(name, slots)
@@ -157,9 +162,10 @@ class Module:
         blocks = [loaded.get(Block(kernel, k), i64(c.block)) for k, c in enumerate(kernel.cuts)]
         runner = Runner(b, kernel, loaded, Value("%scratch", "ptr"), self.check_bounds)
         with b.loop(Value("%first", "i64"), Value("%stop", "i64")) as number:
-            for text in runner.calls_of_block(calls, blocks, number):
+            for call, text in zip(calls, runner.calls_of_block(calls, blocks, number)):
                 code = b.fresh(text, "i64")
-                with b.when(b.binary("icmp ne", code, i64(0))):
+                with b.when(b.binary("icmp ne", code, i64(0)) if call.may_fail else FALSE):
                     b.fresh(f"cmpxchg {frame}, i64 0, {code} monotonic monotonic", "i64")
         b.do("ret void")
-        return self._defined(b, [call.name for call in calls], wanted)
+        # It only makes calls, and optimizing it would take as long as optimizing a small nest.
+        return self._defined(b, [call.name for call in calls], wanted, " optnone")

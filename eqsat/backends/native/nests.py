@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property, partial, reduce
 
 from eqsat.backends.native.bounds import size_of
-from eqsat.backends.native.builder import Builder, Value, i64
+from eqsat.backends.native.builder import TRUE, Builder, Value, i64
 from eqsat.backends.native.dots import dot_by_words
 from eqsat.backends.native.panels import Panels
 from eqsat.backends.native.points import Point, PointEmitter, Shared
@@ -49,6 +49,7 @@ class NestFunction:
         self.arguments: dict[Buffer | Panels | Symbol | str, Value] = {}
         self.emitter = PointEmitter(b, self.argument, shared, nest.traffic)
         self.emitter.conditions = conditional_folds(nest.scalars)
+        self.emitter.written.add(self.argument(nest.store.buffer))
         self.grid = {cut.loop.name: cut for cut in cuts}
         starts = {block_start(v).name: Value(f"%{v.name}.start", "i64") for v, *_ in cuts}
         bounds = [n for loop in nest.all_loops for n in loop.range]
@@ -171,7 +172,7 @@ class NestFunction:
         is_few = b.binary("icmp sle", self.row_count(), i64(_FEW_ROWS))
         with b.when(is_few):
             self.run_tiles(tile._replace(height=1, widens_once=False), columns)
-        with b.when(b.binary("xor", is_few, Value("true", "i1"))):
+        with b.when(b.binary("xor", is_few, TRUE)):
             self.run_tiles(tile, columns)
 
     def run_tiles(self, tile: Tile, columns: list[Point]) -> None:
@@ -190,6 +191,7 @@ class NestFunction:
         weights = sorted(sources, key=lambda source: -sizes.estimate(source[0].constant_bytes))
         if tile.held and tile.packs_in_call:
             own, memory = Panels(tile, tile.held, vector, ()), self.argument(PANEL)
+            emitter.written.add(memory)
             own.pack(emitter, memory, columns, read)
             sources, weights = [(own, memory, memory)], []
         blocks = (self.grid[v.name].block if v.name in self.grid else extent(v) for v in tile.rows)

@@ -174,8 +174,7 @@ class Panels:
         """For the only tile that reads a panel."""
         row = self._address(b, panel, replace(p, shift=0))
         for line in range(0, self.tile.span * self.dtype.bytes, ALIGNMENT):
-            if (key := ("prefetch", row, line)) not in b.known:
-                b.known[key] = b.prefetch(b.offset(row, "i8", i64(_AHEAD + line)))
+            b.prefetch(b.offset(row, "i8", i64(_AHEAD + line)))
 
     @property
     def _step(self) -> Size:

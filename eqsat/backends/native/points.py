@@ -10,6 +10,7 @@ from functools import partial, reduce
 from eqsat.backends.native import arithmetic
 from eqsat.backends.native.bounds import OUT_OF_BOUNDS, contained
 from eqsat.backends.native.builder import (
+    TRUE,
     Builder,
     Value,
     counting_numbers,
@@ -89,10 +90,12 @@ class PointEmitter:
         self.b, self.pointer, self.lanes, self.traffic = b, pointer, shared.lanes, traffic
         self.codes, self.check_bounds = shared.codes, shared.check_bounds
         self.instructions = shared.instructions
-        self.failure = b.variable(i64(0))
+        self.failure, self.may_fail = b.variable(i64(0)), False
         self.nowhere = b.variable(Value("zeroinitializer", "i64", 16))._replace(
             element="ptr", lanes=1
         )
+        self.written: set[Value] = set()
+        """The buffers that change as the function runs, whose loads must stay where they are."""
         self.preloads: dict[Scalar, Preload] = {}
         """For a fold, what gives some of its terms' values at each step."""
         self.by_words: dict[Scalar, Callable[[list[Value], Sequence[Point]], list[Value]]] = {}
@@ -114,7 +117,7 @@ class PointEmitter:
             if any(self.key(fold, p) not in self.b.known for p in at):
                 starts = [self.values(a, at) for a in needs(fold)]
                 for p, value in zip(at, self.fold(fold, starts, at)):
-                    self.b.known[self.key(fold, p)] = value
+                    self.b.keep(self.key(fold, p), value)
         order = postorder([root], lambda s: () if isinstance(s, Fold) else needs(s))
         results = []
         for start in range(0, len(at), 2):
@@ -142,7 +145,7 @@ class PointEmitter:
             case Index():
                 return b.size(s.size, self.lane_names(p, s.size))
             case Holds():
-                return self.holds(s.conditions, p) or Value("true", "i1")
+                return self.holds(s.conditions, p) or TRUE
             case Load():
                 return self.load(s.access, args, p)
             case Fold():
@@ -186,8 +189,8 @@ class PointEmitter:
         )
 
     def fail_unless(self, ok: Value, message: str, mask: Value | None) -> None:
-        b = self.b
-        bad = b.both(b.binary("xor", ok, Value("true", "i1")), mask)
+        b, self.may_fail = self.b, True
+        bad = b.both(b.binary("xor", ok, TRUE), mask)
         assert bad
         if bad.lanes > 1:
             bad = b.call(f"llvm.vector.reduce.or.{bad.suffix}", Value("", "i1"), [bad])
@@ -212,14 +215,17 @@ class PointEmitter:
         is_run = is_run and all(p.names[v.name].lanes == 1 for v in sizes.symbols(address))
         step = sizes.stride(address, p.vector) if p.vector else 0
         names = p.names if step is not None else self.lane_names(p, address)
-        # Terms that a fold's loops leave alone come first, so that LLVM hoists them as one pointer.
+        # Terms that a fold's loops leave alone come first, and leave them as one pointer.
         parts: list[list[Size]] = [[], [], [p.shift * (step or 0)]]
         for atoms, coefficient in sizes.terms(address):
             term = coefficient * sizes.product(a.expr for a in atoms)
             parts[any(v.name[0] in "rp" for v in sizes.loops(term)) if atoms else 2].append(term)
         pointer = self.pointer(access.buffer)
-        for part in parts:
-            pointer = b.offset(pointer, element, b.size(sizes.total(part), names))
+        outer, inner, fixed = (b.size(sizes.total(part), names) for part in parts)
+        if parts[0] and parts[1][1:]:  # LLVM's strength reduction would take long over these.
+            outer = b.pure(f"freeze {outer}", "i64", outer.lanes)
+        for index in outer, inner, fixed:
+            pointer = b.offset(pointer, element, index)
         if step not in (None, 0) and not is_run:
             assert step is not None
             pointer = b.offset(
@@ -272,18 +278,16 @@ class PointEmitter:
         if mask and mask.lanes == pointer.lanes == 1:
             pointer, mask = b.select(mask, pointer, self.nowhere), None
         value = Value("zeroinitializer", memory_type(dtype), lanes)
-        key = ("load", pointer, lanes, mask)
-        if key not in b.known:
-            if mask is None and pointer.lanes == 1:
-                b.known[key] = b.fresh(
-                    f"load {value.type}, {pointer}, align 1", value.element, lanes
-                )
-            else:
-                kind = "load" if pointer.lanes == 1 else "gather"
-                active = b.splat(mask or Value("true", "i1"), lanes)
-                name = f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}"
-                b.known[key] = b.call(name, value, [pointer, number(1, "i32"), active, value])
-        return b.known[key]
+        if mask is None and pointer.lanes == 1:
+            text = f"load {value.type}, {pointer}, align 1"
+        else:
+            kind = "load" if pointer.lanes == 1 else "gather"
+            active = b.splat(mask or TRUE, lanes)
+            name = f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}"
+            text = b.calling(name, value.type, [pointer, number(1, "i32"), active, value])
+        if base in self.written:
+            return b.known.get(text) or b.keep(text, b.fresh(text, value.element, lanes))
+        return b.guarded(text, value.element, lanes)
 
     def store(self, access: Access, value: Value, p: Point) -> None:
         b, dtype = self.b, access.buffer.dtype
@@ -309,8 +313,7 @@ class PointEmitter:
             return
         size = step * access.buffer.dtype.bytes
         for line in range(-p.shift * size % ALIGNMENT, p.lanes * size, max(ALIGNMENT, size)):
-            if (key := ("prefetch", pointer, line)) not in b.known:
-                b.known[key] = b.prefetch(b.offset(b.lane(pointer, 0), "i8", i64(ahead + line)))
+            b.prefetch(b.offset(b.lane(pointer, 0), "i8", i64(ahead + line)))
 
     def write(
         self, base: Value, pointer: Value, dtype: DType, value: Value, mask: Value | None = None
@@ -324,8 +327,8 @@ class PointEmitter:
         else:
             kind = "store" if pointer.lanes == 1 else "scatter"
             name = f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}"
-            active = b.splat(mask or Value("true", "i1"), value.lanes)
-            b.call(name, None, [value, pointer, number(dtype.bytes, "i32"), active])
+            active = b.splat(mask or TRUE, value.lanes)
+            b.do(b.calling(name, "void", [value, pointer, number(dtype.bytes, "i32"), active]))
 
     @contextmanager
     def loops(
@@ -402,8 +405,7 @@ class PointEmitter:
         # Where LLVM 22 splits a masked load for x86 and sees that no lane of a half is wanted, it
         # may load that half whole. So the count is hidden from it.
         b = self.b
-        cell = b.variable(b.cast("trunc", count, "i32"))
-        hidden = b.fresh(f"load volatile i32, ptr {cell.name}", "i32")
+        hidden = b.hidden(b.cast("trunc", count, "i32"))
         return b.binary("icmp slt", counting_numbers(lanes, "i32"), hidden)
 
     def fold(self, fold: Fold, starts: list[list[Value]], at: Sequence[Point]) -> list[Value]:
@@ -449,7 +451,7 @@ class PointEmitter:
 
     def may_hold(self, conditions: Sequence[Size], p: Point) -> Value:
         """False only if a condition fails in every lane."""
-        found = Value("true", "i1")
+        found = TRUE
         for c in conditions:
             step = sizes.stride(c, p.vector) if p.vector else 0
             if isinstance(step, int):
