@@ -9,6 +9,9 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+_MANY, _MOST_UNSCANNED = 20_000, 1_000_000
+"""Numbers of objects."""
+_unscanned = 0
 
 
 class Lock:
@@ -43,4 +46,20 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            _age_new_objects()
             gc.enable()
+
+
+def _age_new_objects() -> None:
+    """Spare them a scan in each generation, which would add a tenth to a compilation."""
+    global _unscanned
+    count = gc.get_count()[0]
+    if count < _MANY or gc.get_freeze_count() > _MANY:  # The caller's frozen objects stay so.
+        return
+    _unscanned += count
+    if _unscanned > _MOST_UNSCANNED:  # The collector does not know of them, and might never look.
+        _unscanned = 0
+        gc.collect()
+    else:
+        gc.freeze()
+        gc.unfreeze()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler._mlir_libs import _mlirDialectsLinalg
+from iree.compiler._mlir_libs import _mlir, _mlirDialectsLinalg
 
 from eqsat.formats.mlir import limits, syntax
 from eqsat.ir import scalar, sizes
@@ -18,6 +19,7 @@ from eqsat.ir.sizes import Size
 from eqsat.ir.types import DType, TensorType
 from eqsat.support.errors import Error
 from eqsat.support.errors import Unsupported as Unsupported
+from eqsat.support.lifetime import Lock
 
 DYNAMIC = -(1 << 63)
 
@@ -39,6 +41,18 @@ _RENAMED = {
     "dim": "tensor.dim",
     "subtensor": "tensor.extract_slice",
 }
+_searching = Lock()
+
+
+@contextmanager
+def without_op_classes() -> Iterator[None]:
+    """The bindings would import a class for each op, which takes longer than reading a model."""
+    with _searching:
+        packages, _mlir.globals.dialect_search_modules = _mlir.globals.dialect_search_modules, []
+        try:
+            yield
+        finally:
+            _mlir.globals.dialect_search_modules = packages
 
 
 def new_context() -> Any:

@@ -40,6 +40,7 @@ def parse(data: bytes, source: str, section: int | None = None) -> Any:
     return (parse_fragment if is_fragment(text) else bindings.parse_module)(text, source)
 
 
+@bindings.without_op_classes()
 def read(module: Any, source: str, function: str | None = None) -> Program:
     names = _op_names(module.operation, source)
     if late := next(filter(_TOO_LATE.match, names), None):
