@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
-import sys
-import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from llvmlite import binding
 
@@ -20,6 +16,7 @@ from eqsat.runtime import machine_code
 from eqsat.support import disk_cache
 from eqsat.support.errors import Error
 from eqsat.support.lifetime import Lock
+from eqsat.support.threads import default_threads
 
 _USEFUL_ON_X86 = re.compile(r"s?sse[0-9.]*|avx.*|evex512|fma|f16c|bmi2?|(lz|pop)cnt|cmov|cx8|64bit")
 """The other features are left unused, so that saved code runs on other makers' CPUs too."""
@@ -58,45 +55,57 @@ def require_host(machine: str, features: Iterable[str]) -> None:
         raise Error(f"it was compiled for {problem}. Compile the program again here")
 
 
-def _here(text: str) -> bytes:
-    with _lock:
-        return machine_code.object_code(text, host().cpu, host().features)
+class Compiler:
+    """Compiles modules on other threads, while the caller makes more."""
+
+    def __init__(self, cache: bool = True) -> None:
+        self._cache, self._threads = cache, ThreadPoolExecutor(default_threads(), "llvm")
+        self._objects: dict[str, bytes] = {}
+        self._running: dict[str, tuple[machine_code.Compilation, Future[None]]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # LLVM cannot be stopped, so Ctrl-C leaves it to finish what it has begun.
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def start(self, text: str) -> None:
+        if self._cache and (code := disk_cache.read(_key(text))) is not None:
+            self._objects[text] = code
+        else:
+            with _lock:
+                compilation = machine_code.Compilation(text, *host())
+            self._running[text] = compilation, self._threads.submit(compilation.run)
+
+    def finish(self) -> dict[str, bytes]:
+        """The object file of each text."""
+        for text, (compilation, job) in self._running.items():
+            while wait([job], 0.1).not_done:
+                pass  # A signal that reaches another thread does not end a wait.
+            job.result()
+            with _lock:
+                self._objects[text] = compilation.finish()
+        if self._cache:
+            disk_cache.write((_key(text), self._objects[text]) for text in self._running)
+        return self._objects
 
 
-def _in_a_process(text: str) -> bytes:
-    """llvmlite lets one thread in at a time, so only processes compile side by side."""
-    command = [sys.executable, "-P", machine_code.__file__, host().cpu, host().features]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    try:
-        return subprocess.check_output(
-            command, input=text.encode(), stderr=subprocess.DEVNULL, env=environment
-        )
-    except (OSError, subprocess.CalledProcessError):
-        return _here(text)  # An embedded Python has no executable, and a limit may forbid one.
+def _key(text: str) -> tuple[str, ...]:
+    return "object", text, repr(host()), repr(binding.llvm_version_info)
 
 
-def objects_of(parts: Sequence[str], cache: bool = True) -> list[bytes]:
-    """The parts are modules that stand alone."""
-    objects = _objects(parts, cache)
+def object_of(text: str) -> bytes:
+    with Compiler() as compiler:
+        compiler.start(text)
+        return compiler.finish()[text]
+
+
+def with_support(objects: Sequence[bytes]) -> tuple[bytes, ...]:
+    """And the routines that they call where the CPU cannot convert an f16."""
     if any(b"__extendhfsf2" in code or b"__truncsfhf2" in code for code in objects):
-        objects += _objects([files(__package__).joinpath("half_floats.ll").read_text()])
-    return objects
-
-
-def _objects(parts: Sequence[str], cache: bool = True) -> list[bytes]:
-    def cached(text: str, build: Callable[[str], bytes]) -> bytes:
-        key = ("object", text, repr(host()), repr(binding.llvm_version_info))
-        return disk_cache.cached(key, lambda: build(text)) if cache else build(text)
-
-    if len(parts) == 1 and threading.current_thread() is not threading.main_thread():
-        return [cached(parts[0], _here)]
-    # LLVM cannot be stopped, so Ctrl-C leaves it to finish on other threads.
-    executor = ThreadPoolExecutor(len(parts), "llvm")
-    jobs = [executor.submit(cached, p, _in_a_process if k else _here) for k, p in enumerate(parts)]
-    executor.shutdown(wait=False)
-    while wait(jobs, 0.1).not_done:
-        pass  # A signal that reaches another thread does not end a wait.
-    return [job.result() for job in jobs]
+        return *objects, object_of(files(__package__).joinpath("half_floats.ll").read_text())
+    return tuple(objects)
 
 
 class Library:

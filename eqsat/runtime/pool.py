@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
 from importlib.resources import files
 
-from eqsat.runtime.jit import Library, objects_of, triple
+from eqsat.runtime.jit import Library, object_of, triple
 from eqsat.support.lifetime import Lock, immortal
 
 _POOL_BYTES = 1024
@@ -36,7 +37,7 @@ class Runtime:
         text = text.replace("HEAD", str(object.__basicsize__))
         text = text.replace("SWAPPED", str(ord(">" if sys.byteorder == "little" else "<")))
         text = text.replace("ITEMS", str(tuple.__basicsize__))
-        library = immortal(Library(objects_of([text]), ["start_pool", "run_on_arrays"]))
+        library = immortal(Library([object_of(text)], ["start_pool", "run_on_arrays"]))
         pointer, word = ctypes.c_void_p, ctypes.c_int64
         start = ctypes.CFUNCTYPE(None, pointer, word, pointer)
         self._start_pool = start(library.address("start_pool"))
@@ -58,6 +59,12 @@ class Runtime:
 
 
 _runtime = cache(Runtime)
+
+
+@cache
+def start_runtime() -> None:
+    """Its own code is compiled too, which can go on beside the first program's."""
+    ThreadPoolExecutor(1, "llvm").submit(runtime)
 
 
 def runtime() -> Runtime:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,28 +28,39 @@ def directory() -> Path:
         raise Error("there is no home folder to keep a cache in. Set EQSAT_CACHE_DIR") from None
 
 
-def cached(key: Iterable[str], build: Callable[[], bytes]) -> bytes:
-    name = hashlib.sha256("\0".join([__version__, *key]).encode()).hexdigest()
+def cached(key: Sequence[str], build: Callable[[], bytes]) -> bytes:
+    if (data := read(key)) is None:
+        write([(key, data := build())])
+    return data
 
-    def checksum(data: bytes) -> bytes:
-        return hashlib.sha256(name.encode() + data).digest()
 
+def read(key: Sequence[str]) -> bytes | None:
     with suppress(OSError, Error):
-        path = directory() / name
+        path = _path(key)
         entry = path.read_bytes()
-        if entry[:32] == checksum(entry[32:]):
+        if entry[:32] == _checksum(path, entry[32:]):
             with suppress(OSError):  # A read-only cache still serves.
                 os.utime(path)
             return entry[32:]
-    data = build()
-    if 32 + len(data) > MOST_BYTES:
-        return data
+    return None
+
+
+def write(entries: Iterable[tuple[Sequence[str], bytes]]) -> None:
     with suppress(OSError, Error):  # A cache that cannot be written only costs time.
-        path = directory() / name
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(path, checksum(data) + data)
-        _evict(path.parent)
-    return data
+        fitting = {_path(key): data for key, data in entries if 32 + len(data) <= MOST_BYTES}
+        for path, data in fitting.items():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(path, _checksum(path, data) + data)
+        if fitting:
+            _evict(directory())
+
+
+def _path(key: Sequence[str]) -> Path:
+    return directory() / hashlib.sha256("\0".join([__version__, *key]).encode()).hexdigest()
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + data).digest()
 
 
 def _evict(folder: Path) -> None:

@@ -56,7 +56,7 @@ def test_f16_is_exact_without_f16c(oldest_cpu):
 def test_a_missing_symbol_is_an_error_before_anything_runs(capfd):
     text = "declare void @nowhere()\ndefine void @f() {\ncall void @nowhere()\nret void\n}"
     with pytest.raises(eqsat.Error, match="cannot be linked"):
-        jit.Library(jit.objects_of([text]), ["f"])
+        jit.Library([jit.object_of(text)], ["f"])
     assert "nowhere" in capfd.readouterr().err
 
 
@@ -148,7 +148,7 @@ def test_a_dropped_compilation_gives_its_memory_back():
     def in_use_after(lengths):
         for n in lengths:
             text = f"define i64 @f() {{\nret i64 {n}\n}}"
-            assert jit.Library(jit.objects_of([text]), ["f"]).address("f")
+            assert jit.Library([jit.object_of(text)], ["f"]).address("f")
         gc.collect()
         return libc.mallinfo2().n[7]
 

@@ -72,7 +72,7 @@ import ctypes
 from eqsat.runtime import machine_code
 from eqsat.cli import main
 
-def spin_in_c(text, cpu, features):
+def spin_in_c(compilation):
     libc, lock = ctypes.CDLL(None), ctypes.byref(ctypes.c_int())
     libc.pthread_spin_init(lock, 0)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
@@ -80,7 +80,7 @@ def spin_in_c(text, cpu, features):
         libc.pthread_spin_lock(lock)
 
 signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-machine_code.object_code = spin_in_c
+machine_code.Compilation.run = spin_in_c
 main()
 """
 

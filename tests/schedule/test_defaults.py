@@ -1,13 +1,12 @@
 """What the default proposer fuses, stores and splits, with every result checked against numpy."""
 
 import pickle
-import sys
 
 import numpy as np
 import pytest
 
 import eqsat
-from eqsat.backends.native import code, module
+from eqsat.backends.native import module
 from eqsat.dsl import (
     Box,
     Concat,
@@ -32,7 +31,6 @@ from eqsat.dsl import (
     sizes,
 )
 from eqsat.ir.program import Function, Port, Program
-from eqsat.runtime import machine_code
 from tests.targets import vectors_of
 
 F32 = DType.f32
@@ -282,20 +280,19 @@ def test_a_change_of_an_index_argument_is_seen_by_the_next_call():
             run(*wrong)
 
 
-@pytest.mark.parametrize("python", [sys.executable, "no such file"], ids=["found", "missing"])
-def test_a_plan_compiled_in_parts_is_right(python, monkeypatch, tmp_path):
-    monkeypatch.setenv("EQSAT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(sys, "executable", python)
-    here, compiled = machine_code.object_code, []
-    monkeypatch.setattr(machine_code, "object_code", lambda *a: compiled.append(a[0]) or here(*a))
+def test_a_plan_compiled_in_parts_is_right(monkeypatch):
     monkeypatch.setattr(module, "_PART_CHARACTERS", 100)
-    monkeypatch.setattr(code, "default_threads", lambda: 3)
-    x, w = draw((1, 16, 21, 19), (16, 16, 3, 3))
-    result = optimized(lambda x: convolve(convolve(x, constant(w)), constant(-w)), [x])
-    whole = module.Module(result.plan)
-    assert [part.count("define void") for part in whole.parts(3, whole.callees)] == [1, 1, 1]
-    check(result, [x], numpy_convolve(numpy_convolve(x, w), -w))
-    assert sum("@kernel" in text for text in compiled) == (3 if python == "no such file" else 1)
+    x, y = arrays = draw((64, 600), (600, 600))
+
+    def weights(x):
+        return np.exp(x) / np.exp(x).sum(1, keepdims=True)
+
+    # The kernels of the two softmaxes differ, and have nests in common.
+    result = optimized(lambda x, y: softmax(einsum("ij,jk->ik", softmax(x), y)) * x, arrays)
+    parts = list(module.Module(result.plan).parts(result.plan))
+    defined = [name for part in parts for name in part.defines]
+    assert len(defined) == len(set(defined)) and any(part.calls for part in parts)
+    check(result, arrays, weights(weights(x) @ y) * x)
 
 
 @pytest.mark.parametrize("op, border, expected", [("addf", 0, np.sum), ("maximumf", 1.5, np.max)])

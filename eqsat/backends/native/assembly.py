@@ -19,7 +19,7 @@ from eqsat.runtime import jit
 from eqsat.runtime.binary import Binary, Frame, Hosted, Launch
 from eqsat.runtime.driver import NativeBody
 from eqsat.runtime.function import NativeFunction
-from eqsat.runtime.pool import HEADER
+from eqsat.runtime.pool import HEADER, start_runtime
 from eqsat.runtime.signature import Signature
 from eqsat.support.lifetime import collector_paused
 
@@ -27,19 +27,21 @@ from eqsat.support.lifetime import collector_paused
 @collector_paused()
 def native_function(job: Job) -> NativeFunction:
     computation = job.unenclosed
+    start_runtime()
     binary = assembled(computation, job.plan, Code(Module(job.plan, job.check_bounds)))
     signature = Signature.of(computation.function, computation.initial_state())
     return NativeFunction(signature, NativeBody(binary, job.threads))
 
 
 def assembled(computation: Computation, plan: Plan, code: Code) -> Binary:
-    objects, module = code.objects_for(plan), code.module
-    launched = list(dict.fromkeys(_launched(plan.kernels)))
+    module, launched = code.module, list(dict.fromkeys(_launched(plan.kernels)))
     given = [plan.inputs.get(x) or buffer("unused", "argument", x) for x in computation.parameters]
     slots: dict[Slot, int] = {}
-    for slot in [*given, *plan.results, *(s for k in launched for s in module.slots_of(k))]:
-        home = plan.homes.get(slot, slot) if isinstance(slot, Buffer) else slot
-        slots[slot] = slots.setdefault(home, HEADER + len(slots))
+    with code.compiling(plan):
+        for slot in [*given, *plan.results, *(s for k in launched for s in module.slots_of(k))]:
+            home = plan.homes.get(slot, slot) if isinstance(slot, Buffer) else slot
+            slots[slot] = slots.setdefault(home, HEADER + len(slots))
+        constants = code.constants(slots)
     memory, pieces = needs(plan.every_kernel, plan.shares_arena)
     steps = {kernel: k for k, kernel in enumerate(plan.every_kernel)}
     # The layers of a model share their grids.
@@ -52,7 +54,7 @@ def assembled(computation: Computation, plan: Plan, code: Code) -> Binary:
 
     frame = Frame(
         HEADER + len(slots),
-        tuple((slots[slot], array) for slot, array in code.constants(slots).items()),
+        tuple((slots[slot], array) for slot, array in constants.items()),
         tuple((k, pieces[s]) for s, k in slots.items() if isinstance(s, Buffer) and s in pieces),
         tuple((k, s.name) for s, k in slots.items() if isinstance(s, Symbol)),
         tuple((k, grids[s.kernel.cuts], s.number) for s, k in slots.items() if type(s) is Block),
@@ -61,7 +63,7 @@ def assembled(computation: Computation, plan: Plan, code: Code) -> Binary:
     forms = [kernel.flow.form for kernel in plan.every_kernel if kernel.flow]
     parameters = computation.parameters
     return Binary(
-        objects=objects,
+        objects=code.objects_for(plan),
         machine=jit.triple(),
         features=jit.host().enabled,
         parameters=tuple((slots[held], x.type) for held, x in zip(given, parameters)),

@@ -11,7 +11,7 @@ import re
 import struct
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import count
 from typing import NamedTuple
 
@@ -67,7 +67,7 @@ class Value(NamedTuple):
     @property
     def integer(self) -> int | None:
         """What it is, if it is a constant i64."""
-        if self.element != "i64" or not self.name.lstrip("-").isdecimal():
+        if self.element != "i64" or self.name[0] not in "-0123456789":
             return None
         return (int(self.name) + (1 << 63)) % (1 << 64) - (1 << 63)
 
@@ -75,6 +75,7 @@ class Value(NamedTuple):
 TRUE, FALSE = Value("true", "i1"), Value("false", "i1")
 
 
+@lru_cache(1024)
 def i64(value: int) -> Value:
     return Value(str((value + (1 << 63)) % (1 << 64) - (1 << 63)), "i64")
 
@@ -320,8 +321,13 @@ class Builder:
 
     def size(self, size: Size, names: Mapping[str, Value]) -> Value:
         """Evaluate a size. A symbol whose value is a vector makes the result one."""
-        known: dict[Symbol | Call, Value] = {s: names[s.name] for s in sizes.symbols(size)}
-        return self._sum(size, known)
+        if isinstance(size, int):
+            return i64(size)
+        known: dict[Symbol | Call, Value] = {s: names[s.name] for s in size.symbols}
+        if (found := self.known.get(key := (size, *known.items()))) is None:
+            found = self._sum(size, known)
+            self.keep(key, found, max(map(self.depth_of, [found, *known.values()])))
+        return found
 
     def _sum(self, size: Size, known: dict[Symbol | Call, Value]) -> Value:
         if isinstance(size, int):

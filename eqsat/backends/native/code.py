@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from eqsat.backends.native.module import Module
+from eqsat.backends.native.module import Module, Part
 from eqsat.backends.native.slots import Packed, Slot
+from eqsat.ir.graph import postorder
 from eqsat.ir.interpreter import compute
 from eqsat.ir.types import Array
 from eqsat.loops.buffers import Buffer
 from eqsat.loops.plan import Plan
-from eqsat.runtime.jit import objects_of
-from eqsat.support.threads import default_threads
+from eqsat.runtime.jit import Compiler, with_support
 
 _SAMPLES, _COMPARED = 257, 1 << 20
 _packed: WeakValueDictionary[tuple[int, bytes], Array] = WeakValueDictionary()
@@ -24,17 +25,27 @@ class Code:
     def __init__(self, module: Module, is_trial: bool = False) -> None:
         """Trials stay out of the disk cache, from which they would push what is in use."""
         self.module, self.is_trial = module, is_trial
-        self._objects: dict[str, list[bytes]] = {}
+        self._parts: dict[str, Part] = {}
+        """The one that defines each function."""
+        self._objects: dict[str, bytes] = {}
         self._constants: WeakValueDictionary[object, Array] = WeakValueDictionary()
 
+    @contextmanager
+    def compiling(self, plan: Plan) -> Iterator[None]:
+        """Inside, the module knows the plan's kernels, and LLVM is at work on them."""
+        with Compiler(cache=not self.is_trial) as compiler:
+            for part in self.module.parts(plan):
+                compiler.start(part.text)
+                self._parts |= dict.fromkeys(part.defines, part)
+            yield
+            self._objects |= compiler.finish()
+
     def objects_for(self, plan: Plan) -> tuple[bytes, ...]:
-        self.module.add(plan)
-        if new := [name for name in self.module.kernels.values() if name not in self._objects]:
-            parts = self.module.parts(default_threads(), new)
-            self._objects |= dict.fromkeys(new, objects_of(parts, not self.is_trial))
-        launches = (self.module.launches.get(kernel) for kernel in plan.every_kernel)
-        used = (self._objects[launch.function] for launch in launches if launch)
-        return tuple(dict.fromkeys(code for objects in used for code in objects))
+        parts, launches = self._parts, self.module.launches
+        kernels = (launches[kernel].function for kernel in plan.every_kernel if kernel in launches)
+        used = postorder(kernels, lambda name: parts[name].calls)
+        texts = dict.fromkeys(parts[name].text for name in used)
+        return with_support([self._objects[text] for text in texts])
 
     def constants(self, slots: Iterable[Slot]) -> dict[Slot, Array]:
         """The arrays behind the slots that are constants. They last while the caller holds them."""

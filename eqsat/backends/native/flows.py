@@ -144,9 +144,7 @@ class FlowFunction:
         b, form = self.b, flow.form
         if form.kind == "Branch":
             test = self.is_true(flow.heads[0])
-            for is_taken, arm in zip(
-                [test, b.binary("xor", test, TRUE)], flow.bodies
-            ):
+            for is_taken, arm in zip([test, b.binary("xor", test, TRUE)], flow.bodies):
                 with b.when(is_taken):
                     self.run(arm, names)
         elif form.kind == "Let":

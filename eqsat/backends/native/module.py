@@ -1,8 +1,8 @@
-"""A plan as one LLVM module, in which identical nests and kernels appear once."""
+"""A plan as LLVM text, in which identical nests and kernels appear once."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -22,8 +22,8 @@ from eqsat.loops.plan import Plan
 from eqsat.runtime.machine_code import AS_WRITTEN, INLINES
 from eqsat.schedule.target import Target
 
-_PART_CHARACTERS = 100_000
-"""LLVM takes about twice as long over this much text as a process takes to start."""
+_PART_CHARACTERS = 40_000
+"""LLVM takes ten times as long over this much text as over starting on a module."""
 _INLINED_CHARACTERS = 6000
 """A longer nest takes far more time than a call to it does."""
 _PARAMETERS = "(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch)"
@@ -32,6 +32,14 @@ _PARAMETERS = "(ptr %frame, ptr %slots, i64 %first, i64 %stop, ptr %scratch)"
 class Launch(NamedTuple):
     function: str
     slots: list[Slot]
+
+
+class Part(NamedTuple):
+    """A module of its own, which may call the functions of earlier ones."""
+
+    text: str
+    defines: Collection[str]
+    calls: Collection[str]
 
 
 class Module:
@@ -44,20 +52,17 @@ class Module:
         self.check_bounds, self.vector_bits = check_bounds, plan.vector_bits
         usable = frozenset(plan.dot_products).intersection(Target.host().dot_products)
         self.shared = Shared(plan.vector_bits // 32, check_bounds, usable)
-        self.nests: dict[str, str] = {}
-        self.lengths: dict[str, int] = {}
-        self.kernels: dict[str, str] = {}
+        self.plan = plan
+        self.names: dict[str, str] = {}
+        """The name of each function, by the text that follows it."""
+        self.texts: dict[str, str] = {}
         self.callees: dict[str, list[str]] = {}
         """The nests of each kernel."""
         self.flows: set[str] = set()
         self.emitted: dict[object, NestFunction] = {}
         self.stand_in = cache(lambda k, role, kind: buffer(f"a{k}", role, Empty(kind)))
         self.launches: dict[Kernel, Launch] = {}
-        self.add(plan)
-
-    def add(self, plan: Plan) -> None:
-        for kernel in plan.kernels:
-            self._add(kernel)
+        self._in_parts: set[str] = set()
 
     def _add(self, kernel: Kernel) -> None:
         if not kernel.call and kernel not in self.launches:
@@ -70,40 +75,57 @@ class Module:
 
     @property
     def text(self) -> str:
-        return self.text_of(self.kernels.values())
+        for kernel in self.plan.kernels:
+            self._add(kernel)
+        return self._text_of(self.texts)
 
-    def text_of(self, kernels: Collection[str]) -> str:
-        names = {*kernels, *(name for kernel in kernels for name in self.callees[kernel])}
-        bits = self.vector_bits
+    def parts(self, plan: Plan) -> Iterator[Part]:
+        """What earlier parts lack of a plan. Each can be compiled while the next is written."""
+        waiting: dict[str, None] = {}
+        for kernel in plan.kernels:
+            known = len(self.callees)
+            self._add(kernel)
+            for name in list(self.callees)[known:]:
+                own = dict.fromkeys([*self.callees[name], name])
+                if name in self.flows:  # It inlines nests, so it has copies of them.
+                    yield Part(self._text_of(own, hidden=self.callees[name]), [name], ())
+                else:
+                    waiting |= {name: None for name in own if name not in self._in_parts}
+            if sum(len(self.texts[name]) for name in waiting) >= _PART_CHARACTERS:
+                yield self._part(waiting)
+                waiting = {}
+        if waiting:
+            yield self._part(waiting)
+
+    def _part(self, names: Collection[str]) -> Part:
+        self._in_parts.update(names)
+        called = (nest for name in names for nest in self.callees.get(name, ()))
+        earlier = dict.fromkeys(nest for nest in called if nest not in names)
+        return Part(self._text_of(names, earlier), names, earlier)
+
+    def _text_of(
+        self, names: Collection[str], declared: Collection[str] = (), hidden: Collection[str] = ()
+    ) -> str:
+        def head(name: str) -> str:
+            returns = "void" if name in self.callees else "i64"
+            return f"{'internal ' * (name in hidden)}{returns} @{name}"
+
+        width = f'"min-legal-vector-width"="{self.vector_bits}"'
         return "\n\n".join(
             [
                 *[AS_WRITTEN] * self.check_bounds,
-                *[INLINES] * (not self.flows.isdisjoint(kernels)),
-                *(
-                    f"define internal i64 @{n}{text}"
-                    for text, n in self.nests.items()
-                    if n in names
-                ),
-                *(f"define void @{n}{text}" for text, n in self.kernels.items() if n in names),
+                *[INLINES] * (not self.flows.isdisjoint(names)),
+                *(f"define {head(name)}{self.texts[name]}" for name in names),
+                *(f"declare {head(n)}{self.texts[n].partition(' {')[0]}" for n in declared),
                 "\n".join(self.shared.declarations),
-                f'attributes #0 = {{ noinline nounwind "min-legal-vector-width"="{bits}" }}\n',
+                f"attributes #0 = {{ noinline nounwind {width} }}\n",
             ]
         )
 
-    def parts(self, most: int, kernels: Collection[str]) -> list[str]:
-        """The kernels dealt into modules of about one size, to be compiled side by side."""
-        called = {name for kernel in kernels for name in self.callees[kernel]}
-        size = {name: self.lengths[name] for name in called}
-        count = max(1, min(most, len(kernels), sum(size.values()) // _PART_CHARACTERS))
-        shares: list[list[str]] = [[] for _ in range(count)]
-        held, totals = [set[str]() for _ in shares], [0] * count
-        for kernel in sorted(kernels, key=lambda k: -sum(size[n] for n in self.callees[k])):
-            nests = set(self.callees[kernel])
-            grown = [total + sum(size[n] for n in nests - has) for total, has in zip(totals, held)]
-            k = grown.index(min(grown))
-            shares[k].append(kernel)
-            held[k], totals[k] = held[k] | nests, grown[k]
-        return [self.text_of(share) for share in shares]
+    def _named(self, kind: str, text: str) -> str:
+        name = self.names.setdefault(text, f"{kind}{len(self.names)}")
+        self.texts[name] = text
+        return name
 
     def call(self, nest: Nest, cuts: tuple[Cut, ...]) -> Call:
         """Layers differ only in their buffers, so they share a nest's function."""
@@ -122,8 +144,7 @@ class Module:
                 return Packed(argument, actual[argument.weight.buffer])
             return actual.get(argument, argument) if isinstance(argument, Buffer) else argument
 
-        name = self.nests.setdefault(function.text, f"nest{len(self.nests)}")
-        self.lengths[name] = len(function.text)
+        name = self._named("nest", function.text)
         is_short = len(function.text) <= _INLINED_CHARACTERS
         return Call(name, list(map(slot, function.arguments)), is_short, function.emitter.may_fail)
 
@@ -145,8 +166,7 @@ class Module:
         return [self.call(nest, cuts) for nest in kernel.nests]
 
     def _defined(self, b: Builder, callees: list[str], slots: list[Slot], how: str = "") -> Launch:
-        text = f"{_PARAMETERS}{how} #0 {{\n{b.body}\n}}"
-        name = self.kernels.setdefault(text, f"kernel{len(self.kernels)}")
+        name = self._named("kernel", f"{_PARAMETERS}{how} #0 {{\n{b.body}\n}}")
         self.callees[name] = callees
         return Launch(name, slots)
 

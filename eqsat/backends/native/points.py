@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 from eqsat.backends.native import arithmetic
 from eqsat.backends.native.bounds import OUT_OF_BOUNDS, contained
@@ -63,7 +63,8 @@ class Point:
     given: Mapping[Scalar, Value] = field(default_factory=dict)
 
     def at(self, names: Mapping[str, Value]) -> Point:
-        return replace(self, names={**self.names, **names})
+        names = {**self.names, **names}
+        return Point(names, self.vector, self.lanes, self.shift, self.mask, self.given)
 
 
 Preload = Callable[[Sequence[Point]], list[Point]]
@@ -81,6 +82,17 @@ class Shared:
     declarations: dict[str, None] = field(default_factory=dict)
     codes: dict[str, int] = field(default_factory=dict)
     """The number of each assert's message."""
+
+
+@lru_cache(256)
+def _terms(address: Size, vector: Symbol | None) -> tuple[Size | None, Size, Size, Size]:
+    """The step between lanes; what a fold's loops leave alone, what they move, and the constant."""
+    parts: list[list[Size]] = [[], [], []]
+    for atoms, coefficient in sizes.terms(address):
+        term = coefficient * sizes.product(a.expr for a in atoms)
+        parts[any(v.name[0] in "rp" for v in sizes.loops(term)) if atoms else 2].append(term)
+    outer, inner, fixed = map(sizes.total, parts)
+    return sizes.stride(address, vector) if vector else 0, outer, inner, fixed
 
 
 class PointEmitter:
@@ -178,7 +190,7 @@ class PointEmitter:
 
     def is_nonnegative(self, size: Size, p: Point) -> Value:
         b, step = self.b, sizes.stride(size, p.vector) if p.vector else 0
-        if step not in (1, -1) or any(p.names[v.name].lanes > 1 for v in sizes.symbols(size)):
+        if step not in (1, -1) or not self.is_uniform(size, p):
             return b.binary("icmp sge", b.size(size, self.lane_names(p, size)), i64(0))
         # Only the lane at which it turns matters, and that fits in 32 bits.
         first = b.size(size + p.shift * step, p.names)
@@ -210,32 +222,30 @@ class PointEmitter:
 
     def address(self, access: Access, p: Point) -> tuple[Value, bool]:
         """A pointer, or a vector of them; and whether the lanes are at consecutive elements."""
-        b, element, address = self.b, memory_type(access.buffer.dtype), access.address
-        is_run = p.vector is not None and sizes.stride(address, p.vector) == 1
-        is_run = is_run and all(p.names[v.name].lanes == 1 for v in sizes.symbols(address))
-        step = sizes.stride(address, p.vector) if p.vector else 0
-        names = p.names if step is not None else self.lane_names(p, address)
-        # Terms that a fold's loops leave alone come first, and leave them as one pointer.
-        parts: list[list[Size]] = [[], [], [p.shift * (step or 0)]]
-        for atoms, coefficient in sizes.terms(address):
-            term = coefficient * sizes.product(a.expr for a in atoms)
-            parts[any(v.name[0] in "rp" for v in sizes.loops(term)) if atoms else 2].append(term)
+        b, element = self.b, memory_type(access.buffer.dtype)
+        step, outer, inner, fixed = _terms(access.address, p.vector)
+        is_run = step == 1 and self.is_uniform(access.address, p)
+        names = p.names if step is not None else self.lane_names(p, access.address)
+        start = b.size(outer, names)
+        if outer != 0 and len(sizes.terms(inner)) > 1:
+            # LLVM's strength reduction would take long over so many terms.
+            start = b.pure(f"freeze {start}", "i64", start.lanes)
         pointer = self.pointer(access.buffer)
-        outer, inner, fixed = (b.size(sizes.total(part), names) for part in parts)
-        if parts[0] and parts[1][1:]:  # LLVM's strength reduction would take long over these.
-            outer = b.pure(f"freeze {outer}", "i64", outer.lanes)
-        for index in outer, inner, fixed:
+        for index in start, b.size(inner, names), b.size(fixed + p.shift * (step or 0), names):
             pointer = b.offset(pointer, element, index)
-        if step not in (None, 0) and not is_run:
-            assert step is not None
-            pointer = b.offset(
-                pointer, element, b.binary("mul", b.counting(i64(0), p.lanes), b.size(step, names))
-            )
+        if step is not None and step != 0 and not is_run:
+            apart = b.binary("mul", b.counting(i64(0), p.lanes), b.size(step, names))
+            pointer = b.offset(pointer, element, apart)
         return pointer, is_run
+
+    @staticmethod
+    def is_uniform(size: Size, p: Point) -> bool:
+        """Whether no index from data makes the lanes differ."""
+        return all(p.names[v.name].lanes == 1 for v in sizes.symbols(size))
 
     def load(self, access: Access, args: list[Value], p: Point) -> Value:
         b, dtype = self.b, access.buffer.dtype
-        p = p.at({f"g{k}": index for k, index in enumerate(args[1:])})
+        p = p.at({f"g{k}": index for k, index in enumerate(args[1:])}) if args else p
         pointer, is_run = self.address(access, p)
         lanes = p.lanes if is_run else pointer.lanes
         self.fetch_ahead(access, pointer, p)
@@ -255,8 +265,7 @@ class PointEmitter:
 
     def short_step(self, access: Access, p: Point) -> int | None:
         """How far apart the lanes are, if that is a few elements."""
-        is_uniform = all(p.names[v.name].lanes == 1 for v in sizes.symbols(access.address))
-        step = sizes.stride(access.address, p.vector) if is_uniform and p.vector else None
+        step = _terms(access.address, p.vector)[0] if self.is_uniform(access.address, p) else None
         return step if isinstance(step, int) and 2 <= step <= min(_SHORT_STEP, p.lanes) else None
 
     def from_runs(self, base: Value, first: Value, dtype: DType, lanes: int, step: int) -> Value:
@@ -308,7 +317,7 @@ class PointEmitter:
     def fetch_ahead(self, access: Access, pointer: Value, p: Point) -> None:
         """Once for each cache line that a tile covers. A prefetch never faults."""
         b, (ahead, far, _) = self.b, self.traffic
-        step = sizes.stride(access.address, p.vector) if p.vector else 0
+        step = _terms(access.address, p.vector)[0]
         if not ahead or access.buffer not in far or not isinstance(step, int) or step < 1:
             return
         size = step * access.buffer.dtype.bytes
