@@ -7,7 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 from eqsat.extraction import ties
 from eqsat.extraction.cost import CostModel, checked, cost_model
@@ -26,6 +26,7 @@ from eqsat.schedule.constants import Held, held
 
 STORED, FUSED = 0, 1
 """Problem class `2 * e + mode` is e-class `e`: in memory, or at hand in a consumer's loops."""
+_NO_WORK, _ONE_OP = Work(), Work(ops=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +75,9 @@ def price(egraph: EGraph, model: CostModel) -> Priced:
         head: Tensor, operands: tuple[Held, ...], hoisted: tuple[int, ...], is_in_place: bool
     ) -> list[tuple[int, tuple[int, ...], float, int]]:
         is_run = model.sees_ops and head.lowering and not held(head, operands).is_known
-        seen = partial(replace, tensor_ops=(head.summary,) if is_run else ())
+        ops = Work(tensor_ops=(head.summary,)) if is_run else _NO_WORK
         return [
-            (mode, modes, checked(model.cost, seen(work)), ties.of_node(head, mode == STORED))
+            (mode, modes, checked(model.cost, work + ops), ties.of_node(head, mode == STORED))
             for way in ([_in_place(head)] if is_in_place else _ways(head, operands))
             for mode, modes, work in [_with_loads(way, head, operands, hoisted)]
         ]
@@ -133,7 +134,7 @@ Way = tuple[int, tuple[int, ...], Work]
 
 
 def _ways(x: Tensor, operands: Sequence[Held]) -> Iterator[Way]:
-    stored, fused, one = (STORED,) * len(operands), (FUSED,) * len(operands), Work(ops=1)
+    stored, fused, one = (STORED,) * len(operands), (FUSED,) * len(operands), _ONE_OP
     _, known, is_narrow = held(x, operands)
     if x.lowering == "ops" and not known and not x.is_core:
         yield from _ways_of_expansion(x, operands)
@@ -159,7 +160,7 @@ def _ways(x: Tensor, operands: Sequence[Held]) -> Iterator[Way]:
 
 
 def _in_place(insert: Tensor) -> Way:
-    return STORED, (FUSED, STORED), Work(ops=1) + _written(insert.operands[0])
+    return STORED, (FUSED, STORED), _ONE_OP + _written(insert.operands[0])
 
 
 def _with_loads(way: Way, x: Tensor, operands: Sequence[Held], hoisted: Sequence[int]) -> Way:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -79,7 +80,9 @@ class Work:
     """The ops that are computed, operands first."""
 
     def __add__(self, other: Work) -> Work:
-        return Work(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
+        total, own = object.__new__(Work), vars(self)  # A frozen class's `__init__` is slow.
+        vars(total).update(zip(own, map(operator.add, own.values(), vars(other).values())))
+        return total
 
     def times(self, count: float) -> Work:
         *counts, _ = vars(self).values()

@@ -65,9 +65,8 @@ class Facts:
                 more = tuple(facts.get(x, own) for facts, own in zip(given, self._numbered[number]))
                 number = self._meet(self._number(more), number)
             numbers[x] = number
-            store.pending.append(f"(eqsat_given {k} {number})")
-        store.pending.append("(run-schedule (run eqsat_answers))")
-        store.flush()
+            store.tell("eqsat_given", k, number)
+        store.run("eqsat_answers")
 
     def spread(self) -> bool:
         """One round, which takes facts one op further. Whether there was anything to do."""
@@ -82,9 +81,10 @@ class Facts:
         terms = asked.termdag  # Each read copies it.
         texts = sorted(terms.to_string(row).split('"')[1] for row, _ in asked.terms)
         self._rounds_left -= bool(texts)
-        store.pending += [f'(eqsat_answer "{text}" {self._answer(text)})' for text in texts]
-        store.pending += ["(run-schedule (run eqsat_answers))"] * bool(texts)
-        store.flush()
+        for text in texts:
+            store.tell("eqsat_answer", text, self._answer(text))
+        if texts:
+            store.run("eqsat_answers")
         return bool(texts)
 
     def place(self, found: Analysis[Any]) -> int:
@@ -96,8 +96,8 @@ class Facts:
         return place
 
     def _tell(self, places: Sequence[int], numbers: Iterable[int]) -> None:
-        said = ((k, n) for n in numbers for k in places if self._numbered[n][k])
-        self._store.pending += [f"(eqsat_says {k} {n})" for k, n in said]
+        for said in ((k, n) for n in numbers for k in places if self._numbered[n][k]):
+            self._store.tell("eqsat_says", *said)
 
     def of(self, number: int, analyses: Sequence[Analysis[Any]]) -> tuple[Any, ...]:
         return tuple([self._numbered[number][self._places[found]] for found in analyses])

@@ -72,4 +72,5 @@ class HeadTests:
         return [f"({self._relations[test]} h{k})" for k, test in enumerate(query.tests) if test]
 
     def _tell(self, test: HeadTest) -> None:
-        self._store.pending += [f'({self._relations[test]} "{k}")' for k in self._passed.pop(test)]
+        for k in self._passed.pop(test):
+            self._store.tell(self._relations[test], str(k))

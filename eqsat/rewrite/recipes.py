@@ -83,5 +83,4 @@ class Recipes:
 
     def _release(self, number: int) -> None:
         recipe = self.numbered[number]
-        heads = "".join(f' "{head}"' for head, _ in recipe.made)
-        self._store.pending.append(f'({recipe.form} "{number}"{heads})')
+        self._store.tell(recipe.form, str(number), *(str(head) for head, _ in recipe.made))

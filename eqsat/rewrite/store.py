@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from eqsat.ir.tensor import Tensor
@@ -26,6 +28,8 @@ _PRELUDE = """(sort Tensor)
   ((union a b))
   :ruleset merge)"""
 _COMMANDS_AT_ONCE = 50  # egglog 13 parses long texts in quadratic time.
+_FACTS_FOR_A_FILE = 30
+_NOWHERE = bindings.RustSpan(__name__, 0, 0)
 _IMPORTED_BY = os.getpid()
 
 
@@ -36,7 +40,8 @@ class Store:
             immortal(self.egglog)  # Freeing it would wait for threads that a forked child lacks.
         self.source: list[str] = []
         """The declarations and rules so far, as egglog."""
-        self.pending: list[str] = []
+        self._pending: list[str] = []
+        self._facts: dict[str, list[Sequence[int | str]]] = defaultdict(list)
         self.tables: dict[Table, str] = {}
         """Each with its name in egglog."""
         self.relations: set[str] = set()
@@ -65,14 +70,12 @@ class Store:
         # So the program goes in as facts, and a rule for each table builds its rows.
         number = {x: k for k, x in enumerate(order)}
         self.inputs = {x: int(self.head(x)) for x in order}
-        self.pending.append("(ruleset eqsat_load)")
-        self.pending += map(_loader, self.tables, self.tables.values())
+        self._pending.append("(ruleset eqsat_load)")
+        self._pending += map(_loader, self.tables, self.tables.values())
         for x, head in self.inputs.items():
-            operands = "".join(f" {number[y]}" for y in x.operands)
-            self.pending.append(
-                f'(eqsat_{self.tables[Table.of(x)]} {number[x]} "{head}"{operands})'
-            )
-        self.pending.append("(run-schedule (run eqsat_load))")
+            operands = (number[y] for y in x.operands)
+            self.tell(f"eqsat_{self.tables[Table.of(x)]}", number[x], str(head), *operands)
+        self.run("eqsat_load")
         for rule in self.raw:
             self.load_raw(rule)
         self.flush()
@@ -138,7 +141,7 @@ class Store:
             name = self.head_names[head] = str(len(self.heads))
             self.heads.append(head)
             if self.raw:
-                self.pending.append(f'(Label "{name}" "{label_of(head)}")')
+                self._pending.append(f'(Label "{name}" "{label_of(head)}")')
         return self.head_names[head]
 
     def table(self, table: Table) -> str:
@@ -155,12 +158,39 @@ class Store:
 
     def declare(self, text: str) -> None:
         self.source.append(text)
-        self.pending.append(text)
+        self._pending.append(text)
+
+    def tell(self, relation: str, *row: int | str) -> None:
+        """Add a fact at the next flush. Its strings hold words and single spaces alone."""
+        self._facts[relation].append(row)
+
+    def run(self, ruleset: str) -> None:
+        self.flush()
+        self.execute(f"(run-schedule (run {ruleset}))")
 
     def flush(self) -> None:
-        pending, self.pending = self.pending, []
-        for start in range(0, len(pending), _COMMANDS_AT_ONCE):
-            self.execute("\n".join(pending[start : start + _COMMANDS_AT_ONCE]))
+        pending, self._pending = self._pending, []
+        facts, self._facts = self._facts, defaultdict(list)
+        self._execute_all(pending)
+        for relation, rows in facts.items():
+            if len(rows) < _FACTS_FOR_A_FILE or not self._read_from_file(relation, rows):
+                spelled = (
+                    " ".join([f'"{x}"' if type(x) is str else f"{x}" for x in r]) for r in rows
+                )
+                self._execute_all([f"({relation} {row})" for row in spelled])
+
+    def _read_from_file(self, relation: str, rows: Sequence[Sequence[int | str]]) -> bool:
+        """Which is twenty times as fast as commands. False if no file can be written."""
+        with suppress(OSError), NamedTemporaryFile("w") as file:
+            file.writelines(["\t".join(map(str, row)) + "\n" for row in rows])
+            file.flush()
+            self.egglog.run_program(bindings.Input(_NOWHERE, relation, file.name))
+            return True
+        return False
+
+    def _execute_all(self, commands: Sequence[str]) -> None:
+        for start in range(0, len(commands), _COMMANDS_AT_ONCE):
+            self.execute("\n".join(commands[start : start + _COMMANDS_AT_ONCE]))
 
     def parse(self, text: str) -> list[Any]:
         return self.egglog.parse_program(text)
