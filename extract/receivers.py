@@ -19,6 +19,7 @@ _THIN = 8
 _FINALISTS = 16
 _VIEWS = {"Slice", "Reshape", "Transpose", "Broadcast", "Window"}
 _ONNX_PASSES = {"Reshape": 0, "Shape": 0, "Softmax": 2, "Gelu": 2, "Exp": 2, "Erf": 2}
+_ONNX_PASSES |= {"DequantizeLinear": 0, "MatMulInteger": 4, "ConvInteger": 8}
 _ONNX_PASSES |= dict.fromkeys(["Transpose", "Where", "Gather"], 3)
 """How long ONNX Runtime's op takes, in passes over its operands and its result. Most take one."""
 
@@ -130,6 +131,6 @@ class OnnxRuntime(Receiver):
         moved = (count + read) * op.dtype.bytes * _ONNX_PASSES.get(op.kind, 1)
         flops = 2.0 * count * math.prod(op.fold_shape) * bool(op.fold_shape)
         if not op.dtype.is_float:  # Only bytes have a fast kernel.
-            flops *= 0.3 if op.kind.endswith("Integer") else 25
+            flops *= 0.3 if op.dtype.bytes == 1 else 25
         arithmetic = flops / self.profile.contraction_flops_per_second
         return self.op_seconds + arithmetic + moved / self.stored_bytes_per_second

@@ -12,6 +12,7 @@ from eqsat.ir.opaque import Opaque
 from eqsat.ir.program import Program
 from eqsat.ir.sources import Constant, Data, Unavailable
 from eqsat.ir.tensor import Tensor, walk
+from eqsat.ir.types import DType
 from eqsat.schedule.constants import known_among
 from eqsat.support.errors import Error
 
@@ -49,10 +50,13 @@ def exportable(program: Program, form: str) -> Computation:
 def stored_ahead(order: Sequence[Tensor]) -> list[Tensor]:
     """What is computed from weights alone, and makes a file no larger than they would."""
     known, room, found = known_among(order), dict[Tensor, float](), []
+    coded: set[Tensor] = set()  # However small, its bytes stay so, for the receiver's kernels.
     for x in (x for x in order if x in known):
+        if (x.dtype is DType.i8 and x.rank > 1) or not coded.isdisjoint(x.operands):
+            coded.add(x)
         size, sources = x.type.estimated_bytes, sum(room[y] for y in set(x.operands))
         room[x] = size if isinstance(x, Constant) else min(size, sources)
         is_work = bool(x.operands) and (not x.is_view or isinstance(x, Slice | Window))
-        if is_work and size <= max(Data.SMALL, _GROWTH * sources):
+        if is_work and size <= max(Data.SMALL * (x not in coded), _GROWTH * sources):
             found.append(x)
     return found

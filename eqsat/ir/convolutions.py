@@ -12,8 +12,9 @@ from eqsat.ir.movement import Reshape, Slice, Transpose, View, Window
 from eqsat.ir.sizes import Shape
 from eqsat.ir.sources import fill
 from eqsat.ir.tensor import Tensor
+from eqsat.ir.types import DType
 
-_POOLED = ("addf", "maximumf")
+_POOLED, _POOLED_BYTES = ("addf", "maximumf"), ("maxsi", "maxui")
 
 
 class Convolution(NamedTuple):
@@ -37,7 +38,8 @@ class Convolution(NamedTuple):
 def find_pool(x: Reduce) -> Convolution | None:
     """A sum or a maximum over windows of each channel. The kernel is there for its shape."""
     terms, init = x.xs[0], x.inits[0]
-    is_plain = x.dtype.is_float and any(x.body == combining_body(op, x.dtype) for op in _POOLED)
+    ops = _POOLED if x.dtype.is_float else _POOLED_BYTES * (x.dtype is DType.i8)
+    is_plain = any(x.body == combining_body(op, x.dtype) for op in ops)
     if not is_plain or not all(isinstance(n, int) for n in x.fold_shape):
         return None
     labels = Einsum(range(terms.rank), x.axes, x.kept_axes)

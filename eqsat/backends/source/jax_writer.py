@@ -72,7 +72,7 @@ class JaxWriter(Writer):
     def reads(self, x: Tensor) -> Sequence[Tensor]:
         if isinstance(x, Contract) and x.dtype.is_float and (found := find_convolution(x)):
             return found.image, found.kernel, x.init
-        if isinstance(x, Reduce) and (found := find_pool(x)):
+        if isinstance(x, Reduce) and x.dtype.is_float and (found := find_pool(x)):
             return found.image, x.inits[0]
         if isinstance(x, Gather) and (rows := _whole_rows(x)):
             return x.table, rows[1]
@@ -93,7 +93,7 @@ class JaxWriter(Writer):
         return f"take_along({', '.join(args)}, {rows[0]})" if rows else super().lookup(x, args)
 
     def reduction(self, x: Reduce, args: list[str]) -> str:
-        if (found := find_pool(x)) is None:
+        if not x.dtype.is_float or (found := find_pool(x)) is None:
             return super().reduction(x, args)
         how, taps = x.body.results[0].op, found.kernel.shape[2:]
         total = f"pooled({how!r}, {args[0]}, {taps}, {found.strides}, {found.dilations})"

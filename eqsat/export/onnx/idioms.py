@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from eqsat.export.onnx import quantized
 from eqsat.export.onnx.nodes import (
     BOOL,
     F32,
@@ -277,4 +278,5 @@ def _affine(x: Node) -> Node | None:
 _IDIOMS: tuple[Callable[[Node], Node | None], ...] = (
     *(_plain, _clip, _sigmoid, _gelu),
     *(_mean, _softmax, _norm, _affine),
+    *quantized.IDIOMS,
 )

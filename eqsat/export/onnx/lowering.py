@@ -99,6 +99,8 @@ class Lowering:
         if x in self._values or x.type.size == 0:
             return ()
         how = self._windowed(x)
+        if how and isinstance(x, Contract) and not x.dtype.is_float:  # Only bytes will convolve.
+            return *how.operands, *x.operands
         return (*how.operands, x.operands[-1]) if how else x.operands
 
     def _value(self, x: Tensor, xs: list[Value]) -> Value:
@@ -201,9 +203,9 @@ class Lowering:
         return trailing(scalars.spelled(name, nodes, dtype), layout)
 
     def _in_windows(self, x: Tensor, xs: Sequence[Value]) -> Value | None:
-        if (how := self._windowed(x)) is None:
+        if not (how := self._windowed(x)) or not (total := windowed(self.graph, how, xs)):
             return None
-        total = windowed(self.graph, how, xs).renamed(inverse(how.found.order))
+        total = total.renamed(inverse(how.found.order))
         return self.graph.in_shape(total, pick(how.found.dims, how.found.order), x.shape)
 
     def _contraction(self, x: Contract | NarrowContract, xs: list[Value]) -> Value:
@@ -218,7 +220,7 @@ class Lowering:
         if 0 in x.fold_shape:
             return init
         if (total := self._in_windows(x, factors)) is None:
-            a, b = factors[0].renamed(x.einsum.lhs), factors[1].renamed(x.einsum.rhs)
+            a, b = factors[-2].renamed(x.einsum.lhs), factors[-1].renamed(x.einsum.rhs)
             total = product(self.graph, a, b, (*x.shape, *x.fold_shape), x.rank)
         total = Value(cast(total.node, x.dtype.numpy), total.layout)
         return self._combined("addf" if x.dtype.is_float else "addi", total, init)
@@ -228,8 +230,11 @@ class Lowering:
             return xs[len(xs) - len(x.inits) + x.result]
         if (op := folds.reducer(x)) is None:
             return Value.of(folds.in_order(self.graph, x, xs))
-        total = self._in_windows(x, xs) or folds.folded(self._terms(x, xs, x.axes), x, op)
-        return self._combined(x.body.results[0].op, total, xs[-1])
+        name, image = x.body.results[0].op, xs[0]
+        if name == "maxui":
+            image = Value(scalars.unsigned(image.node), image.layout)
+        total = self._in_windows(x, [image]) or folds.folded(self._terms(x, xs, x.axes), x, op)
+        return self._combined(name, Value(cast(total.node, x.dtype.numpy), total.layout), xs[-1])
 
     def _scan(self, x: Scan, xs: list[Value]) -> Value:
         if not folds.is_running_sum(x):

@@ -23,7 +23,8 @@ from eqsat.ir.types import Array
 from eqsat.support.errors import Error
 from eqsat.support.version import __version__
 
-_OPSET = 21
+_OPSET = 20
+"""From 21, ONNX Runtime fails to load signed quantizers that it has itself moved."""
 _LATER_OPSETS = {"BitCast": 26}
 """A model has the opset that its newest op needs."""
 _OWN_ATTRIBUTES = ("outputs", "ahead")

@@ -107,6 +107,8 @@ def is_float(dtype: Type) -> bool:
 
 
 def cast(x: Node, to: Type) -> Node:
+    if x.op == "Cast" and x.dtype == F32 and to == I32 and x.inputs[0].dtype.itemsize == 1:
+        x = x.inputs[0]
     if x.op == "Cast" and _holds(x.dtype, source := x.inputs[0].dtype):
         is_same_bits = source.itemsize == x.dtype.itemsize
         if not is_same_bits or (to.kind in "iu" and to.itemsize <= source.itemsize):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from eqsat.export.onnx.layouts import Layouts, Value, trailing
-from eqsat.export.onnx.nodes import F32, I32, Node, applied, cast, node, reduced
+from eqsat.export.onnx.nodes import F32, I32, Node, cast, reduced
+from eqsat.export.onnx.quantized import convolution, matmul
 from eqsat.export.onnx.scalars import op
 from eqsat.ir import sizes
 from eqsat.ir.attributes import pick
@@ -40,10 +41,7 @@ def product(graph: Layouts, a: Value, b: Value, extents: Shape, rank: int) -> Va
         left, right = [*[[]] * units, *([[k] for k in rows] or [[]]), inner], [inner, columns]
     lhs, rhs = graph.grouped(a, left), graph.grouped(b, right)
     dims = (*lhs.dims[:-1], rhs.dims[-1])
-    if lhs.dtype.itemsize == 1:
-        total = node("MatMulInteger", [lhs, rhs], I32, dims)
-    else:
-        total = applied("MatMul", [lhs, rhs], dims)
+    total = matmul(lhs, rhs, dims)
     layout = [k for group in (*left[:-1], columns) for k in [*group, None][: len(group) or 1]]
     return Value.of(
         graph.reshaped(total, tuple(1 if k is None else extents[k] for k in layout)), layout
@@ -66,7 +64,8 @@ def _by_elements(graph: Layouts, a: Value, b: Value, summed: Sequence[int]) -> V
 def _as_convolution(graph: Layouts, image: Value, kernel: Value) -> Value | None:
     """A weight that mixes the channels of an image is a convolution of one tap."""
     x, layout = image
-    if x.rank != 4 or x.dtype != F32 or not kernel.node.is_fixed or len(kernel.axes) != 2:
+    is_matrix = kernel.node.is_fixed and len(kernel.axes) == 2
+    if x.rank != 4 or x.dtype not in (F32, I32) or not is_matrix:
         return None
     if [k for k in image.axes if k in kernel.axes] != [layout[1]] or layout[2:] == (None, None):
         return None
@@ -74,8 +73,8 @@ def _as_convolution(graph: Layouts, image: Value, kernel: Value) -> Value | None
     weights = graph.arranged(kernel, [out, layout[1], None, None])
     dims = x.dims[0], weights.dims[0], *x.dims[2:]
     source, strides = _strided(x)
-    total = node("Conv", [source, weights], F32, dims, strides=strides, kernel_shape=(1, 1))
-    return Value.of(total, (layout[0], out, *layout[2:]))
+    total = convolution(source, weights, dims, strides=strides, kernel_shape=(1, 1))
+    return total and Value.of(total, (layout[0], out, *layout[2:]))
 
 
 def _strided(image: Node) -> tuple[Node, tuple[int, ...]]:

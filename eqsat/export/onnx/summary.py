@@ -20,10 +20,21 @@ def onnx_ops(program: Program) -> list[OpSummary]:
 
     order = postorder((x for _, x, _ in lowered(program).outputs), lambda x: x.needs)
     return [
-        OpSummary(x.op, DType.of(x.dtype), _usual(x), _folded(x), tuple(map(_usual, x.inputs)), ())
+        OpSummary(x.op, _computed_in(x), _usual(x), _folded(x), tuple(map(_usual, x.inputs)), ())
         for x in order
         if not x.is_fixed and x.op not in ("Input", "Result")
     ]
+
+
+def _computed_in(x: Node) -> DType:
+    """A runtime gives an op its operands' bytes, if they are all dequantized."""
+
+    def is_coded(y: Node) -> bool:
+        is_moved = y.op in ("Reshape", "Transpose")
+        return is_coded(y.inputs[0]) if is_moved else y.op == "DequantizeLinear"
+
+    takes_bytes = x.op in ("Conv", "MatMul", "Add") and all(map(is_coded, x.inputs[:2]))
+    return DType.i8 if takes_bytes or x.op.endswith("Integer") else DType.of(x.dtype)
 
 
 def _usual(x: Node) -> tuple[int, ...]:
@@ -32,6 +43,6 @@ def _usual(x: Node) -> tuple[int, ...]:
 
 def _folded(x: Node) -> tuple[int, ...]:
     """The steps of a product."""
-    if x.op.startswith("Conv"):
-        return _usual(x.inputs[1])[1:]
+    if "Conv" in x.op:
+        return _usual(x.inputs[3 if x.op == "QLinearConv" else 1])[1:]
     return _usual(x.inputs[0])[-1:] if x.op.startswith("MatMul") else ()

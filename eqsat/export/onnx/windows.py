@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eqsat.export.onnx.layouts import Layouts, Value
-from eqsat.export.onnx.nodes import I32, Node, applied, node, pointwise
+from eqsat.export.onnx.nodes import Node, applied, pointwise
+from eqsat.export.onnx.quantized import convolution
 from eqsat.ir import reshapes, scalar, sizes
 from eqsat.ir.attributes import Padding, pick
 from eqsat.ir.compute import Contract, Reduce
@@ -36,9 +37,9 @@ def find_windowed(x: Tensor) -> Windowed | None:
     if isinstance(x, NarrowContract):  # The bytes themselves are convolved.
         zeros = Fill(scalar.const(0, x.lhs.dtype), x.shape)
         found = find_convolution(Contract(x.lhs, x.rhs, zeros, x.einsum))
-    elif not x.dtype.is_float or x.dtype is DType.f64:  # ONNX Runtime has neither op for these.
+    elif x.dtype is DType.f64:  # ONNX Runtime has neither op for these.
         return None
-    elif isinstance(x, Contract):
+    elif isinstance(x, Contract) and (x.dtype.is_float or x.dtype is DType.i32):
         found = find_convolution(x)
     elif isinstance(x, Reduce) and (found := find_pool(x)):
         op, border = _POOLS[x.body.results[0].op]
@@ -57,6 +58,7 @@ def find_windowed(x: Tensor) -> Windowed | None:
 
 
 _POOLS = {"maximumf": ("MaxPool", -math.inf), "addf": ("AveragePool", 0.0)}
+_POOLS |= {"maxsi": ("MaxPool", -128), "maxui": ("MaxPool", 0)}
 
 
 def _unpadded(x: Tensor, border: float) -> tuple[Tensor, Padding]:
@@ -86,8 +88,11 @@ def _unpadded(x: Tensor, border: float) -> tuple[Tensor, Padding]:
     return Slice(bare, inside), Padding.around(place, x.shape)
 
 
-def windowed(graph: Layouts, how: Windowed, operands: Sequence[Value]) -> Value:
-    """From the image and any kernel, a value whose axes are `dims`. It lacks the op's init."""
+def windowed(graph: Layouts, how: Windowed, operands: Sequence[Value]) -> Value | None:
+    """From the image and any kernel, a value whose axes are `dims`. It lacks the op's init.
+
+    None for a convolution of integers that were not bytes.
+    """
     found, op = how.found, how.op
     image = graph.dense(operands[0], found.image.shape)
     taps, space = found.kernel.shape[2:], found.dims[-len(found.strides) :]
@@ -98,10 +103,8 @@ def windowed(graph: Layouts, how: Windowed, operands: Sequence[Value]) -> Value:
         kernel = graph.dense(operands[1], found.kernel.shape)
         dims = image.dims[0], kernel.dims[0], *space
         options["group"] = image.dims[1] // kernel.dims[1]
-        if image.dtype.kind in "iu":
-            total = node("ConvInteger", [image, kernel], I32, dims, **options)
-        else:
-            total = applied(op, [image, kernel], dims, **options)
+        if (total := convolution(image, kernel, dims, **options)) is None:
+            return None
     elif op == "MaxPool":
         total = applied(op, [image], (*image.dims[:2], *space), **options)
     else:
