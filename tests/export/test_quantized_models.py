@@ -99,8 +99,5 @@ def test_quantized_ops_survive(name, tmp_path):
     feed = {"x": rng.normal(size=(2, 8, 10, 10)).astype("f4")}
     [expected] = ort.InferenceSession(source, literally).run(None, feed)
     [actual] = ort.InferenceSession(new.SerializeToString()).run(None, feed)
-    # A sum that is rounded otherwise may cross to the next code.
-    assert (
-        abs(actual - expected).max() < 0.031
-        and np.isclose(actual, expected, 1e-5, 1e-5).mean() > 0.99
-    )
+    assert abs(actual - expected).max() < 0.031  # A sum that is rounded otherwise may cross a code.
+    assert np.isclose(actual, expected, 1e-5, 1e-5).mean() > 0.99

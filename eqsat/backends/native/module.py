@@ -122,8 +122,8 @@ class Module:
             ]
         )
 
-    def _named(self, kind: str, text: str) -> str:
-        name = self.names.setdefault(text, f"{kind}{len(self.names)}")
+    def _named(self, text: str, fresh: str) -> str:
+        name = self.names.setdefault(text, fresh)
         self.texts[name] = text
         return name
 
@@ -144,7 +144,7 @@ class Module:
                 return Packed(argument, actual[argument.weight.buffer])
             return actual.get(argument, argument) if isinstance(argument, Buffer) else argument
 
-        name = self._named("nest", function.text)
+        name = self._named(function.text, f"nest{len(self.texts) - len(self.callees)}")
         is_short = len(function.text) <= _INLINED_CHARACTERS
         return Call(name, list(map(slot, function.arguments)), is_short, function.emitter.may_fail)
 
@@ -166,7 +166,7 @@ class Module:
         return [self.call(nest, cuts) for nest in kernel.nests]
 
     def _defined(self, b: Builder, callees: list[str], slots: list[Slot], how: str = "") -> Launch:
-        name = self._named("kernel", f"{_PARAMETERS}{how} #0 {{\n{b.body}\n}}")
+        name = self._named(f"{_PARAMETERS}{how} #0 {{\n{b.body}\n}}", f"kernel{len(self.callees)}")
         self.callees[name] = callees
         return Launch(name, slots)
 

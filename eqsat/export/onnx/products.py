@@ -74,7 +74,7 @@ def _as_convolution(graph: Layouts, image: Value, kernel: Value) -> Value | None
     dims = x.dims[0], weights.dims[0], *x.dims[2:]
     source, strides = _strided(x)
     total = convolution(source, weights, dims, strides=strides, kernel_shape=(1, 1))
-    return total and Value.of(total, (layout[0], out, *layout[2:]))
+    return Value.of(total, (layout[0], out, *layout[2:])) if total else None
 
 
 def _strided(image: Node) -> tuple[Node, tuple[int, ...]]:
