@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from eqsat.formats.mlir import syntax
 from eqsat.formats.mlir.block import Block, Value
 from eqsat.ir import scalar, sizes
-from eqsat.ir.attributes import omit, pick
+from eqsat.ir.attributes import Axes, omit, pick
 from eqsat.ir.compute import Contract, Generic, Reduce, typed_op
+from eqsat.ir.convolutions import find_convolution
 from eqsat.ir.index_limits import is_tangled
-from eqsat.ir.movement import Broadcast, Gather, Reshape, Transpose, View, Window
+from eqsat.ir.movement import Broadcast, Gather, Reshape, Slice, Transpose, View, Window
 from eqsat.ir.scalar import Body
 from eqsat.ir.sizes import Shape
 from eqsat.ir.sources import Fill, Iota
@@ -55,9 +56,27 @@ def _inputs(x: Tensor) -> Sequence[Tensor]:
     return x.operands
 
 
+def _factors(x: Contract) -> list[tuple[Tensor, Axes]]:
+    """The one with the result's columns is second, or IREE's product takes five times as long."""
+    sides = [(x.lhs, x.einsum.lhs), (x.rhs, x.einsum.rhs)]
+    is_reversed = x.rank > 1 and x.rank - 1 not in x.einsum.rhs
+    return sides[::-1] if is_reversed and not find_convolution(x) else sides
+
+
+def is_subsample(x: Tensor) -> bool:
+    """Whether it takes every few elements. A product reads a copy of it twenty times as fast."""
+    if not isinstance(x, Window | Slice):
+        return False
+    index = x.source_index(sizes.positions(x.shape))
+    steps = [[step for atoms, step in sizes.terms(i) if atoms] for i in index]
+    return all(len(own) <= 1 for own in steps) and any(own[0] > 1 for own in steps[-1:] if own)
+
+
 def _absorbed(x: Tensor, user: Tensor, single_use: Callable[[Tensor], bool]) -> bool:
     if x.dtype is DType.index and x.rank and isinstance(x, Generic | View | Iota):
         return True  # IREE cannot pass a tensor of indices from one kernel to another.
+    if isinstance(user, Contract) and is_subsample(x):
+        return False
     if isinstance(x, Broadcast | Transpose | Window | Iota):
         return not isinstance(user, Window) or isinstance(x, Broadcast | Transpose)
     if isinstance(x, Reshape):
@@ -101,10 +120,7 @@ class LinalgWriter:
         self.body.symbols = {f"d{k}": f"linalg.index {k} : index" for k in range(len(shape))}
         if isinstance(x, Contract):
             reduced, inits, result = x.einsum.summed, [x.init], 0
-            args = [
-                self.element(y, pick(loops, a), x)
-                for y, a in ((x.lhs, x.einsum.lhs), (x.rhs, x.einsum.rhs))
-            ]
+            args = [self.element(y, pick(loops, labels), x) for y, labels in _factors(x)]
             a, b, total = (scalar.arg(k, x.dtype) for k in range(3))
             product = scalar.apply(typed_op("mul", x.dtype), a, b)
             body = Body((x.dtype,) * 3, (scalar.apply(typed_op("add", x.dtype), total, product),))

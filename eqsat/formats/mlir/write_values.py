@@ -13,7 +13,7 @@ from eqsat.formats.mlir.block import Block, Value
 from eqsat.formats.mlir.write_complex import convert_complex
 from eqsat.formats.mlir.write_control import write_control
 from eqsat.formats.mlir.write_extensions import Extension, write_extension
-from eqsat.formats.mlir.write_linalg import LinalgWriter, operands_written_apart
+from eqsat.formats.mlir.write_linalg import LinalgWriter, is_subsample, operands_written_apart
 from eqsat.formats.mlir.write_reshape import reshape
 from eqsat.formats.mlir.write_slice import extract_slice, insert_slice
 from eqsat.ir import scalar, sizes
@@ -70,6 +70,7 @@ class ValueWriter:
         order = walk(roots)
         self.uses = Counter([*roots, *(y for x in order for y in set(x.operands))])
         self.mentions = Counter([*roots, *(y for x in order for y in x.operands)])
+        self.factors = {y for x in order if isinstance(x, Contract) for y in (x.lhs, x.rhs)}
         self.results_of: dict[Tensor, dict[int, Tensor]] = {}
         for x in order:
             if isinstance(x, OpaqueResult | Yielded):
@@ -305,6 +306,8 @@ class ValueWriter:
                 return Value(self.block.emit(f"linalg.{op} {operands} {axes}"), result)
             case Reshape() if not self.is_rank_reducing(x):
                 return reshape(self.block, self.value(x.x), x.x.shape, x.shape, x.dtype)
+            case Slice() if x in self.factors and is_subsample(x):
+                pass  # IREE would fuse a slice into the product.
             case Reshape(x=Slice() as part) | (Slice() as part):
                 return extract_slice(self.block, self.value(part.x), part.box, part.x.shape, result)
             case Insert():
