@@ -17,6 +17,7 @@ from .roofline import Roofline
 _THIN = 8
 """A product with no more steps than this, by a matrix as narrow, fills no kernel's tile."""
 _FINALISTS = 16
+_NARROW_SUM_PASSES = 8
 _VIEWS = {"Slice", "Reshape", "Transpose", "Broadcast", "Window"}
 _ONNX_PASSES = {"Reshape": 0, "Shape": 0, "Softmax": 2, "Gelu": 2, "Exp": 2, "Erf": 2}
 _ONNX_PASSES |= {"DequantizeLinear": 0, "MatMulInteger": 4, "ConvInteger": 8}
@@ -39,11 +40,13 @@ class Receiver(Roofline):
 
     def passes(self, op: OpSummary) -> float:
         """How often the compiler goes over an op's elements in memory, where we would fuse it."""
-        return {"Reduce": 1.0, "Generic": self.unfused_share}.get(op.kind, 0.0)
+        return {"Reduce": 1.0, "BandedContract": 1.0, "Generic": self.unfused_share}.get(
+            op.kind, 0.0
+        )
 
     def cost(self, work: Work) -> float:
         # We compute only the part of a product that is read. They compute it all.
-        products = (op for op in work.tensor_ops if op.kind == "Contract")
+        products = (op for op in work.tensor_ops if op.kind in ("Contract", "BandedContract"))
         whole = sum(2 * math.prod(op.shape + op.fold_shape) for op in products)
         work = replace(work, contraction_flops=max(work.contraction_flops, whole))
         return super().cost(work) + sum(map(self._surcharge, work.tensor_ops))
@@ -92,6 +95,14 @@ class Iree(Receiver):
 
     margin = 0.0
     """It gains from tidying that costs us the same, such as the loss of a unit dim."""
+
+    def passes(self, op: OpSummary) -> float:
+        """A sum in f64 is no slower there, and two in f32 may fuse into what -O3 cannot compile."""
+        terms = math.prod(op.shape + op.fold_shape)
+        is_sum = op.kind == "Contract" and math.prod(op.operand_shapes[0]) == terms
+        is_sum = is_sum and op.operand_shapes[0] == op.operand_shapes[1]
+        is_sum = is_sum or (op.kind == "Reduce" and "addf" in op.scalar_ops)
+        return _NARROW_SUM_PASSES if is_sum and op.dtype.name == "f32" else super().passes(op)
 
 
 class Xla(Receiver):

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from iree.compiler import compile_str
 
 import eqsat
+from eqsat.benchmark.contestants import IREE_FOR_HOST
 from tests.differential.in_iree import run_in_iree
 
 LOOKUP = """
@@ -49,3 +51,33 @@ def test_a_softmax_is_not_in_the_form_that_iree_raises():
     written = eqsat.jit(softmax).optimize(np.ones((4, 8), "f4")).program.to_mlir()
     [op] = (op for op in written.split("linalg.generic") if "math.exp" in op)
     assert "arith.subf" in op
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_product_reads_its_columns_second_and_without_a_stride(step):
+    pytest.importorskip("iree.runtime")
+
+    def mixed(image, weights):
+        return np.einsum("chw,fc->fhw", image[:, ::step, ::step], weights)
+
+    args = [np.random.default_rng(0).random(shape, "f4") for shape in [(3, 8, 8), (5, 3)]]
+    written = eqsat.jit(mixed, rules="none").optimize(*args).program.to_mlir()
+    [product] = (line for line in written.splitlines() if '"reduction"' in line)
+    assert f"tensor<5x3xf32>, tensor<3x{8 // step}x{8 // step}xf32>" in product
+    assert "extract_slice" not in written
+    np.testing.assert_allclose(run_in_iree(written, args)[0], mixed(*args), rtol=1e-5)
+
+
+def test_a_norm_keeps_its_wide_sums_so_that_o3_compiles_it():
+    def norm(x, y, z):
+        whole = x + y + z
+        wide = whole.astype("f8")
+        centred = wide - wide.mean(1, keepdims=True)
+        variance = (centred * centred).mean(1, keepdims=True).astype("f4")
+        return centred.astype("f4") / np.sqrt(variance + np.float32(1e-5)), whole
+
+    args = [np.ones((1024, 640), "f4")] * 3
+    egraph = eqsat.jit(norm, numerics="fast").optimize(*args).egraph
+    assert "narrow_sum" in eqsat.extract(egraph).report.rules_used
+    written = eqsat.extract(egraph, "iree").program.to_mlir()
+    assert compile_str(written, extra_args=[*IREE_FOR_HOST, "--iree-opt-level=O3"])
