@@ -1,3 +1,4 @@
+import functools
 import hashlib
 import os
 import signal
@@ -196,3 +197,13 @@ if not (child := os.fork()):
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3 + 2 * 3
 """
     subprocess.check_call([sys.executable, "-c", script], cwd=Path(__file__).parents[2])
+
+
+def test_a_large_program_saturates_alike_with_no_folder_for_temporary_files(tmp_path, monkeypatch):
+    def chain(x):
+        return functools.reduce(lambda y, _: np.exp(y.T), range(60), x)[:1]
+
+    program = eqsat.jit(chain, rules="none").optimize(np.ones((4, 4), "f4")).program
+    usual = eqsat.saturate(program)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    assert eqsat.saturate(program).classes == usual.classes and usual.node_count > 300
