@@ -88,7 +88,8 @@ def _of_constant(x: Constant) -> Range:
         return found
 
     def rounded(end: float, step: Callable[[float], int]) -> float:
-        size = _COARSE ** step(math.log(abs(end), _COARSE)) if end else 0
+        exponent = step(math.log(abs(end), _COARSE)) if end else 0
+        size = _COARSE ** (exponent - 1) * _COARSE if end else 0  # A power would raise at overflow.
         return _rounded(math.copysign(size, end), x.dtype)
 
     low = rounded(found.low, math.floor if found.low > 0 else math.ceil)

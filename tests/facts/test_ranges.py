@@ -14,6 +14,7 @@ from eqsat.dsl import (
     ProgramError,
     TensorType,
     compute,
+    constant,
     elementwise,
     value_range,
 )
@@ -55,3 +56,9 @@ def test_every_value_lies_in_its_range(result):
             assert known.low <= value <= known.high or (value != value and known.may_be_nan), y
             assert known.may_be_minus_zero or str(value) != "-0.0", y
     assert narrowed > 50
+
+
+def test_a_weight_may_hold_the_largest_float():
+    weights = np.linspace(-1, 1, 4096) * np.finfo(float).max
+    found = value_range(constant(weights, DType.f64))
+    assert (found.low, found.high) == (weights[0], weights[-1])
