@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.experimental import checkify
 
-from eqsat.backends.jax_checks import require_all
+from eqsat.backends.jax_checks import raising, require_all, require_now, verdict
 from eqsat.backends.jax_host_calls import HostCalls
 from eqsat.backends.source.jax_runtime import op_by_op, with_64_bits
 from eqsat.backends.source.jax_writer import JaxWriter
@@ -27,6 +27,8 @@ _MOST_BYTES = 1 << 48
 """No machine has more, and XLA aborts the process where a size overflows."""
 _AWAITED_BYTES = 1 << 28
 """JAX reports a failed allocation only when a result is read, so a call this large waits."""
+_TRACING = "reduce_in_order", "scan_in_order", "scatter_rows"
+"""The routines that trace their steps, even where all else runs op by op."""
 _rounding_jit = partial(jax.jit, compiler_options={"xla_allow_excess_precision": False})
 """It rounds every 16-bit value. Only an outermost `jit` may have options."""
 
@@ -49,8 +51,9 @@ class JaxFunction:
         self.__name__ = function.name
         self._run, self._may_fail = scope["run"], "require_all" in scope
         self._computation, self._is_staged = computation, writer.sizes.are_staged
-        if not self._is_staged:  # Values are at hand, so a check can raise at once.
-            scope["require_all"] = lambda ok, message: primitives.checked(ok, ok, message)
+        if not self._is_staged and self._may_fail:
+            scope["require_all"] = require_now
+            scope |= {name: raising(scope[name]) for name in _TRACING if name in scope}
             self._may_fail = False
         self._symbols, self._needs_64_bits = writer.symbols, writer.needs_64_bits
         checked = (s.name for check in function.checks for s in sizes.symbols(check.condition))
@@ -167,8 +170,7 @@ class JaxFunction:
                     jax.block_until_ready(results)
             if self._may_fail:
                 failure, results = results
-                if message := failure.get():
-                    reason = message.removesuffix(" (`check` failed)")
+                if reason := verdict(failure):
                     raise Error(f"@{function.name} failed: {reason}")
         for (name, _), value in zip(function.stores, results[len(function.outputs) :]):
             if name in self._state:

@@ -172,3 +172,26 @@ def test_checkify_sees_a_bad_index_under_transformations():
     checked = checkify.checkify(jax.jit(jax.vmap(run, (None, 0))))
     assert checked(X, np.int32([[1], [2]]))[0].get() is None
     assert "out of bounds" in checked(X, np.int32([[1], [9]]))[0].get()
+
+
+def test_a_check_in_a_fold_raises_where_shapes_change():
+    program = eqsat.parse("""
+      func.func @main(%x: tensor<3xi32>, %n: index) -> tensor<i32> {
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %start = arith.constant dense<600> : tensor<i32>
+        %y = scf.for %i = %c1 to %n step %c1 iter_args(%so_far = %start) -> tensor<i32> {
+          %part = tensor.extract_slice %x[0] [%i] [1] : tensor<3xi32> to tensor<?xi32>
+          %next = linalg.reduce ins(%part : tensor<?xi32>) outs(%so_far : tensor<i32>)
+            dimensions = [0] (%by : i32, %whole : i32) {
+              %share = arith.divsi %whole, %by : i32
+              linalg.yield %share : i32
+            }
+          scf.yield %next : tensor<i32>
+        }
+        return %y : tensor<i32>
+      }""")
+    run = eqsat.optimize(program).compile("jax")
+    assert run(np.int32([2, 5, 0]), 3) == 600 // 2 // 2 // 5
+    with pytest.raises(eqsat.Error, match="zero"):
+        run(np.int32([2, 5, 0]), 4)

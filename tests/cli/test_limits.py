@@ -6,8 +6,9 @@ import sys
 import pytest
 
 CAPPED = """
-import resource, sys
+import os, resource, sys
 from eqsat.cli import main
+os.environ["JAX_PLATFORMS"] = "cpu"  # The cap does not hold for a GPU.
 resource.setrlimit(resource.RLIMIT_DATA, (16 << 30, 16 << 30))
 sys.exit(main(sys.argv[1:]))
 """

@@ -21,7 +21,8 @@ def require_all(ok: Any, message: str) -> None:
 
 def checked(ok: Any, value: Any, message: str) -> Any:
     require_all(ok, message)
-    return jnp.broadcast_to(value, jnp.shape(ok)) if jnp.ndim(ok) > jnp.ndim(value) else value
+    is_lower = value is not None and jnp.ndim(ok) > jnp.ndim(value)
+    return jnp.broadcast_to(value, jnp.shape(ok)) if is_lower else value
 
 
 def is_inside(index: Any, extent: Any) -> Any:
