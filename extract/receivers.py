@@ -17,7 +17,7 @@ from .roofline import Roofline
 _THIN = 8
 """A product with no more steps than this, by a matrix as narrow, fills no kernel's tile."""
 _FINALISTS = 16
-_NARROW_SUM_PASSES = 8
+_IREE_STACK_FLOATS, _FUSED_SUM_PASSES = 8192, 8
 _VIEWS = {"Slice", "Reshape", "Transpose", "Broadcast", "Window"}
 _ONNX_PASSES = {"Reshape": 0, "Shape": 0, "Softmax": 2, "Gelu": 2, "Exp": 2, "Erf": 2}
 _ONNX_PASSES |= {"DequantizeLinear": 0, "MatMulInteger": 4, "ConvInteger": 8}
@@ -97,12 +97,12 @@ class Iree(Receiver):
     """It gains from tidying that costs us the same, such as the loss of a unit dim."""
 
     def passes(self, op: OpSummary) -> float:
-        """A sum in f64 is no slower there, and two in f32 may fuse into what -O3 cannot compile."""
-        terms = math.prod(op.shape + op.fold_shape)
-        is_sum = op.kind == "Contract" and math.prod(op.operand_shapes[0]) == terms
-        is_sum = is_sum and op.operand_shapes[0] == op.operand_shapes[1]
-        is_sum = is_sum or (op.kind == "Reduce" and "addf" in op.scalar_ops)
-        return _NARROW_SUM_PASSES if is_sum and op.dtype.name == "f32" else super().passes(op)
+        """Rows sum as fast in f64. In f32, -O3 may fuse two sums into what it cannot compile."""
+        shape = op.shape + op.fold_shape
+        is_sum = op.kind == "Reduce" and "addf" in op.scalar_ops
+        is_sum |= op.kind == "Contract" and op.operand_shapes[:2] == (shape, shape)
+        is_fused = op.dtype.name == "f32" and math.prod(op.fold_shape) <= _IREE_STACK_FLOATS
+        return _FUSED_SUM_PASSES if is_sum and is_fused else super().passes(op)
 
 
 class Xla(Receiver):
