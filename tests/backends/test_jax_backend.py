@@ -195,3 +195,11 @@ def test_a_check_in_a_fold_raises_where_shapes_change():
     assert run(np.int32([2, 5, 0]), 3) == 600 // 2 // 2 // 5
     with pytest.raises(eqsat.Error, match="zero"):
         run(np.int32([2, 5, 0]), 4)
+
+
+@pytest.mark.parametrize("x", [X, (9 * X).astype("i4")], ids=["float", "integer"])
+@pytest.mark.parametrize("function", [np.add, np.maximum])
+def test_a_plain_scan_is_no_loop(function, x):
+    run = compiled(lambda x: function.accumulate(x, 1, x.dtype), x)
+    assert "while" not in jax.jit(run).lower(x).as_text()
+    np.testing.assert_allclose(run(x), function.accumulate(x, 1), atol=1e-6)

@@ -269,6 +269,16 @@ def scatter_rows(step: Any, axes: tuple[int, ...], dest: Any, indices: Any, upda
 
 
 def scan_in_order(step: Any, xs: Any, axis: int, accumulators: Any, result: int) -> Any:
+    """`step` is as for a scatter. XLA's own scans are parallel: a GPU would launch each step."""
+    if isinstance(step, str):
+        running, combine = {
+            "add": (jax.lax.cumsum, jnp.add),
+            "multiply": (jax.lax.cumprod, jnp.multiply),
+            "max": (jax.lax.cummax, jnp.maximum),
+            "min": (jax.lax.cummin, jnp.minimum),
+        }[step]
+        return combine(jnp.expand_dims(accumulators[0], axis), running(xs[0], axis))
+
     def advance(values: Any, items: Any) -> Any:
         new = tuple(jnp.broadcast_to(x, accumulators[0].shape) for x in step(*items, *values))
         return new, new[result]
