@@ -203,3 +203,10 @@ def test_a_plain_scan_is_no_loop(function, x):
     run = compiled(lambda x: function.accumulate(x, 1, x.dtype), x)
     assert "while" not in jax.jit(run).lower(x).as_text()
     np.testing.assert_allclose(run(x), function.accumulate(x, 1), atol=1e-6)
+
+
+def test_a_scan_is_exported_with_a_symbolic_length():
+    run = eqsat.jit(lambda x: np.cumsum(x, 0), dynamic={0: [0]}).optimize(X).compile("jax")
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 8"), X.dtype)
+    found = jax.export.export(jax.jit(run))(spec).call(X[:3])
+    np.testing.assert_allclose(found, np.cumsum(X[:3], 0), atol=1e-6)

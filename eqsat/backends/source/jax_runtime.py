@@ -269,15 +269,13 @@ def scatter_rows(step: Any, axes: tuple[int, ...], dest: Any, indices: Any, upda
 
 
 def scan_in_order(step: Any, xs: Any, axis: int, accumulators: Any, result: int) -> Any:
-    """`step` is as for a scatter. XLA's own scans are parallel: a GPU would launch each step."""
+    """`step` is as for a scatter. A plain scan goes as a tree, or a GPU would launch each step."""
     if isinstance(step, str):
-        running, combine = {
-            "add": (jax.lax.cumsum, jnp.add),
-            "multiply": (jax.lax.cumprod, jnp.multiply),
-            "max": (jax.lax.cummax, jnp.maximum),
-            "min": (jax.lax.cummin, jnp.minimum),
-        }[step]
-        return combine(jnp.expand_dims(accumulators[0], axis), running(xs[0], axis))
+        combine = getattr(jnp, {"max": "maximum", "min": "minimum"}.get(step, step))
+        if isinstance(xs[0].shape[axis], int):
+            running = jax.lax.associative_scan(combine, jnp.asarray(xs[0]), axis=axis)
+            return combine(jnp.expand_dims(accumulators[0], axis), running)
+        return scan_in_order(lambda x, total: [combine(total, x)], xs, axis, accumulators, result)
 
     def advance(values: Any, items: Any) -> Any:
         new = tuple(jnp.broadcast_to(x, accumulators[0].shape) for x in step(*items, *values))
