@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from importlib.resources import files
@@ -55,13 +55,25 @@ def require_host(machine: str, features: Iterable[str]) -> None:
         raise Error(f"it was compiled for {problem}. Compile the program again here")
 
 
+def started(work: Callable[[], object], threads: ThreadPoolExecutor) -> Future[object]:
+    """Once the main thread has ended a pool takes no work, and the caller does it at once."""
+    try:
+        return threads.submit(work)
+    except RuntimeError as error:
+        if "shutdown" not in str(error):  # Then the pool may hold it already.
+            raise
+    done = Future[object]()
+    done.set_result(work())
+    return done
+
+
 class Compiler:
     """Compiles modules on other threads, while the caller makes more."""
 
     def __init__(self, cache: bool = True) -> None:
         self._cache, self._threads = cache, ThreadPoolExecutor(default_threads(), "llvm")
         self._objects: dict[str, bytes] = {}
-        self._running: dict[str, tuple[machine_code.Compilation, Future[None]]] = {}
+        self._running: dict[str, tuple[machine_code.Compilation, Future[object]]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -76,7 +88,7 @@ class Compiler:
         else:
             with _lock:
                 compilation = machine_code.Compilation(text, *host())
-            self._running[text] = compilation, self._threads.submit(compilation.run)
+            self._running[text] = compilation, started(compilation.run, self._threads)
 
     def finish(self) -> dict[str, bytes]:
         """The object file of each text."""

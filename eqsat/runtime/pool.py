@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from functools import cache
 from importlib.resources import files
 
-from eqsat.runtime.jit import Library, object_of, triple
+from eqsat.runtime.jit import Library, object_of, started, triple
 from eqsat.support.lifetime import Lock, immortal
 
 _POOL_BYTES = 1024
@@ -64,7 +64,7 @@ _runtime = cache(Runtime)
 @cache
 def start_runtime() -> None:
     """Its own code is compiled too, which can go on beside the first program's."""
-    ThreadPoolExecutor(1, "llvm").submit(runtime)
+    started(runtime, ThreadPoolExecutor(1, "llvm"))
 
 
 def runtime() -> Runtime:

@@ -180,3 +180,22 @@ collector.join()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+LATE_THREAD = """
+import threading, numpy as np, eqsat
+
+def late():
+    threading.main_thread().join()
+    print(result.compile()(np.float32([1, 4])).tolist())
+
+result = eqsat.optimize(eqsat.parse("%y = math.sqrt %x : tensor<2xf32>"))
+threading.Thread(target=late).start()
+"""
+
+
+def test_a_thread_compiles_after_the_main_one_has_ended(tmp_path, monkeypatch):
+    monkeypatch.setenv("EQSAT_CACHE_DIR", str(tmp_path))
+    command = [sys.executable, "-c", LATE_THREAD]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.stdout == "[1.0, 2.0]\n", done.stderr
