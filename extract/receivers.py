@@ -40,9 +40,9 @@ class Receiver(Roofline):
 
     def passes(self, op: OpSummary) -> float:
         """How often the compiler goes over an op's elements in memory, where we would fuse it."""
-        return {"Reduce": 1.0, "BandedContract": 1.0, "Generic": self.unfused_share}.get(
-            op.kind, 0.0
-        )
+        if op.kind in ("Reduce", "BandedContract"):
+            return 1.0
+        return self.unfused_share if op.kind == "Generic" else 0.0
 
     def cost(self, work: Work) -> float:
         # We compute only the part of a product that is read. They compute it all.

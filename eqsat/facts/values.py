@@ -88,8 +88,8 @@ def _of_constant(x: Constant) -> Range:
         return found
 
     def rounded(end: float, step: Callable[[float], int]) -> float:
-        exponent = step(math.log(abs(end), _COARSE)) if end else 0
-        size = _COARSE ** (exponent - 1) * _COARSE if end else 0  # A power would raise at overflow.
+        # The last step is a product, since a power raises where it overflows.
+        size = _COARSE ** (step(math.log(abs(end), _COARSE)) - 1) * _COARSE if end else 0
         return _rounded(math.copysign(size, end), x.dtype)
 
     low = rounded(found.low, math.floor if found.low > 0 else math.ceil)

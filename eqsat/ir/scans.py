@@ -113,11 +113,15 @@ def name_for(root: Tensor) -> str:
     return f"{type(root).__name__.lower()}_{_digests[root]}"
 
 
-def ufunc_of(body: Body) -> np.ufunc | None:
-    """The ufunc that gives just what a body of two inputs does, if there is one."""
+def plain_op(body: Body) -> str:
+    """The associative op that is all that a body of two inputs does. Empty if none is."""
     op, term = scalar.accumulation(body) or ("", None)
-    is_plain = len(body.inputs) == 2 and term is scalar.arg(0, body.inputs[0])
-    return _UFUNCS.get(op) if is_plain else None
+    return op if len(body.inputs) == 2 and term is scalar.arg(0, body.inputs[0]) else ""
+
+
+def ufunc_of(body: Body) -> np.ufunc | None:
+    """The ufunc that gives just what such a body does, if there is one."""
+    return _UFUNCS.get(plain_op(body))
 
 
 def scan(op: str, x: Tensor, axis: int) -> Tensor:

@@ -69,15 +69,19 @@ class Value(NamedTuple):
         """What it is, if it is a constant i64."""
         if self.element != "i64" or self.name[0] not in "-0123456789":
             return None
-        return (int(self.name) + (1 << 63)) % (1 << 64) - (1 << 63)
+        return _wrapped(int(self.name))
 
 
 TRUE, FALSE = Value("true", "i1"), Value("false", "i1")
 
 
+def _wrapped(value: int) -> int:
+    return (value + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
 @lru_cache(1024)
 def i64(value: int) -> Value:
-    return Value(str((value + (1 << 63)) % (1 << 64) - (1 << 63)), "i64")
+    return Value(str(_wrapped(value)), "i64")
 
 
 def number(value: float, element: str) -> Value:

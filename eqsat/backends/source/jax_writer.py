@@ -16,7 +16,7 @@ from eqsat.ir.convolutions import Convolution, find_convolution, find_pool
 from eqsat.ir.host import HostOp
 from eqsat.ir.movement import Broadcast, Gather, Pad
 from eqsat.ir.scalar import Scalar
-from eqsat.ir.scans import Scan
+from eqsat.ir.scans import Scan, plain_op
 from eqsat.ir.scatter import Scatter
 from eqsat.ir.sources import Fill, size_tensor
 from eqsat.ir.tensor import Tensor
@@ -66,9 +66,8 @@ class JaxWriter(Writer):
         return name if name in _OWN_ROUTINES else None
 
     def step(self, x: Scatter | Scan) -> str:
-        op, term = scalar.accumulation(x.body) or ("", None)
-        is_plain = len(x.body.inputs) == 2 and term is scalar.arg(0, x.body.inputs[0])
-        method = _METHODS.get(op) if is_plain and x.dtype is not DType.i1 else None
+        op = plain_op(x.body)
+        method = _METHODS.get(op) if x.dtype is not DType.i1 else None
         if isinstance(x, Scan) and (op == "mulf" or (op == "addf" and x.dtype.bits < 32)):
             method = None  # In another order these would overflow or round far otherwise.
         return repr(method) if method else self.define(x.body)

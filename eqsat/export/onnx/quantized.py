@@ -29,7 +29,7 @@ _MOVES = "Reshape", "Transpose", "Slice"
 _reshaped = Shapes({}).reshaped
 
 
-class Codes(NamedTuple):
+class _Codes(NamedTuple):
     """Bytes, less a zero point of their type, which broadcasts against them."""
 
     values: Node
@@ -57,18 +57,18 @@ def _as_byte(x: Node, dtype: Type) -> Node | None:
     return x.inputs[0] if x.op == "Cast" and x.inputs[0].dtype == dtype else None
 
 
-def codes_of(x: Node) -> Codes | None:
+def _codes_of(x: Node) -> _Codes | None:
     """`x` as bytes, if it is those or was widened from them."""
     if x.dtype in _BYTES:
-        return Codes(x, literal(0, x.dtype))
+        return _Codes(x, literal(0, x.dtype))
     match x:
         case Node("Cast", (y,)) if y.dtype in (*_BYTES, I32) and x.dtype in (I32, F32):
-            return codes_of(y)
+            return _codes_of(y)
         case Node("Sub", (Node("Cast", (y,)), shift)) if y.dtype in _BYTES and y.dims == x.dims:
             zero = _as_byte(shift, y.dtype)
-            return Codes(y, _single(zero) or zero) if zero else None
-        case Node(op, (y, *_)) if op in _MOVES and (found := codes_of(y)) and not found.zero.rank:
-            return Codes(_applied_to(found.values, x), found.zero)
+            return _Codes(y, _single(zero) or zero) if zero else None
+        case Node(op, (y, *_)) if op in _MOVES and (found := _codes_of(y)) and not found.zero.rank:
+            return _Codes(_applied_to(found.values, x), found.zero)
     return None
 
 
@@ -90,7 +90,7 @@ def _vector(x: Node, whole: Node, axis: int) -> Node | None:
 
 def _integer_inputs(a: Node, b: Node, axis: int | None) -> list[Node] | None:
     """The operands of an integer op. The second's zero points may follow an axis."""
-    if not (left := codes_of(a)) or not (right := codes_of(b)) or left.zero.rank:
+    if not (left := _codes_of(a)) or not (right := _codes_of(b)) or left.zero.rank:
         return None
     if a.dtype not in _BYTES and (left.values.dtype, right.values.dtype) == (_I8, _U8):
         return None  # ONNX Runtime has no such kernel.
@@ -139,7 +139,7 @@ def _dequantized(x: Node) -> Node | None:
     if x.op in _MOVES and (inner := _dequantized(x.inputs[0])):
         return _applied_to(inner, x)
     for wide, scale in (x.inputs, x.inputs[::-1]) if x.op == "Mul" and x.dtype == F32 else ():
-        if wide.op == "Cast" and wide.dims == x.dims and (codes := codes_of(wide)):
+        if wide.op == "Cast" and wide.dims == x.dims and (codes := _codes_of(wide)):
             values, zero = codes
             if (one := _single(scale)) and not zero.rank:
                 return node("DequantizeLinear", [values, one, zero], F32, x.dims)
